@@ -1,0 +1,83 @@
+"""Dreaming: after a run, its most important experiences are boiled down to a few lessons that cite them."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
+from textwrap import shorten
+
+from ..events.models import Memory
+
+_MIN_IMPORTANCE = 0.3
+_KEPT = 100
+_COMPRESSION = 10
+_MAX_GROUPS = 10
+_VERBS = {True: "succeeded", False: "failed", None: "was tried"}
+_ADVICE = {True: "Try it again in a situation like this.", False: "Be wary of it in a situation like this."}
+
+
+def dream(experiences: Iterable[Memory]) -> list[Memory]:
+    """Lessons from successes and from failures: about one for every ten experiences that are worth keeping.
+
+    Pass it as `Loop(dream=dream)`. A lesson's content is its `text`, and its description `data["description"]`.
+    """
+    return [_lesson(group) for group in _compressed(_important(experiences))]
+
+
+def _important(experiences: Iterable[Memory]) -> list[Memory]:
+    """The most important, in the order they happened. A run of any length passes through in bounded memory."""
+    heaps: dict[bool | None, list[tuple[float, int, Memory]]] = defaultdict(list)
+    for order, memory in enumerate(experiences):
+        if memory.kind == "experience" and memory.importance >= _MIN_IMPORTANCE:
+            heap = heaps[memory.success]
+            (heapq.heappush if len(heap) < _KEPT else heapq.heappushpop)(heap, (memory.importance, order, memory))
+    # Each outcome is sure of a lesson's worth, so that a few failures are not crowded out by many successes.
+    ranked = [
+        (place < _COMPRESSION, *entry) for heap in heaps.values() for place, entry in enumerate(sorted(heap)[::-1])
+    ]
+    return [memory for *_, memory in sorted(heapq.nlargest(_KEPT, ranked), key=lambda entry: entry[2])]
+
+
+def _compressed(kept: Sequence[Memory]) -> Iterator[Sequence[Memory]]:
+    """Stretches of about ten that share a strategy and an outcome. Where there are too many, the least are pooled."""
+    alike: dict[tuple[str, bool | None], list[Memory]] = defaultdict(list)
+    for memory in kept:
+        alike[memory.strategy, memory.success].append(memory)
+    groups = sorted(alike.values(), key=lambda group: -sum(memory.importance for memory in group))
+    pooled: dict[bool | None, list[Memory]] = defaultdict(list)
+    most = len(groups) if len(groups) <= _MAX_GROUPS else _MAX_GROUPS // 2
+    for group in groups[most:]:
+        pooled[group[0].success] += group
+    for group in [*groups[:most], *pooled.values()]:
+        parts = max(1, round(len(group) / _COMPRESSION))
+        for part in range(parts):
+            yield group[part * len(group) // parts : (part + 1) * len(group) // parts]
+
+
+def _lesson(group: Sequence[Memory]) -> Memory:
+    chief = max(group, key=lambda memory: memory.importance)
+    example = shorten(chief.text, 240, placeholder="…")
+    strategy = chief.strategy if all(memory.strategy == chief.strategy for memory in group) else ""
+    verb = _VERBS[chief.success]
+    # The bank takes lessons of one title for one lesson, so a title must not vary with the details of a run.
+    title = f"{strategy} {verb}" if strategy else chief.title or shorten(chief.text, 60, placeholder="…")
+
+    values: dict[str, list[float]] = defaultdict(list)
+    for memory in group:
+        for name, value in memory.features.items():
+            values[name].append(value)
+    spans = [f"{name} {min(v):g}" + (f" to {max(v):g}" if max(v) > min(v) else "") for name, v in values.items()]
+    times = "once" if len(group) == 1 else f"{len(group)} times"
+    description = f"{strategy or 'Something like this'} {verb} {times}{', with ' if spans else ''}{', '.join(spans)}."
+    advice = "" if chief.success is None else _ADVICE[chief.success]
+    return Memory(
+        kind="lesson",
+        title=title,
+        text=f"{advice} For example: {example}".strip(),
+        strategy=strategy,
+        success=chief.success,
+        importance=round(fmean(memory.importance for memory in group), 3),
+        features={name: float(f"{fmean(seen):.4g}") for name, seen in values.items()},
+        evidence=sorted(memory.number for memory in group),
+        data={"description": description},
+    )
