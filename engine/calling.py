@@ -1,0 +1,112 @@
+"""The three ways to see a call through its door: blocking, awaited, and many at once on an executor."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Sequence
+from concurrent import futures
+from contextlib import suppress
+from typing import Any
+
+from ..events import BadInput
+from .call import Call, CallFailed, on_worker
+from .door import Door, Wait
+from .threads import in_thread, outcome_of
+
+
+def blocking(door: Door, call: Call, executor: futures.Executor | None = None) -> Any:
+    while go := door.admit(call):
+        if isinstance(go, Wait):
+            if door.awaiter.is_current:
+                door.cut(call)
+                raise BadInput(f"{call.effect.name} has to wait, which would block the event loop. Use ctx.acall.")
+            futures.wait([go.changed], go.seconds)
+            continue
+        try:
+            result, error = _attempt(door, call, executor), None
+        except Exception as raised:
+            result, error = None, raised
+        except BaseException as interruption:
+            door.leave(interruption)
+            door.cut(call)
+            raise
+        door.land(call, result, error)
+    return door.outcome(call)
+
+
+def _attempt(door: Door, call: Call, executor: futures.Executor | None) -> Any:
+    if executor:
+        return executor.submit(on_worker, call.invocation(), call.idempotency_key, call.effect.timeout).result()
+    result = call.invocation()()
+    if not inspect.isawaitable(result):
+        return result
+    if door.awaiter.is_current:
+        getattr(result, "close", bool)()
+        raise BadInput(f"{call.effect.name} is async: in an async phase, write `await ctx.acall(...)`")
+    return door.awaiter.wait(call.awaited(result))
+
+
+async def awaited(door: Door, call: Call) -> Any:
+    """Whatever may touch the disk happens off the event loop."""
+    task = asyncio.current_task()
+    watched = task is not None and task not in door.awaiter.tasks
+
+    def aside(work: Callable[..., Any], *args: Any) -> Any:
+        return outcome_of(door.clerk.submit(work, call, *args))
+
+    if task and watched:
+        door.awaiter.tasks.add(task)
+    try:
+        while go := await aside(door.admit):
+            if isinstance(go, Wait):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(outcome_of(go.changed), go.seconds)
+                continue
+            try:
+                invoke = call.invocation()
+                result = (
+                    invoke() if inspect.iscoroutinefunction(call.effect.fn) else await outcome_of(in_thread(invoke))
+                )
+                result, error = await call.awaited(result) if inspect.isawaitable(result) else result, None
+            except Exception as raised:
+                result, error = None, raised
+            await aside(door.land, result, error)
+        return await aside(door.outcome)
+    except BaseException as error:
+        if not isinstance(error, CallFailed):
+            door.clerk.submit(door.cut, call)  # the clerk works in order, so this follows whatever it is doing
+        raise
+    finally:
+        if task and watched:
+            door.awaiter.tasks.discard(task)
+
+
+def mapped(door: Door, calls: Sequence[Call], executor: futures.Executor | None, keep_going: bool) -> list[Any]:
+    """No more calls are in flight than the executor has workers, so a crash loses no more than that."""
+    results: list[Any] = [None] * len(calls)
+    errors: dict[int, BaseException] = {}
+    queue = iter(list(enumerate(calls)))
+
+    def work() -> None:
+        while not errors and (entry := next(queue, None)):
+            index, call = entry
+            try:
+                results[index] = blocking(door, call, executor)
+            except BaseException as error:
+                if keep_going and isinstance(error, CallFailed):
+                    results[index] = error
+                else:
+                    errors[index] = error
+
+    for call in calls:
+        call.began = calls[0].began
+    if executor is None:
+        work()
+    else:
+        futures.wait([in_thread(work) for _ in range(min(len(calls), _workers(executor)))])
+    if errors:
+        raise errors[min(errors, key=lambda index: (isinstance(errors[index], Exception), index))]
+    return results
+
+
+def _workers(executor: Any) -> int:
+    return getattr(executor, "_max_workers", None) or 32

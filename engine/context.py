@@ -1,0 +1,270 @@
+"""What a phase can do besides returning changes."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from copy import deepcopy
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from random import Random
+from typing import Any, Generic, Literal, ParamSpec, overload
+
+from pydantic import BaseModel, ValidationError
+from typing_extensions import TypeVar
+
+from ..events import BadInput, Secrets, ValueRefused
+from ..events.codec import json_only
+from ..events.tree import decode, encode
+from ..projections import Bank, Measurement, Memory, Pareto, Spend
+from ..projections.bank import Kind, Tally
+from . import calling
+from .call import Call, CallFailed, digest_of
+from .door import Door, Leave
+from .effect import effect
+from .machine import near
+from .run import Best, Run
+
+S = TypeVar("S", bound=BaseModel, default=Any)
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Context(Generic[S]):
+    """One phase's view of its run. The projections are as they stood when the step began."""
+
+    def __init__(self, run: Run[S], door: Door, deps: Any) -> None:
+        self._run, self._door, self._view = run, door, door.view
+        self._step = door.view.steps
+        self._made: dict[str, Any] = {}  # the step event's fields so far
+        self.deps = deps
+        self.iteration = door.view.iterations + 1
+
+    @property
+    def run_id(self) -> str:
+        return self._view.id
+
+    @property
+    def uid(self) -> str:
+        """Unlike the id, this is never the same for two runs, in any ledger."""
+        return self._view.uid
+
+    @property
+    def best(self) -> Best[S] | None:
+        return self._run.best
+
+    @property
+    def pareto(self) -> Pareto:
+        return self._run.pareto
+
+    @property
+    def history(self) -> Sequence[Measurement]:
+        return self._run.history
+
+    @property
+    def stall(self) -> int:
+        return self._run.stall
+
+    @property
+    def spent(self) -> Spend:
+        return self._view.spending.settled
+
+    @property
+    def budget(self) -> float | None:
+        """The dollar limit in force for this run, if there is one."""
+        limits = [rule.limit for rule in self._view.rules if rule.kind == "budget" and rule.limit is not None]
+        return min(limits) / 1e9 if limits else None
+
+    @cached_property
+    def random(self) -> Random:
+        """Seeded from the run's seed and the step, so that an extra draw in one step shifts nothing in the next."""
+        return Random(int(digest_of(self._view.seed, self._step), 16))
+
+    def now(self) -> datetime:
+        """The time in UTC, as recorded."""
+        return _EPOCH + timedelta(microseconds=self._open().read("now", lambda: time.time_ns() // 1000))
+
+    def goto(self, phase: str) -> None:
+        """Choose among the phases that this one lists in `next=`."""
+        allowed = self._view.definition.phases[self._view.phase]
+        if phase not in allowed:
+            raise BadInput(f"it cannot go to {phase!r}, only to {', '.join(allowed)}.{near(phase, allowed)} See next=.")
+        self._made["next"] = phase
+
+    def finish(self, reason: str) -> None:
+        """End the run in one of the loop's own end states, once this phase has returned."""
+        ends = self._view.definition.ends
+        if reason not in ends:
+            raise BadInput(
+                f"it cannot finish as {reason!r}, which is not in the loop's ends={ends}.{near(reason, ends)}"
+            )
+        self._made["finish"] = reason
+
+    def observe(
+        self,
+        score: float | None = None,
+        objectives: Mapping[str, float] | None = None,
+        candidate: Any = None,
+        eligible: bool = True,
+        baseline: bool = False,
+    ) -> None:
+        """Record a measurement. A `baseline` can be the best, but is what progress is measured from, not progress."""
+        seen: dict[str, Any] = {}
+        if score is not None:
+            seen["score"] = _measured(score, "score")
+        if objectives is not None:
+            declared = self._view.definition.objectives
+            if objectives.keys() != declared.keys():
+                raise BadInput(
+                    f"it measured the objectives {list(objectives)}, but the loop declares {list(declared)}."
+                )
+            seen["objectives"] = {name: _measured(objectives[name], f"objectives.{name}") for name in declared}
+        if candidate is not None:
+            try:
+                seen["candidate"] = self._door.secrets.mask(encode(candidate))
+            except ValueRefused as refusal:
+                raise refusal.under("candidate") from None
+        if not eligible:
+            seen["eligible"] = False
+        if baseline:
+            seen["baseline"] = True
+        self._made.setdefault("observations", []).append(seen)
+
+    def call(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call a function or an effect and record its result. A resume or a replay gets the result from the log."""
+        return calling.blocking(self._door, self._begin(fn, args, kwargs))
+
+    @overload
+    def acall(self, fn: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
+    @overload
+    def acall(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
+    def acall(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        """`call` for async phases. A function that is not async runs in a thread."""
+        return calling.awaited(self._door, self._begin(fn, args, kwargs))
+
+    @overload
+    def map(
+        self,
+        fn: Callable[..., R],
+        items: Iterable[Any],
+        executor: Executor | None = None,
+        return_exceptions: Literal[False] = False,
+        *,
+        star: bool = False,
+    ) -> list[R]: ...
+    @overload
+    def map(
+        self,
+        fn: Callable[..., R],
+        items: Iterable[Any],
+        executor: Executor | None = None,
+        return_exceptions: bool = False,
+        *,
+        star: bool = False,
+    ) -> list[R | CallFailed]: ...
+    def map(
+        self,
+        fn: Callable[..., Any],
+        items: Iterable[Any],
+        executor: Executor | None = None,
+        return_exceptions: bool = False,
+        *,
+        star: bool = False,
+    ) -> list[Any]:
+        """`fn(item)` for each item, or `fn(*item)` with `star`. Results keep the order, each recorded as it arrives."""
+        terms = effect(fn)
+        calls = [self._begin(terms, tuple(item) if star else (item,), {}) for item in items]
+        return calling.mapped(self._door, calls, executor, return_exceptions)
+
+    @overload
+    def ask(self, question: str) -> str: ...
+    @overload
+    def ask(self, question: str, type: type[R]) -> R: ...
+    @overload
+    def ask(self, question: str, type: Any) -> Any: ...
+    def ask(self, question: str, type: Any = str) -> Any:
+        """Wait, with no process alive, until someone answers. The phase then runs again from its start."""
+        return self._open().ask(str(question), type)
+
+    def remember(
+        self,
+        text: str,
+        *,
+        kind: Kind = "experience",
+        title: str = "",
+        strategy: str = "",
+        success: bool | None = None,
+        importance: float = 0.5,
+        features: Mapping[str, float] | None = None,
+        evidence: Iterable[int] = (),
+        data: Any = None,
+    ) -> int:
+        """Add a memory to the bank when this step commits. Gives its number, which a lesson can cite as evidence."""
+        memories = self._made.setdefault("memories", [])
+        number = self._view.memories + len(memories) + 1
+        try:
+            memory = Memory(
+                text=text,
+                kind=kind,
+                title=title,
+                strategy=strategy,
+                success=success,
+                importance=importance,
+                features=dict(features or {}),
+                evidence=list(evidence),
+                data=data,
+            )
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise ValueRefused(problem["msg"], f"memory.{problem['loc'][0]}") from None
+        memories.append(stored_memory(memory, number, self._door.secrets))
+        return number
+
+    def recall(
+        self, query: str = "", k: int = 5, *, like: Mapping[str, float] | None = None, kind: Kind | None = None
+    ) -> list[Memory]:
+        """The memories that best match the words of `query` and the features `like`, as recorded."""
+        query = self._door.secrets.mask_text(query)
+        name = "recall:" + digest_of(encode([query, k, like, kind]))[:12]
+        found = self._open().read(
+            name, lambda: [m.stored() for m in self._bank().recall(query, k, like=like, kind=kind)]
+        )
+        return [Memory.model_validate(deepcopy(memory)) for memory in found]
+
+    def success_rates(self) -> dict[str, Tally]:
+        """How often each strategy in the bank was tried and succeeded, as recorded."""
+        rates = self._open().read("rates", lambda: {name: list(t) for name, t in self._bank().success_rates().items()})
+        return {strategy: Tally(*tally) for strategy, tally in rates.items()}
+
+    def _bank(self) -> Bank:
+        return Bank(self._door.reader.log, self._view.bank, self._view.ancestors)
+
+    def _open(self) -> Door:
+        if self._step != self._view.steps:
+            raise Leave("late")
+        return self._door
+
+    def _begin(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        return self._open().begin(effect(fn), args, kwargs)
+
+
+def stored_memory(memory: Memory, number: int, secrets: Secrets) -> dict[str, Any]:
+    """A memory as an event holds it: plain JSON with no tags, so that SQL can read it."""
+    fields = memory.stored() | {"number": number} | ({} if memory.data is None else {"data": memory.data})
+    try:
+        tree = json_only({name: value for name, value in fields.items() if name not in ("run_id", "seq")})
+    except ValueRefused as refusal:
+        raise refusal.under("memory") from None
+    return decode(secrets.mask(tree))
+
+
+def _measured(value: Any, path: str) -> Any:
+    try:
+        number = math.nan if isinstance(value, str | bytes) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if math.isnan(number):
+        raise ValueRefused(f"{value!r:.50} is not a number (NaN), so it cannot be compared", path)
+    return encode(number)

@@ -1,0 +1,86 @@
+"""The one way in which events are written: ask the machine, append, fold. Only a run's holder has a journal."""
+
+import threading
+import time
+from collections.abc import Generator
+from contextlib import contextmanager
+from typing import Any
+
+from ..events import RunHeld, StorageFailed, ValueRefused
+from ..events.chain import MAX_EVENT_BYTES, Row, seal
+from ..events.delta import size
+from ..events.log import Log
+from ..events.tree import Tree
+from ..projections import LoopState
+from . import snapshots
+from .machine import check_move, machine_of
+from .reading import Reader, check_id
+
+_SNAPSHOT_AFTER = 24_000  # bytes of events; more where the last snapshot was larger, which keeps the cost linear
+_RESHAPING = ("started", "forked", "revised")
+
+
+@contextmanager
+def holding(log: Log, run_id: str) -> Generator[None]:
+    check_id(run_id)
+    if not log.hold(run_id):
+        raise RunHeld(f"run {run_id!r} is already running: another runner holds it. Pause it first, or wait for it.")
+    try:
+        yield
+    finally:
+        log.release(run_id)
+
+
+class Journal:
+    def __init__(self, log: Log, run_id: str, view: LoopState, snapshot: int = 0, weight: int = 0) -> None:
+        self.view = view
+        self.lock = threading.RLock()
+        self.sound = True  # False while the view is ahead of the log, and for good if a commit fails
+        self._log, self._id = log, run_id
+        self._machine = machine_of(view) if view.seq else None
+        self._room = max(snapshot, _SNAPSHOT_AFTER) - weight
+        self._rows: list[Row] = []
+        self._epoch: int | None = None  # the monotonic time at which the run's active time was 0
+
+    @classmethod
+    def open(cls, reader: Reader, run_id: str) -> "Journal":
+        return cls(reader.log, run_id, *reader.load_weighed(run_id))
+
+    def write(self, kind: str, fields: dict[str, Any]) -> None:
+        """Add an event and commit, along with any added before it."""
+        with self.lock:
+            if not (self.sound or self._rows):
+                raise StorageFailed(f"run {self._id!r} cannot go on after a failed write. Resume it.")
+            self.add(kind, fields)
+            self.commit()
+
+    def commit(self) -> None:
+        rows, self._rows = self._rows, []
+        snapshot = None
+        if self._room < 0 or self.view.status != "running":
+            snapshot = self._id, snapshots.pack(self.view)
+            self._room = max(len(snapshot[1]), _SNAPSHOT_AFTER)
+        self._log.append(rows, snapshot)
+        self.sound = True
+
+    def add(self, kind: str, fields: dict[str, Any]) -> None:
+        view, now = self.view, time.monotonic_ns() // 1000
+        if kind == "resumed" or kind == "started":
+            self._epoch = now - view.active
+        active = view.active if self._epoch is None else now - self._epoch
+        payload = {"phase": view.phase, "iteration": view.iterations + 1, **fields}
+        row, event = seal(view.head, self._id, view.seq + 1, kind, time.time_ns() // 1000, active, payload)
+        if self._machine:
+            check_move(self._machine, view, event)
+        self.sound = False
+        view.apply(event)
+        self._rows.append(row)
+        self._room -= len(row.payload)
+        if kind in _RESHAPING:
+            self._machine = machine_of(view)
+
+    @staticmethod
+    def check_fits(tree: Tree, what: str) -> None:
+        """For what will be written only after money has been spent on it."""
+        if size(tree) > MAX_EVENT_BYTES - 2**21:
+            raise ValueRefused("an event may take 64 MB at most. Keep large data in files", what)

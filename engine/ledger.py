@@ -1,0 +1,272 @@
+"""The ledger: where runs are started, controlled and read."""
+
+import asyncio
+import builtins
+import os
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any, Self, TypeVar, get_args, overload
+
+import orjson
+from pydantic import BaseModel
+
+from ..events import BadInput, Event
+from ..events.chain import Row
+from ..events.log import open_log
+from ..events.models import Rule
+from ..events.tree import decode
+from ..projections import Bank, Projection
+from . import control
+from .loop import Loop
+from .opening import Start, check_loop, typed_reader
+from .reading import LAST, Reader, fold
+from .replay import Replay, Replayer
+from .run import Run, Status
+from .runner import Runner
+from .threads import in_thread, outcome_of
+from .verify import Verification, verify
+
+S = TypeVar("S", bound=BaseModel)
+P = TypeVar("P", bound=Projection)
+
+_POLL = 0.05  # seconds between looks for new events
+_STATUS_AFTER = {"finished": "finished", "failed": "failed", "asked": "waiting"} | dict.fromkeys(
+    ("paused", "answered", "forked"), "paused"
+)
+
+
+class Ledger:
+    """A path, `":memory:"` or a `postgresql://` URL. One ledger is safe to share between threads and tasks."""
+
+    def __init__(self, where: str | os.PathLike[str], *, readonly: bool = False, create: bool = True) -> None:
+        self._log = open_log(where, readonly=readonly, create=create)
+        where = os.fspath(where)
+        self._reader = Reader(self._log, os.path.abspath(where) if os.path.exists(where) else where)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def run(
+        self,
+        loop: Loop[S],
+        initial: S | Mapping[str, Any] | None = None,
+        *,
+        id: str | None = None,
+        seed: int | None = None,
+        stop: Sequence[Rule] | None = None,
+        deps: Any = None,
+        tags: Mapping[str, str] | None = None,
+        bank: str | None = None,
+        steps: int | None = None,
+        on_step: Callable[[Run[S]], object] | None = None,
+    ) -> Run[S]:
+        """Start a run, or go on with the one that has this id, until it ends, pauses or waits.
+
+        `stop` stands in for the loop's rules of the same kinds. `steps` pauses after that many. `on_step` is called
+        after each commit with a view of the run that moves on with it.
+        """
+        runner = Runner(self._reader, loop, _or_new(id, loop), deps)
+        return runner.run(Start(initial, seed, stop or (), tags, bank), steps, on_step)
+
+    async def arun(
+        self,
+        loop: Loop[S],
+        initial: S | Mapping[str, Any] | None = None,
+        *,
+        id: str | None = None,
+        seed: int | None = None,
+        stop: Sequence[Rule] | None = None,
+        deps: Any = None,
+        tags: Mapping[str, str] | None = None,
+        bank: str | None = None,
+        steps: int | None = None,
+        on_step: Callable[[Run[S]], object] | None = None,
+    ) -> Run[S]:
+        """`run` for async code. Async phases run on the caller's event loop, and cancelling it pauses the run."""
+        runner = Runner(self._reader, loop, _or_new(id, loop), deps, asyncio.get_running_loop())
+        running = in_thread(lambda: runner.run(Start(initial, seed, stop or (), tags, bank), steps, on_step))
+        try:
+            return await outcome_of(running)
+        except asyncio.CancelledError:
+            runner.interrupt()
+            while not running.done():
+                with suppress(asyncio.CancelledError, Exception):
+                    await outcome_of(running)
+            raise
+
+    def start(
+        self,
+        loop: Loop[S],
+        initial: S | Mapping[str, Any] | None = None,
+        *,
+        id: str | None = None,
+        seed: int | None = None,
+        stop: Sequence[Rule] | None = None,
+        tags: Mapping[str, str] | None = None,
+        bank: str | None = None,
+    ) -> Run[S]:
+        """Record a run and return it at once, paused before its first phase."""
+        return self.run(loop, initial, id=id, seed=seed, stop=stop, tags=tags, bank=bank, steps=0)
+
+    def resume(
+        self,
+        loop: Loop[S],
+        id: str,
+        *,
+        stop: Sequence[Rule] | None = None,
+        deps: Any = None,
+        steps: int | None = None,
+        on_step: Callable[[Run[S]], object] | None = None,
+    ) -> Run[S]:
+        """`run` for an id that must exist."""
+        if not self._reader.exists(id):
+            raise self._reader.unknown(id)
+        return self.run(loop, id=id, stop=stop, deps=deps, steps=steps, on_step=on_step)
+
+    def pause(self, id: str) -> Run:
+        """Ask a run to pause before its next step or call. Does not wait for it."""
+        control.request(self._reader, id, "pause")
+        return self.get(id)
+
+    def cancel(self, id: str) -> Run:
+        """End a run as `cancelled`: at once, or before its next step or call if it is running."""
+        control.request(self._reader, id, "cancel")
+        return self.get(id)
+
+    def answer(self, id: str, value: Any, question: str | None = None, *, by: str | None = None, why: str = "") -> Run:
+        """Answer a waiting run, which is then ready to resume. Name the `question` to be sure which one is answered."""
+        control.answer(self._reader, id, value, question, by, why)
+        return self.get(id)
+
+    def fork(
+        self,
+        id: str,
+        new_id: str,
+        *,
+        at: int | None = None,
+        stop: Sequence[Rule] | None = None,
+        state: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+    ) -> Run:
+        """A new, paused run that shares this one's past up to event `at`, with other limits, state fields or seed."""
+        control.fork(self._reader, id, new_id, at, stop or (), state or {}, seed)
+        return self.get(new_id)
+
+    @overload
+    def get(self, id: str, at: int | None = None, *, loop: Loop[S]) -> Run[S]: ...
+    @overload
+    def get(self, id: str, at: int | None = None, *, loop: None = None) -> Run: ...
+    def get(self, id: str, at: int | None = None, *, loop: Loop[Any] | None = None) -> Run:
+        """The run now, or just after event `at`. Its state is plain data unless `loop` is given."""
+        view = self._reader.load(id, at)
+        held = True
+        while at is None and view.status == "running" and not (held := self._log.held(id)):
+            newer = builtins.list(self._reader.events(id, view.seq))  # its runner may have just left in good order
+            if not newer:
+                break
+            for event in newer:
+                fold(view, event)
+        if loop:
+            check_loop(view, loop)
+        return Run(view, self._reader, typed_reader(loop) if loop else decode, held)
+
+    def list(
+        self, status: Status | None = None, tags: Mapping[str, str] | None = None, limit: int | None = None
+    ) -> builtins.list[Run]:
+        """The runs that have this status and all these tags, newest first."""
+        if status is not None and status not in get_args(Status):
+            raise BadInput(f"there is no status {status!r}. A run is one of: {', '.join(get_args(Status))}.")
+        runs = (self.get(row.run_id) for row in self._openings() if self._may_match(row, status, tags))
+        return builtins.list(islice((run for run in runs if status in (None, run.status)), limit))
+
+    def _openings(self) -> Iterator[Row]:
+        before = None
+        while page := self._log.openings(before, 100):
+            yield from page
+            before = page[-1].run_id
+
+    def _may_match(self, opening: Row, status: Status | None, tags: Mapping[str, str] | None) -> bool:
+        """From a run's first and last rows alone, so that a filter does not fold every run."""
+        if tags and not tags.items() <= orjson.loads(opening.payload).get("tags", {}).items():
+            return False
+        last = status and self._log.last(opening.run_id)
+        return not last or _STATUS_AFTER.get(last.kind) == (None if status in ("running", "interrupted") else status)
+
+    def events(self, id: str, after: int = 0, follow: bool = False) -> Iterator[Event]:
+        """A run's events, with the chain checked. `follow` waits for new ones until the run has finished."""
+        self._reader.segments(id)  # an unknown id is refused now, not at the first event
+        return self._following(id, after) if follow else self._reader.events(id, after)
+
+    def _following(self, id: str, after: int) -> Iterator[Event]:
+        while (batch := self._next_events(id, after)) is not None:
+            yield from batch
+            after = batch[-1].seq if batch else after
+            time.sleep(0 if batch else _POLL)
+
+    async def aevents(self, id: str, after: int = 0, follow: bool = False) -> AsyncIterator[Event]:
+        """`events` for async code."""
+        while (batch := await asyncio.to_thread(self._next_events, id, after)) is not None and (batch or follow):
+            for event in batch:
+                yield event
+            after = batch[-1].seq if batch else after
+            await asyncio.sleep(0 if batch else _POLL)
+
+    def _next_events(self, id: str, after: int) -> builtins.list[Event] | None:
+        """None once there can be no more."""
+        last = self._log.last(id)
+        if last and last.kind == "finished" and last.seq <= after:
+            return None
+        return builtins.list(self._reader.events(id, after, after + 500))
+
+    def project(self, id: str, projection: P, at: int | None = None) -> P:
+        """Fold a run's events, up to `at`, through anything that has an `apply(event)`."""
+        for event in self._reader.events(id, 0, LAST if at is None else at):
+            projection.apply(event)
+        return projection
+
+    def bank(self, name: str = "default") -> Bank:
+        return Bank(self._log, name)
+
+    def verify(self, id: str, head: str | None = None) -> Verification:
+        """Check a run's record. With `head`, a hash kept elsewhere, also that it was not rewritten up to there."""
+        return verify(self._reader, id, head)
+
+    def replay(self, loop: Loop[Any], id: str, *, start: int | None = None, deps: Any = None) -> Replay:
+        """Check that this code does what the record says, from event `start`. Makes no call and writes nothing."""
+        return Replayer(self._reader, loop, id, deps).replay(start)
+
+    def rebuild(self) -> None:
+        """Make the caches anew from the events."""
+        self._log.rebuild()
+
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        """Write a whole copy as a new SQLite file. Safe while runs are going."""
+        if os.path.lexists(path):
+            raise BadInput(f"{os.fspath(path)} already exists. A backup never overwrites a file.")
+        partial = f"{os.fspath(path)}.{secrets.token_hex(4)}.partial"
+        if not os.access(os.path.dirname(os.path.abspath(path)), os.W_OK):
+            raise BadInput(f"cannot write {os.fspath(path)}: its folder is missing or read-only.")
+        try:
+            self._log.backup(partial)
+            os.replace(partial, path)
+        finally:
+            with suppress(FileNotFoundError):
+                os.remove(partial)
+
+
+def reader_of(ledger: Ledger) -> Reader:
+    """For loopledger's own tools."""
+    return ledger._reader  # pyright: ignore[reportPrivateUsage]
+
+
+def _or_new(run_id: str | None, loop: Loop[Any]) -> str:
+    return f"{getattr(loop, 'name', ''):.150}-{secrets.token_hex(4)}" if run_id is None else run_id

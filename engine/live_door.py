@@ -1,0 +1,194 @@
+"""Calls as they really happen: reserved first, made, and committed before the phase sees their result."""
+
+import random
+import time
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future
+from typing import Any
+
+from ..events import BadInput, LedgerError, Secrets, ValueRefused
+from ..events.codec import json_only
+from ..events.tree import Tree
+from ..projections.spend import NOTHING, Spend
+from .call import Call, TimedOut, failure_of
+from .door import Door, Leave, Wait
+from .effect import as_spend, codec_for
+from .endings import unaffordable
+from .journal import Journal
+from .reading import Reader
+from .threads import Awaiter
+
+_POLL = 0.25  # seconds between looks for a request to pause, while a call waits
+_LONGEST_BACKOFF = 60.0
+
+
+class LiveDoor(Door):
+    def __init__(
+        self, journal: Journal, reader: Reader, secrets: Secrets, awaiter: Awaiter, requested: Callable[[], str | None]
+    ) -> None:
+        super().__init__(journal.view, reader, secrets, awaiter)
+        self.lock = journal.lock
+        self._journal, self._requested = journal, requested
+        self._flying: set[Call] = set()
+        self._changed: Future[None] = Future()
+        self._closing = False
+
+    def close(self) -> int:
+        """Calls that the phase left in flight are paid for, so the step waits for them."""
+        if self.calls:
+            if "clerk" in vars(self):
+                self.clerk.submit(bool).result()  # let it record the calls that the phase cancelled
+            with self.lock:
+                self._closing = True
+            while (changed := self._changed) and self._flying:
+                changed.result()
+            with self.lock:
+                for call in self.calls:
+                    call.step = -1
+                self._closing = False
+        return super().close()
+
+    def abandon(self) -> None:
+        """Stop at once. Nothing that is still in flight may write any more."""
+        with self.lock:
+            self.leave(Leave("paused"))
+            self._flying.clear()
+            self._notify()
+
+    def first_reading(self, key: str, look: Callable[[], Tree]) -> Tree:
+        reading = look()
+        with self.lock:
+            self.readings[key] = reading
+        return reading
+
+    def admit(self, call: Call) -> Wait | bool:
+        terms = call.effect
+        with self.lock:
+            if call.step != self.view.steps:
+                raise Leave("late")
+            if self.answered(call):
+                return False
+            if self.leaving or self._closing:
+                raise self.leaving or Leave("late")
+            record = self.view.open_step.calls.get(call.key)
+            if record and record.in_doubt:
+                raise self.leave(self.doubt(call.key))
+            if request := self._requested():
+                raise self.leave(Leave(request))
+            if (delay := call.not_before - time.monotonic()) > 0:
+                return Wait(self._changed, min(delay, _POLL))
+            if terms.cache and any(other.digest == call.digest for other in self._flying):
+                return Wait(self._changed, _POLL)
+            asked = terms.reserve(*call.args, **call.kwargs) if callable(terms.reserve) else terms.reserve
+            if asked is None and not callable(terms.cost):
+                asked = terms.cost  # a fixed price is its own reserve
+            call.reserve = NOTHING if asked is None else as_spend(asked)
+            if (call.reserve or callable(terms.cost)) and (ending := unaffordable(self.view, call.reserve)):
+                if self._flying:
+                    return Wait(self._changed, _POLL)
+                raise self.leave(Leave("finished", ending=ending, nanos=call.reserve.nanos, tokens=call.reserve.tokens))
+            if call.reserve or terms.at_most_once:
+                self._write("call_started", call, call.reserve, at_most_once=terms.at_most_once)
+            else:
+                self._journal.check_fits(call.arguments, f"the arguments of {terms.name}")
+            call.launched = time.monotonic()
+            self._flying.add(call)
+            return True
+
+    def land(self, call: Call, result: Any, error: Exception | None) -> None:
+        terms, cost, unpriced = call.effect, call.reserve, None
+        try:
+            price = terms.cost if error is None else terms.failed_cost
+            amount = price(error or result) if callable(price) else price  # pyright: ignore[reportArgumentType]
+            cost = cost if amount is None else as_spend(amount)
+        except Exception as problem:
+            unpriced = problem
+        fields = self._succeeded(call, result) if error is None else self._failed(call, error)
+        with self.lock:
+            if call not in self._flying:
+                return
+            try:
+                self._finish(call, cost, fields)
+            except ValueRefused as refusal:  # too large
+                self._finish(call, cost, self._refused(call, refusal, result))
+            finally:
+                self._flying.discard(call)
+                self._notify()
+        if unpriced:
+            why = f"the cost of {terms.name} could not be worked out ({unpriced!r}), so its reserve stands as its cost"
+            raise self.leave(BadInput(f"{why}. The result is kept: mend cost= and resume.")) from unpriced
+
+    def cut(self, call: Call) -> None:
+        with self.lock:
+            flying = call in self._flying
+            try:
+                if flying or not (self.leaving or call.step != self.view.steps or self.answered(call)):
+                    self._finish(call, call.reserve if flying else NOTHING, {"outcome": "cut"})
+            finally:
+                self._flying.discard(call)
+                self._notify()
+
+    def _succeeded(self, call: Call, result: Any) -> dict[str, Any]:
+        terms = call.effect
+        try:
+            for read in terms.readers:
+                result = read(result)
+        except Exception as error:
+            return self._failed(call, error)
+        try:
+            tree = json_only(result) if terms.result_type is Any else codec_for(terms.result_type).write(result)[0]
+        except ValueRefused as refusal:
+            return self._refused(call, refusal, result)
+        except Exception as error:  # a validator that is itself broken
+            return self._refused(call, ValueRefused(repr(error)), result)
+        return {"result": self.secrets.mask(tree), "cache": terms.cache}
+
+    def _refused(self, call: Call, refusal: ValueRefused, result: Any) -> dict[str, Any]:
+        untyped = ". Annotate the function's return type, or give effect(returns=)" * (call.effect.result_type is Any)
+        call.error = ValueRefused(
+            refusal.why + untyped, f"result{refusal.path}" if refusal.path[:1] in ".[" else "result"
+        )
+        try:
+            text = repr(result)
+        except Exception:
+            text = f"<{type(result).__name__}>"
+        text = self.secrets.mask_text(text)[: 2**20].encode(errors="backslashreplace").decode()
+        return {"outcome": "failed", "result": text, "error": failure_of(call.error, self.secrets).stored()}
+
+    def _failed(self, call: Call, error: Exception) -> dict[str, Any]:
+        terms, record = call.effect, self.view.open_step.calls.get(call.key)
+        failures = record.failures if record else 0
+        call.error, outcome = error, "failed"
+        if terms.at_most_once and isinstance(error, TimedOut | BrokenExecutor):
+            outcome = "cut"
+        elif failures < terms.retries and isinstance(error, terms.retry_on):
+            outcome = "retry"
+            # Jitter of its own, so that the user's seeded `random` is left alone.
+            backoff = min(terms.backoff * 2 ** min(failures, 30), _LONGEST_BACKOFF) * random.SystemRandom().uniform(
+                1, 1.25
+            )
+            asked = getattr(error, "retry_after", None)
+            call.not_before = time.monotonic() + (asked if isinstance(asked, int | float) else backoff)
+        return {"outcome": outcome, "error": failure_of(error, self.secrets).stored()}
+
+    def _finish(self, call: Call, cost: Spend, fields: dict[str, Any]) -> None:
+        took = round((time.monotonic() - call.launched) * 1e6) if call.launched else 0
+        self._write("call_finished", call, cost, took=took, **fields)
+
+    def _write(self, kind: str, call: Call, spend: Spend, **given: Any) -> None:
+        fields: dict[str, Any] = {"name": call.effect.name, "key": call.key}
+        if call.key not in self.view.open_step.calls:
+            given["base"], fields["arguments"] = self.view.arguments.pack(call.effect.name, call.arguments)
+        given |= {"nanos": spend.nanos, "tokens": spend.tokens, "readings": self.readings}
+        fields |= {name: value for name, value in given.items() if value or name == "result"}
+        try:
+            self._journal.write(kind, fields)
+        except ValueRefused:
+            raise
+        except LedgerError as error:  # the phase must not go on as if the call had merely failed
+            raise self.leave(error) from error.__cause__
+        self.readings = {}
+
+    def _notify(self) -> None:
+        changed, self._changed = self._changed, Future()
+        changed.set_result(None)

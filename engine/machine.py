@@ -1,0 +1,120 @@
+"""The one statement of legal order. Every event after a run's first is a trigger of this machine.
+
+    trigger          from                                  to
+    goto:PHASE       a phase that lists it                 that phase
+    finish:END       any phase, for the loop's own ends    the first phase, from which the run must end
+    call             any phase                             stays
+    ask              any phase                             (waiting)
+    answer           (waiting)                             (paused)
+    pause            any phase                             (paused)
+    fail             any phase                             (failed)
+    resume:PHASE     a halt, or that phase after a crash   that phase
+    revise           anything but an end                   stays
+    fork             anything but an end                   (paused)
+    end:REASON       any phase; `cancelled` also a halt    (end REASON), which nothing leaves
+
+The machine holds no state of its own, since `LoopState` says where a run stands, so runs and threads share it.
+"""
+
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from functools import lru_cache
+from typing import Any
+
+from transitions import Machine
+
+from ..events import BadInput, Event, Finished, LedgerError, Step
+from ..projections import LoopState
+
+CANCELLED = "cancelled"
+
+_HALTS = ["(paused)", "(waiting)", "(failed)"]
+_TRIGGERS = {
+    "call_started": "call",
+    "call_finished": "call",
+    "asked": "ask",
+    "answered": "answer",
+    "paused": "pause",
+    "failed": "fail",
+    "revised": "revise",
+    "forked": "fork",
+}
+
+
+class IllegalMove(LedgerError):
+    """The machine has no such move from where the run stands."""
+
+
+def near(name: object, known: Sequence[str]) -> str:
+    """A hint that names the known names most like a wrong one."""
+    close = get_close_matches(str(name), known, n=3, cutoff=0.5)
+    return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+
+
+def check_table(loop: str, phases: Mapping[str, Sequence[str]]) -> None:
+    """Refuse a table with a misspelt or unreachable phase, or with one that could never end an iteration."""
+    if not phases:
+        raise BadInput(f"loop {loop!r} has no phases. Declare them with @loop.phase.")
+    for phase, following in phases.items():
+        for name in following:
+            if name not in phases:
+                raise BadInput(
+                    f"phase {phase!r} of loop {loop!r} lists {name!r} in next=, but there is no such phase."
+                    + (near(name, list(phases)) or f" The phases are {', '.join(phases)}.")
+                )
+    first = next(iter(phases))
+    reached = {first}
+    for _ in phases:
+        reached |= {name for phase in reached for name in phases[phase]}
+    for phase in phases:
+        if phase not in reached:
+            raise BadInput(f"phase {phase!r} of loop {loop!r} is unreachable. List it in the next= of another phase.")
+
+
+def machine_of(view: LoopState) -> Machine:
+    phases = tuple((phase, tuple(following)) for phase, following in view.definition.phases.items())
+    return _machine(phases, tuple(view.definition.ends), tuple(str(rule.reason) for rule in view.rules))
+
+
+@lru_cache(maxsize=256)
+def _machine(table: tuple[tuple[str, tuple[str, ...]], ...], own: tuple[str, ...], limits: tuple[str, ...]) -> Machine:
+    phases = [phase for phase, _ in table]
+    alive = phases + _HALTS
+    ends = list(dict.fromkeys([*own, *limits, CANCELLED]))
+    moves: list[Any] = [
+        *([f"goto:{name}", phase, name] for phase, following in table for name in following),
+        *([f"finish:{end}", phases, phases[0]] for end in own),
+        ["call", phases, None],
+        ["ask", phases, "(waiting)"],
+        ["answer", "(waiting)", "(paused)"],
+        ["pause", phases, "(paused)"],
+        ["fail", phases, "(failed)"],
+        *([f"resume:{phase}", [phase, *_HALTS], phase] for phase in phases),
+        ["revise", alive, None],
+        ["fork", alive, "(paused)"],
+        *([f"end:{end}", alive if end == CANCELLED else phases, f"(end {end})"] for end in ends),
+    ]
+    states = alive + [f"(end {end})" for end in ends]
+    return Machine(model=None, states=states, transitions=moves, initial=phases[0], auto_transitions=False)
+
+
+def check_move(machine: Machine, view: LoopState, event: Event) -> None:
+    """Refuse an event that is no legal move from where the run stands."""
+    status = view.status
+    position = view.phase if status == "running" else f"(end {view.reason})" if status == "finished" else f"({status})"
+    if type(event) is Step:
+        trigger = f"finish:{event.finish}" if event.finish else f"goto:{event.next}"
+    elif type(event) is Finished:
+        trigger = f"end:{event.reason}"
+    else:
+        trigger = f"resume:{event.phase}" if event.kind == "resumed" else _TRIGGERS.get(event.kind, event.kind)
+    moves = machine.get_transitions(trigger, position)
+    if not moves:
+        raise IllegalMove(f"the machine of run {view.id!r} has no move {trigger!r} from {position!r}")
+    in_place = event.phase == view.phase and event.iteration == view.iterations + 1
+    if type(event) is Step:
+        in_place = in_place and event.next == moves[0].dest and event.closes == (event.next == machine.initial)
+    if not in_place:
+        raise IllegalMove(
+            f"run {view.id!r} is at {position!r} in iteration {view.iterations + 1}, and this event is not"
+        )

@@ -1,0 +1,189 @@
+"""The life of a run in one process. `Runner.step` is the only stepping there is: `arun` drives it from a thread."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel
+
+from ..events import BadInput, LedgerError, Secrets, ValueRefused
+from ..projections import Bank, LoopState
+from . import opening
+from .call import failure_of
+from .context import stored_memory
+from .control import CANCEL, end
+from .door import Leave
+from .endings import Ending, due
+from .journal import Journal, holding
+from .live_door import LiveDoor
+from .loop import Loop, codec_of
+from .opening import Start
+from .reading import Reader
+from .run import Run
+from .source import check_not_loading
+from .state import LiveState
+from .step import perform
+from .threads import Awaiter
+
+S = TypeVar("S", bound=BaseModel)
+
+_logger = logging.getLogger("loopledger")
+
+
+class Runner(Generic[S]):
+    door_class = LiveDoor
+
+    def __init__(
+        self, reader: Reader, loop: Loop[S], run_id: str, deps: Any, events: asyncio.AbstractEventLoop | None = None
+    ) -> None:
+        check_not_loading()
+        if not isinstance(loop, Loop):  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise BadInput(f"a run needs a Loop, not a {type(loop).__name__}")
+        self._reader, self._log, self._loop, self._id, self._deps = reader, reader.log, loop, run_id, deps
+        self._secrets = Secrets()
+        self._awaiter = Awaiter(events)
+        self._interrupted = False
+
+    def interrupt(self) -> None:
+        """Pause as soon as can be, cancelling whatever is awaited. Safe from any thread."""
+        self._interrupted = True
+        self._awaiter.cancel()
+
+    def run(self, start: Start, steps: int | None = None, on_step: Callable[[Run[S]], object] | None = None) -> Run[S]:
+        try:
+            with holding(self._log, self._id), closing(self._awaiter):
+                if self._take_up(start, going=steps != 0):
+                    self._drive(steps, on_step)
+        finally:
+            self._honour_late_cancel()
+        return Run(self._journal.view, self._reader, opening.typed_reader(self._loop))
+
+    def _take_up(self, start: Start, going: bool) -> bool:
+        """Begin the run or resume it, and say whether there is anything to do."""
+        if not self._reader.exists(self._id):
+            fields, state = opening.first_event(self._log, self._id, self._loop, start, self._secrets)
+            self._journal = journal = Journal(self._log, self._id, LoopState())
+            journal.add("started", fields)
+            journal.commit() if going else journal.write("paused", {})
+        else:
+            self._journal = journal = Journal.open(self._reader, self._id)
+            view = journal.view
+            opening.check_same_start(self._reader, view, self._loop, start)
+            if view.status == "finished":
+                self._say_if_limits_changed(start)
+            if view.status == "finished" or not going:
+                return False
+            revised, state = opening.revision(view, self._loop, start.stop, self._secrets)
+            if view.status == "waiting" and not revised:
+                return False
+            if self._log.requested(self._id) == "pause":  # left for a runner that is gone
+                self._log.request(self._id, None)
+            if revised:
+                journal.add("revised", revised)
+            journal.write("resumed", {})
+        self._state = LiveState(codec_of(self._loop), state, self._secrets)
+        self._door = self.door_class(journal, self._reader, self._secrets, self._awaiter, self._requested)
+        self._run = Run(journal.view, self._reader, opening.typed_reader(self._loop))
+        return going
+
+    def _drive(self, steps: int | None, on_step: Callable[[Run[S]], object] | None) -> None:
+        view = self._journal.view
+        last = None if steps is None else view.steps + steps
+        try:
+            for key, call in view.open_step.calls.items():
+                if call.in_doubt:
+                    raise self._door.doubt(key)
+            while not (ending := due(view)):
+                if request := self._requested() or (view.steps == last and "pause"):
+                    raise Leave(request)
+                self.step()
+                if on_step:
+                    on_step(self._run)
+            self._end(ending)
+        except Leave as leave:
+            self._leave(leave)
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            self._door.abandon()
+            self._awaiter.cancel()
+            self._pause_after_interruption()
+            if not self._interrupted:
+                raise
+        except Exception:
+            if self._journal.sound and view.status == "running":  # `on_step` or `dream` raised, not a phase
+                self._journal.write("paused", {})
+            raise
+        finally:
+            self._door.abandon()
+
+    def step(self) -> None:
+        """Run the phase, ask the machine, append, fold."""
+        try:
+            self._journal.write("step", perform(self._loop, self._state, self._run, self._door, self._deps))
+        except Exception as error:
+            if self._journal.sound:
+                self._fail(error)
+            raise
+
+    def _fail(self, error: Exception) -> None:
+        view = self._journal.view
+        place = f"phase {view.phase!r} of run {self._id!r}, iteration {view.iterations + 1}"
+        if isinstance(error, ValueRefused):
+            error.why += f" (in {place})"
+        elif type(error) is BadInput:
+            error.args = (f"{place}: {error}",)
+        fields = {"error": failure_of(error, self._secrets).stored(), "escaped": self._door.escaped(error)}
+        self._journal.write("failed", fields)
+        if not isinstance(error, BadInput):
+            error.add_note(f"In {place}. The run is kept: mend the cause and resume it.")
+
+    def _requested(self) -> str | None:
+        return "pause" if self._interrupted else self._log.requested(self._id)
+
+    def _leave(self, leave: Leave) -> None:
+        if leave.kind == "cancel":
+            self._end(CANCEL)
+        elif leave.kind == "finished":
+            self._end(**leave.fields)
+        elif leave.kind == "asked":
+            self._journal.write("asked", leave.fields | {"readings": self._door.readings})
+        else:
+            self._journal.write("paused", {})
+
+    def _end(self, ending: Ending, **fields: Any) -> None:
+        view = self._journal.view
+        if self._loop.dream:
+            memories = Bank(self._log, view.bank).trajectory(self._id)
+            lessons = self._loop.dream(memory for memory in memories if memory.kind == "experience")
+            stored = [stored_memory(lesson, n, self._secrets) for n, lesson in enumerate(lessons, view.memories + 1)]
+            fields |= {"memories": stored, "bank": view.bank} if stored else {}
+        end(self._journal, ending, **fields)
+
+    def _pause_after_interruption(self) -> None:
+        if not self._journal.sound:  # it struck in the middle of a write, so only the log knows what happened
+            self._journal = Journal.open(self._reader, self._id)
+        if self._journal.view.status == "running":
+            self._journal.write("paused", {})
+
+    def _honour_late_cancel(self) -> None:
+        """A request made while this runner was on its way out found the run held, and nobody else will see it."""
+        journal = getattr(self, "_journal", None)
+        if journal and journal.view.status != "finished":
+            with suppress(LedgerError):
+                if self._log.requested(self._id) == "cancel":
+                    with holding(self._log, self._id):
+                        self._journal = Journal.open(self._reader, self._id)
+                        end(self._journal, CANCEL)
+
+    def _say_if_limits_changed(self, start: Start) -> None:
+        view = self._journal.view
+        if (
+            self._loop.stop != view.definition.stop
+            or opening.new_overrides(view, start.stop, self._loop.stop) != view.overrides
+        ):
+            _logger.warning(
+                "Run %r has finished (%s), so new limits do not apply to it. To go on from its end, fork it: "
+                "ledger.fork(%r, NEW_ID, stop=[...]), or `loopledger fork`.",
+                *(self._id, view.reason, self._id),
+            )

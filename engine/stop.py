@@ -1,0 +1,59 @@
+"""Stop rules. They are data, checked in the order given at the end of each iteration. `reason=` renames an end."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+from ..events import BadInput
+from ..events.models import Rule
+from ..projections import Spend
+
+__all__ = ["Rule", "budget", "max_iterations", "pareto_stable", "patience", "target", "timeout"]
+
+
+def target(score: float, *, reason: str | None = None) -> Rule:
+    """End `target_met` once the best score reaches this."""
+    return Rule(kind="target", limit=_number("target", score, -math.inf), reason=reason)
+
+
+def budget(usd: float | None = None, tokens: int | None = None, *, reason: str | None = None) -> Rule:
+    """End `budget_exhausted` once this is spent, or before a call whose reserve does not fit."""
+    if usd is None and tokens is None:
+        raise BadInput("a budget needs usd=, tokens= or both")
+    limit = None if usd is None else Spend(_number("budget", usd, 0)).nanos
+    return Rule(
+        kind="budget", limit=limit, tokens=None if tokens is None else _count("tokens", tokens, 0), reason=reason
+    )
+
+
+def patience(n: int, min_delta: float | None = None, *, reason: str | None = None) -> Rule:
+    """End `patience_exhausted` after `n` scored iterations in a row that did not beat the best by `min_delta`."""
+    gain = None if min_delta is None else _number("min_delta", min_delta, 0)
+    return Rule(kind="patience", limit=_count("patience", n), min_delta=gain, reason=reason)
+
+
+def pareto_stable(window: int, *, reason: str | None = None) -> Rule:
+    """End `pareto_stable` once `window` iterations in a row have ended with the same front."""
+    return Rule(kind="pareto_stable", limit=_count("pareto_stable", window), reason=reason)
+
+
+def max_iterations(n: int, *, reason: str | None = None) -> Rule:
+    """End `max_iterations` after `n` iterations."""
+    return Rule(kind="max_iterations", limit=_count("max_iterations", n), reason=reason)
+
+
+def timeout(seconds: float, *, reason: str | None = None) -> Rule:
+    """End `timeout` once runners have worked on the run for this long. Paused time does not count."""
+    return Rule(kind="timeout", limit=_number("timeout", seconds, 0), reason=reason)
+
+
+def _number(name: str, value: Any, least: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value) or float(value) < least:
+        raise BadInput(f"{name} must be a finite number{'' if least else ' of 0 or more'}, not {value!r}")
+    return float(value)
+
+
+def _count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) < 2**63:
+        raise BadInput(f"{name} must be a whole number of {least} or more, not {value!r}")
+    return int(value)

@@ -1,0 +1,62 @@
+"""The errors that loopledger raises. Each says what happened, where, and what to do next."""
+
+from importlib import import_module
+from typing import Any
+
+
+class LedgerError(Exception):
+    """The base of every error that loopledger raises."""
+
+
+class BadInput(LedgerError):
+    """Something that the caller gave cannot be used. Nothing was lost."""
+
+
+class ValueRefused(BadInput):
+    """A value would not come back from the log equal and of its declared type."""
+
+    def __init__(self, why: str, path: str = "") -> None:
+        super().__init__(why, path)
+        self.why = why
+        self.path = path
+
+    def under(self, parent: str) -> "ValueRefused":
+        """The same refusal, seen from one level further out."""
+        return ValueRefused(self.why, parent + self.path)
+
+    def __str__(self) -> str:
+        path = self.path.lstrip(".")
+        if len(path) > 200:
+            path = f"{path[:150]}…{path[-40:]}"
+        return f"{path or 'the value'} cannot be stored: {self.why}"
+
+
+class RunHeld(LedgerError):
+    """Another runner has the run."""
+
+
+class StorageFailed(LedgerError):
+    """The database could not be read or written. All that was committed before is still there."""
+
+
+class Damaged(LedgerError):
+    """A run's record is not what was written; `seq` is the first event that is wrong."""
+
+    def __init__(self, run_id: str, seq: int, why: str) -> None:
+        super().__init__(run_id, seq, why)
+        self.run_id = run_id
+        self.seq = seq
+        self.why = why
+
+    def __str__(self) -> str:
+        return f"run {self.run_id!r} is damaged at event {self.seq}: {self.why}. Restore it from a backup or an export."
+
+
+def require(module: str, *, extra: str) -> Any:
+    """Import a module that comes with one of the package's extras."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise BadInput(
+            f'this needs the {extra!r} extra ({error}). In your clone of loopledger, run: pip install ".[{extra}]"'
+        ) from None

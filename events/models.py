@@ -1,0 +1,231 @@
+"""The kinds of event. Money is in whole billionths of a dollar, and time in microseconds."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+from .tree import Tree, decode
+
+FORMAT = 1
+
+Number = Annotated[float, BeforeValidator(decode)]  # may be infinite, which is stored as a tag
+RuleKind = Literal["target", "budget", "patience", "pareto_stable", "max_iterations", "timeout"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, ser_json_inf_nan="strings", ser_json_bytes="hex"
+    )
+
+    def stored(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True)
+
+
+class Rule(Record):
+    """A stop rule. A budget's `limit` is money and its `tokens` a second limit; a timeout's is in seconds."""
+
+    kind: RuleKind
+    limit: int | float | None = None
+    tokens: int | None = None
+    min_delta: float | None = None
+    reason: str | None = None
+
+
+class Definition(Record):
+    """All of a loop that is data."""
+
+    name: str
+    phases: dict[str, list[str]]  # each phase in order, with those that may follow it
+    ends: list[str] = []
+    stop: list[Rule] = []
+    objectives: dict[str, Literal["min", "max"]] = {}
+    minimize: bool = False
+    state_schema: Tree
+    code: str  # a fingerprint of the phases' code
+    source: str | None = None  # a shipped loop's name, `file.py:name` or `module:name`
+    config: Tree = None  # what a shipped loop needs to be built again
+
+
+class Observation(Record):
+    score: Number | None = None
+    objectives: dict[str, Number] | None = None
+    candidate: Tree = None
+    eligible: bool = True
+    baseline: bool = False
+
+
+class Memory(Record):
+    """An experience or a lesson. `number` counts a run's memories from 1, and `evidence` cites such numbers."""
+
+    text: str
+    kind: Literal["experience", "lesson"] = "experience"
+    title: str = ""
+    strategy: str = ""
+    success: bool | None = None
+    importance: float = 0.5
+    features: dict[str, float] = {}
+    evidence: list[int] = []
+    data: Any = None
+    number: int = 0
+    run_id: str = ""  # with `seq`, the event that holds it; both are filled in when it is read from a bank
+    seq: int = 0
+
+
+class Failure(Record):
+    type: str
+    message: str
+    traceback: str = ""
+
+
+class Parent(Record):
+    run_id: str
+    uid: str
+    seq: int
+    hash: str
+
+
+class Event(Record):
+    """One fact about a run. The first seven fields are the row's columns; all others make up its payload."""
+
+    run_id: str
+    seq: int
+    kind: str
+    version: int
+    at: int  # the clock, since 1970
+    active: int  # how long runners have worked on the run
+    hash: bytes
+    phase: str  # the phase that the run was in, or about to begin
+    iteration: int
+
+
+class Started(Event):
+    uid: str
+    definition: Definition
+    overrides: list[Rule] = []  # limits of this run that stand in for the loop's own
+    state: dict[str, Tree]
+    defaulted: list[str] = []  # the fields that the caller left out
+    seed: int
+    tags: dict[str, str] = {}
+    bank: str
+    origin: str  # lets the ledger in which the run began recognise it
+
+
+class Forked(Event):
+    """A fork's first event. Its `seq` and its hash go on from the parent's."""
+
+    uid: str
+    parent: Parent
+    overrides: list[Rule] = []
+    changes: dict[str, Tree] = {}
+    seed: int
+    tags: dict[str, str] = {}
+
+
+class Revised(Event):
+    """The code, the limits or the state's fields changed between two runners."""
+
+    definition: Definition | None = None
+    overrides: list[Rule] = []
+    changes: dict[str, Tree] = {}
+    dropped: list[str] = []
+
+
+class InStep(Event):
+    """An event written on a phase's behalf. It carries the clock readings and recalls made since the last one."""
+
+    readings: dict[str, Tree] | None = None
+
+
+class Step(InStep):
+    """A phase completed. `changes` holds a delta for each field that changed."""
+
+    next: str
+    closes: bool = False  # the iteration ends here
+    finish: str | None = None
+    changes: dict[str, Tree] | None = None
+    observations: list[Observation] | None = None
+    calls: int = 0
+    memories: list[Memory] | None = None
+    bank: str | None = None
+
+
+class CallEvent(InStep):
+    """A call's first event has its `arguments`: a delta against those of the event `base`, if that is given."""
+
+    name: str
+    key: str
+    arguments: Tree = None
+    base: int | None = None
+    nanos: int = 0
+    tokens: int = 0
+
+
+class CallStarted(CallEvent):
+    """An attempt is about to be made, and `nanos` and `tokens` are reserved. Free, repeatable calls skip this."""
+
+    at_most_once: bool = False
+
+
+class CallFinished(CallEvent):
+    """An attempt ended, and cost `nanos` and `tokens`."""
+
+    outcome: Literal["ok", "failed", "retry", "cut"] = "ok"
+    result: Tree = None
+    error: Failure | None = None
+    cache: bool = False
+    took: int = 0
+
+
+class Asked(InStep):
+    question: str
+    text: str
+    answer_schema: Tree
+    call: str | None = None  # the key of the call in doubt, if that is what is asked
+
+
+class Answered(Event):
+    question: str
+    value: Tree
+    by: str
+    why: str = ""
+
+
+class Paused(Event):
+    pass
+
+
+class Resumed(Event):
+    pass
+
+
+class Failed(Event):
+    error: Failure
+    escaped: list[str] = []  # the keys of failed calls that the phase did not catch
+
+
+class Finished(Event):
+    """The end. `cause` is what brought it: a stop rule, the phase itself, a call that did not fit, or a person."""
+
+    reason: str
+    cause: Literal["rule", "phase", "call", "cancel"]
+    explanation: str
+    nanos: int = 0  # with `tokens`, the reserve that did not fit
+    tokens: int = 0
+    memories: list[Memory] | None = None
+    bank: str | None = None
+
+
+KINDS: dict[str, type[Event]] = {
+    "started": Started,
+    "forked": Forked,
+    "revised": Revised,
+    "step": Step,
+    "call_started": CallStarted,
+    "call_finished": CallFinished,
+    "asked": Asked,
+    "answered": Answered,
+    "paused": Paused,
+    "resumed": Resumed,
+    "failed": Failed,
+    "finished": Finished,
+}

@@ -1,0 +1,75 @@
+"""Opens a ledger's file without ever harming a file that is no ledger, and says why when it cannot."""
+
+import os
+import sqlite3
+import time
+from pathlib import Path
+
+from ..errors import BadInput, LedgerError, StorageFailed
+
+_PATIENCE = 60.0  # seconds to wait for another program's transaction
+
+
+def check_path(path: str, location: str, *, readonly: bool, create: bool) -> None:
+    folder = os.path.dirname(path)
+    if os.path.isdir(path):
+        raise BadInput(f"{location} is a folder. A ledger is a file, such as {os.path.join(location, 'runs.db')}.")
+    if not os.path.exists(path) and not create:
+        raise BadInput(f"there is no ledger at {location}. Check the path, or start a run there first.")
+    if not os.path.isdir(folder):
+        raise BadInput(f"cannot create {location}: the folder {folder} does not exist.")
+    if not readonly and not _writable(path):
+        raise BadInput(f"cannot write to {location}: the file or its folder is read-only. Copy it elsewhere to go on.")
+
+
+def _writable(path: str) -> bool:
+    return os.access(os.path.dirname(path), os.W_OK) and (not os.path.exists(path) or os.access(path, os.W_OK))
+
+
+def connect(path: str, *, readonly: bool) -> sqlite3.Connection:
+    if not readonly:
+        mode = "mode=rwc"
+    elif os.path.exists(path + "-wal"):
+        mode = "mode=ro"
+    elif _writable(path):
+        mode = "mode=rw"  # a read-only connection would leave the `-wal` and `-shm` files behind
+    else:
+        mode = "immutable=1"
+    target = path if path == ":memory:" else f"{Path(path).as_uri()}?{mode}"
+    connection = sqlite3.connect(target, _PATIENCE, isolation_level=None, check_same_thread=False, uri=True)
+    connection.text_factory = lambda raw: raw.decode(errors="replace")  # so that damage is the chain's to report
+    try:
+        for pragma in ["query_only = ON"] if readonly else ["synchronous = FULL", "fullfsync = ON"]:
+            connection.execute(f"PRAGMA {pragma}")
+    except sqlite3.Error:
+        connection.close()
+        raise
+    return connection
+
+
+def use_wal(connection: sqlite3.Connection) -> None:
+    """Switching needs the file to itself for a moment, and SQLite's own waiting does not cover that."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+
+
+def explained(error: sqlite3.Error | OSError, location: str) -> LedgerError:
+    name: str = getattr(error, "sqlite_errorname", "")
+    if name == "SQLITE_NOTADB":
+        return BadInput(f"{location} is not a ledger: it is no SQLite database. Choose another file.")
+    if name.startswith("SQLITE_CORRUPT"):
+        advice = "It was cut short or garbled. Restore it from a backup, or salvage it with sqlite3's .recover."
+    elif name == "SQLITE_FULL" or name.startswith("SQLITE_IOERR"):
+        advice = "All that was committed is safe. Free some space or mend the disk, then resume."
+    elif name.startswith("SQLITE_BUSY"):
+        advice = "Another program has kept a transaction open on it. End that, then resume."
+    else:
+        advice = "Check the file and its permissions, then try again."
+    return StorageFailed(f"{location} cannot be used: {error}. {advice}")

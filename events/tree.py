@@ -1,0 +1,294 @@
+"""Trees: Python values as JSON, with tags for what JSON lacks.
+
+A tag is an object whose only key starts with one `$`, such as `{"$tuple": [1, 2]}`. A user's key that starts with `$`
+is stored with a second `$` in front, so no dictionary can be taken for a tag. Models and dataclasses become objects of
+their fields, and enums their values: those types come back from the declared type, in `codec.py`.
+
+Trees are shared between events, projections and snapshots, so nothing ever changes one in place.
+"""
+
+import dataclasses
+import json
+import math
+import sys
+from base64 import b64decode, b64encode
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path, PurePath
+from typing import Any, TypeAlias, cast
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import orjson
+from pydantic import BaseModel, RootModel
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from .errors import ValueRefused
+
+Tree: TypeAlias = Any
+
+MAX_DEPTH = 100
+_SEQUENCES: dict[str, Any] = {"$tuple": tuple, "$deque": deque, "$set": set, "$frozenset": frozenset}
+
+
+class UnknownType(ValueRefused):
+    """A value of a class that has no tag. Its declared type may still know how to write it."""
+
+    def under(self, parent: str) -> "UnknownType":
+        return UnknownType(self.why, parent + self.path)
+
+
+def step_into(key: object) -> str:
+    """One level of a path such as `drafts[2].text`."""
+    return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]"
+
+
+def encode(value: Any, depth: int = 0) -> Tree:
+    """The tree of a value. It shares nothing mutable with the value."""
+    kind = cast(type, type(value))
+    if kind is str:
+        return value if value.isascii() or _is_unicode(value) else {"$text": json.dumps(value)}
+    if kind is int:
+        return value if -(2**63) <= value < 2**63 else {"$int": hex(value)}
+    if kind is float:
+        return value if math.isfinite(value) else {"$float": repr(value)}
+    if value is None or kind is bool:
+        return value
+    if depth >= MAX_DEPTH:
+        raise ValueRefused(f"it is nested more than {MAX_DEPTH} levels deep, or contains itself")
+    if kind is list:
+        return _items(value, depth)
+    if kind is dict:
+        return _mapping(value, depth)
+    return _other(value, depth)
+
+
+def _is_unicode(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:  # a lone surrogate
+        return False
+    return True
+
+
+def _items(values: Iterable[Any], depth: int) -> list[Tree]:
+    items: list[Tree] = []
+    try:
+        for value in values:
+            items.append(encode(value, depth + 1))
+    except ValueRefused as refusal:
+        raise refusal.under(f"[{len(items)}]") from None
+    return items
+
+
+def _mapping(mapping: Mapping[Any, Any], depth: int) -> Tree:
+    key = None
+    tree: dict[str, Tree] = {}
+    try:
+        for key, value in mapping.items():
+            if type(key) is not str or not (key.isascii() or _is_unicode(key)):
+                break
+            tree["$" + key if key[:1] == "$" else key] = encode(value, depth + 1)
+        else:
+            return tree
+        pairs: list[Tree] = []
+        for key, value in mapping.items():
+            pairs.append([encode(key, depth + 1), encode(value, depth + 1)])
+        return {"$map": pairs}
+    except ValueRefused as refusal:
+        raise refusal.under(step_into(key)) from None
+
+
+def fields_of(model: Any) -> dict[str, Any]:
+    """What a model or dataclass holds, by field name."""
+    if not isinstance(model, BaseModel):
+        return {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
+    held = model.__dict__
+    fields = {name: held[name] for name in type(model).__pydantic_fields__ if name in held}
+    extra = model.__pydantic_extra__
+    if extra is None:
+        return fields
+    # Models that allow extras mirror an API's replies, where a key that was absent must not come back as null.
+    given = model.__pydantic_fields_set__
+    return {name: value for name, value in fields.items() if value is not None or name in given} | extra
+
+
+def _model(model: BaseModel, depth: int) -> Tree:
+    try:
+        if isinstance(model, RootModel):
+            return encode(cast(Any, model).root, depth + 1)
+        return _mapping(fields_of(model), depth)
+    except UnknownType as unknown:
+        try:
+            return encode(model.model_dump(mode="json", round_trip=True, by_alias=False, warnings=False), depth)
+        except PydanticSerializationError:
+            raise unknown from None
+
+
+def _other(value: Any, depth: int) -> Tree:
+    kind = cast(type, type(value))
+    if isinstance(value, BaseModel):
+        return _model(value, depth)
+    if isinstance(value, Enum):
+        return encode(value.value, depth)
+    if hasattr(kind, "get_secret_value"):
+        raise ValueRefused("it is a secret. Pass it through deps=, or as an argument of a call")
+    if dataclasses.is_dataclass(kind):
+        return _mapping(fields_of(value), depth)
+    for tag, container in _SEQUENCES.items():
+        if isinstance(value, container):
+            items = _items(value, depth)
+            return {tag: sorted(items, key=canonical) if tag.endswith("set") else items}
+    if isinstance(value, Mapping):
+        return _mapping(cast(Mapping[Any, Any], value), depth)
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, numpy.ndarray | numpy.generic):
+        return _numpy(value, depth)
+    if isinstance(value, list):
+        return _items(cast(list[Any], value), depth)
+    return _scalar(value)
+
+
+def _numpy(value: Any, depth: int) -> Tree:
+    if value.dtype.kind not in "biufU" or (value.dtype.kind == "f" and value.dtype.itemsize > 8):
+        raise ValueRefused(f"numpy values of dtype {value.dtype} are not supported")
+    if type(value).__name__ != "ndarray" and value.shape == ():
+        return {"$scalar": [value.dtype.str, encode(value.item())]}
+    return {"$array": [value.dtype.str, list(value.shape), _items(value.ravel().tolist(), depth)]}
+
+
+def _scalar(value: Any) -> Tree:
+    match value:
+        case bytes() | bytearray():
+            return {"$bytes": b64encode(value).decode()}
+        case datetime() | time():
+            zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
+            return {"$datetime" if isinstance(value, datetime) else "$time": [value.isoformat(), zone, value.fold]}
+        case date():
+            return {"$date": value.isoformat()}
+        case timedelta():
+            return {"$timedelta": [value.days, value.seconds, value.microseconds]}
+        case Decimal():
+            return {"$decimal": str(value)}
+        case UUID():
+            return {"$uuid": str(value)}
+        case PurePath():
+            return {"$path": encode(str(value))}
+        case complex():
+            return {"$complex": repr(value)}
+        case str():
+            return encode(str.__str__(value))
+        case int() | float():
+            return encode(value.real)
+        case _:
+            raise UnknownType(f"a {type(value).__name__} is not data. Use a model, a dataclass or JSON values")
+
+
+def _zoned(parse: Callable[[str], Any]) -> Callable[[Any], Any]:
+    def read(body: Any) -> Any:
+        text, zone, fold = body
+        moment = parse(text).replace(fold=fold)
+        return moment.replace(tzinfo=ZoneInfo(zone)) if zone else moment
+
+    return read
+
+
+def _array(dtype: str, shape: list[int], items: list[Tree]) -> Any:
+    import numpy
+
+    kind = numpy.dtype(dtype)
+    if kind.kind not in "biufU" or kind.itemsize * len(items) > 2**30:
+        raise ValueError(f"dtype {dtype}")
+    return numpy.array(decode(items), dtype=kind).reshape(shape)
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **{tag: lambda body, kind=kind: kind(decode(body)) for tag, kind in _SEQUENCES.items()},
+    "$map": lambda body: {decode(key): decode(value) for key, value in body},
+    "$int": lambda body: int(body, 16),
+    "$float": float,
+    "$complex": complex,
+    "$text": lambda body: str(json.loads(body)),
+    "$bytes": b64decode,
+    "$datetime": _zoned(datetime.fromisoformat),
+    "$time": _zoned(time.fromisoformat),
+    "$date": date.fromisoformat,
+    "$timedelta": lambda body: timedelta(*body),
+    "$decimal": Decimal,
+    "$uuid": UUID,
+    "$path": lambda body: Path(decode(body)),
+    "$array": lambda body: _array(*body),
+    "$scalar": lambda body: _array(body[0], [1], [body[1]])[0],
+}
+
+
+def tag_of(tree: dict[str, Tree]) -> str | None:
+    """The tag that an object is, if it is one."""
+    if len(tree) == 1:
+        (key,) = tree
+        if key[:1] == "$" and key[:2] != "$$":
+            return key
+    return None
+
+
+def decode(tree: Tree) -> Any:
+    """The plain data that a tree stands for, in new containers."""
+    kind = cast(type, type(tree))
+    if kind is list:
+        return [decode(item) for item in tree]
+    if kind is not dict:
+        return tree
+    tag = tag_of(tree)
+    if tag is None:
+        return {key[1:] if key[:1] == "$" else key: decode(value) for key, value in tree.items()}
+    if tag not in _READERS:
+        raise ValueRefused(f"its tag {tag!r} is unknown to this version of loopledger")
+    try:
+        return _READERS[tag](tree[tag])
+    except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, OSError, SyntaxError) as error:
+        raise ValueRefused(f"its {tag} cannot be read back ({error})") from None
+
+
+def canonical(tree: Tree) -> bytes:
+    """The same bytes for equal trees, in any key order. The standard library's floats, unlike orjson's, never change."""
+    return json.dumps(tree, sort_keys=True, separators=(",", ":")).encode()
+
+
+def identical(one: Tree, other: Tree) -> bool:
+    """Whether two trees are the same, where `1`, `1.0` and `True` differ and so do two orders of keys."""
+    return one is other or (one == other and orjson.dumps(one) == orjson.dumps(other))
+
+
+def jsonable(value: Any) -> Any:
+    """A value as untagged JSON, for people and other programs: sets become lists, infinity `"inf"`, and so on."""
+    return _untagged(encode(value, -MAX_DEPTH))
+
+
+def _untagged(tree: Tree) -> Any:
+    kind = cast(type, type(tree))
+    if kind is list:
+        return [_untagged(item) for item in tree]
+    if kind is not dict:
+        return tree
+    tag = tag_of(tree)
+    if tag is None:
+        return {key.removeprefix("$"): _untagged(value) for key, value in tree.items()}
+    body = tree[tag]
+    match tag:
+        case "$map":
+            return {key if isinstance(key, str) else json.dumps(key): value for key, value in _untagged(body)}
+        case "$int":  # Python refuses to print a longer one in decimal
+            return int(body, 16) if len(body) < 3000 else body
+        case "$datetime" | "$time":
+            return body[0]
+        case "$timedelta":
+            return to_jsonable_python(decode(tree))
+        case "$text":
+            return body[1:-1]
+        case "$array" | "$scalar":
+            return jsonable(decode(tree).tolist())
+        case _:
+            return _untagged(body)

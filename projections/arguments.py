@@ -1,0 +1,63 @@
+"""The arguments of recent calls, against which the next call's are stored, so that a growing chat is stored once."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, PlainSerializer
+
+from ..events import Event
+from ..events.delta import diff, patch, size
+from ..events.models import CallEvent
+from ..events.tree import Tree
+
+_CALLS = 4  # kept for each function
+_FUNCTIONS = 16
+_SMALL = 160  # bytes
+
+_Recent = list[tuple[int, Tree]]  # by seq, oldest first
+
+
+def _smallest(recent: _Recent, arguments: Tree) -> tuple[int | None, Tree]:
+    base, stored, least = None, arguments, size(arguments)
+    whole = least
+    for seq, earlier in reversed(recent):
+        if least < max(_SMALL, whole // 64):
+            break
+        delta = diff(earlier, arguments)
+        if size(delta) < least:
+            base, stored, least = seq, delta, size(delta)
+    return base, stored
+
+
+def _packed(recent: _Recent) -> list[Any]:
+    return [(seq, *_smallest(recent[:place], arguments)) for place, (seq, arguments) in enumerate(recent)]
+
+
+def _unpacked(packed: list[Any]) -> _Recent:
+    recent: dict[int | None, Tree] = {}
+    for seq, base, stored in packed:
+        recent[seq] = patch(recent.get(base), stored)
+    return [(seq or 0, arguments) for seq, arguments in recent.items()]
+
+
+@dataclass(slots=True)
+class Arguments:
+    recent: dict[str, Annotated[_Recent, PlainSerializer(_packed), BeforeValidator(_unpacked)]] = field(
+        default_factory=dict[str, _Recent]
+    )
+
+    def pack(self, name: str, arguments: Tree) -> tuple[int | None, Tree]:
+        """The `base` and `arguments` for a new call's first event."""
+        return _smallest(self.recent.get(name, []), arguments)
+
+    def latest(self, name: str) -> Tree:
+        """The whole arguments of the function's last call, as `{"args": [...], "kwargs": {...}}`."""
+        return self.recent[name][-1][1]
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, CallEvent) and event.arguments is not None:
+            recent = self.recent.pop(event.name, [])
+            whole = event.arguments if event.base is None else patch(dict(recent)[event.base], event.arguments)
+            self.recent[event.name] = [*recent[1 - _CALLS :], (event.seq, whole)]
+            if len(self.recent) > _FUNCTIONS:
+                del self.recent[next(iter(self.recent))]

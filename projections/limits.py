@@ -1,0 +1,32 @@
+"""A run's limits: the loop's own stop rules, with those set for this run standing in for rules of the same kind."""
+
+from collections.abc import Sequence
+
+from ..events.models import Rule
+
+REASONS = {
+    "target": "target_met",
+    "budget": "budget_exhausted",
+    "patience": "patience_exhausted",
+    "pareto_stable": "pareto_stable",
+    "max_iterations": "max_iterations",
+    "timeout": "timeout",
+}
+
+
+def overridden(rules: Sequence[Rule], overrides: Sequence[Rule]) -> list[Rule]:
+    """An override keeps the place of the rule that it replaces, and whatever of that rule it does not set itself."""
+    merged = list(rules)
+    for override in overrides:
+        places = [place for place, rule in enumerate(merged) if rule.kind == override.kind]
+        for place in places:
+            merged[place] = merged[place].model_copy(update=override.model_dump(exclude_none=True))
+        if not places:
+            merged.append(override)
+    return merged
+
+
+def in_force(rules: Sequence[Rule], overrides: Sequence[Rule]) -> list[Rule]:
+    """The rules to check, in order, each with its reason."""
+    merged = overridden(rules, overrides)
+    return [rule.model_copy(update={"reason": rule.reason or REASONS[rule.kind]}) for rule in merged]

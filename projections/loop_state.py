@@ -1,0 +1,137 @@
+"""Where a run stands. The runner keeps this same fold up to date, so a rebuild always equals the live view."""
+
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from pydantic import ConfigDict
+
+from ..events import Answered, Asked, Event, Failed, Finished, Forked, Paused, Resumed, Revised, Started, Step
+from ..events.chain import GENESIS
+from ..events.delta import patch
+from ..events.models import Definition, Failure, Parent, Rule
+from ..events.tree import Tree
+from .arguments import Arguments
+from .limits import in_force
+from .open_step import OpenStep
+from .pareto import Pareto
+from .spend import Spending
+from .stall import Stall
+
+
+class Projection(Protocol):
+    """Anything that a run can be folded through."""
+
+    def apply(self, event: Event, /) -> None: ...
+
+
+@dataclass(slots=True)
+class LoopState:
+    """All that the engine needs to go on with a run. It leaves out the history, so that its size does not grow."""
+
+    __pydantic_config__ = ConfigDict(ser_json_inf_nan="strings", ser_json_bytes="hex")
+
+    id: str = ""
+    uid: str = ""
+    definition: Definition = field(default_factory=Definition.model_construct)
+    overrides: list[Rule] = field(default_factory=list[Rule])
+    rules: list[Rule] = field(default_factory=list[Rule])
+    seed: int = 0
+    tags: dict[str, str] = field(default_factory=dict[str, str])
+    bank: str = ""
+    origin: str = ""
+    ancestors: list[Parent] = field(default_factory=list[Parent])  # oldest first
+    began: int = 0
+
+    seq: int = 0
+    head: bytes = GENESIS
+    at: int = 0
+    active: int = 0
+    status: Literal["running", "paused", "waiting", "failed", "finished"] = "running"
+    phase: str = ""
+    steps: int = 0
+    iterations: int = 0  # completed ones
+    closed_at: int | None = None  # between two iterations: the active time when the last one ended
+    finishing: str | None = None  # the end that the last step asked for
+    state: dict[str, Tree] = field(default_factory=dict[str, Tree])
+    best_state: dict[str, Tree] | None = None  # None too where the lead fell back to an earlier step
+    memories: int = 0
+    question: Asked | None = None
+    error: Failure | None = None
+    reason: str | None = None
+    explanation: str | None = None
+
+    stall: Stall = field(default_factory=Stall)
+    pareto: Pareto = field(default_factory=Pareto)
+    spending: Spending = field(default_factory=Spending)
+    open_step: OpenStep = field(default_factory=OpenStep)
+    arguments: Arguments = field(default_factory=Arguments)
+
+    def apply(self, event: Event) -> None:
+        self.seq, self.head, self.at, self.active = event.seq, event.hash, event.at, event.active
+        self.spending.apply(event)
+        self.open_step.apply(event)
+        if type(event) is Step:
+            self._step(event)
+        else:
+            self._other(event)
+            self.arguments.apply(event)
+            self.stall.apply(event)
+            self.pareto.apply(event)
+
+    def _step(self, event: Step) -> None:
+        self.steps += 1
+        self.phase, self.finishing = event.next, event.finish
+        if event.changes:
+            self._change(event.changes)
+        if event.memories:
+            self.memories += len(event.memories)
+        self.iterations += event.closes
+        self.closed_at = event.active if event.closes else None
+        if event.closes or event.observations:
+            before = self.stall.best
+            self.stall.apply(event)
+            self.pareto.apply(event)
+            if (best := self.stall.best) is not before:
+                self.best_state = self.state if best and best.seq == event.seq else None
+
+    def _change(self, changes: dict[str, Tree]) -> None:
+        self.state = state = self.state.copy()
+        for name, delta in changes.items():
+            state[name] = patch(state.get(name), delta)
+
+    def _other(self, event: Event) -> None:
+        match event:
+            case Started():
+                self._identify(event)
+                self.definition, self.state, self.phase = event.definition, event.state, event.phase
+                self.bank, self.origin = event.bank, event.origin
+            case Forked():
+                self._identify(event)
+                self.ancestors = [*self.ancestors, event.parent]
+                self.status, self.finishing, self.question, self.error = "paused", None, None, None
+                self._change(event.changes)
+            case Revised():
+                self.definition = event.definition or self.definition
+                self._change(event.changes)
+                for name in event.dropped:
+                    del self.state[name]
+            case Asked():
+                self.status, self.question = "waiting", event
+            case Paused() | Answered():
+                self.status, self.question = "paused", None
+            case Resumed():
+                self.status, self.question, self.error = "running", None, None
+            case Failed():
+                self.status, self.error = "failed", event.error
+            case Finished():
+                self.status, self.question, self.error = "finished", None, None
+                self.reason, self.explanation = event.reason, event.explanation
+                self.memories += len(event.memories or ())
+            case _:
+                pass
+        if isinstance(event, Started | Forked | Revised):
+            self.overrides = event.overrides
+            self.rules = in_force(self.definition.stop, event.overrides)
+
+    def _identify(self, event: Started | Forked) -> None:
+        self.id, self.uid, self.seed, self.tags, self.began = event.run_id, event.uid, event.seed, event.tags, event.at

@@ -1,0 +1,83 @@
+"""What a run has spent. Sums are kept in whole billionths of a dollar, so they never drift."""
+
+import math
+from dataclasses import dataclass, field
+from numbers import Number
+from typing import Any, SupportsFloat
+
+from ..events import BadInput, CallFinished, CallStarted, Event, Forked, Step
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Spend:
+    """US dollars, and tokens counted beside them."""
+
+    nanos: int
+    tokens: int
+
+    def __init__(self, usd: SupportsFloat = 0, tokens: int = 0) -> None:
+        dollars, count = _amount(usd, "usd", 10**9), _amount(tokens, "tokens", 10**15)
+        vars(self).update(nanos=round(dollars * 1e9), tokens=math.ceil(count))
+
+    @classmethod
+    def exactly(cls, nanos: int, tokens: int) -> "Spend":
+        spend = cls.__new__(cls)
+        vars(spend).update(nanos=nanos, tokens=tokens)
+        return spend
+
+    @property
+    def usd(self) -> float:
+        return self.nanos / 1e9
+
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend.exactly(self.nanos + other.nanos, self.tokens + other.tokens)
+
+    def __sub__(self, other: "Spend") -> "Spend":
+        return Spend.exactly(self.nanos - other.nanos, self.tokens - other.tokens)
+
+    def __bool__(self) -> bool:
+        return bool(self.nanos or self.tokens)
+
+    def __repr__(self) -> str:
+        return f"Spend(usd={self.usd}, tokens={self.tokens})"
+
+
+def _amount(value: Any, name: str, most: int) -> float:
+    amount: Any = value
+    if isinstance(value, bool) or not isinstance(value, Number) or not 0 <= float(amount) <= most:
+        raise BadInput(f"{name} must be a number from 0 to {most:,}, not {value!r}")
+    return float(amount)
+
+
+def dollars(nanos: int) -> str:
+    """`$0.10`, with more digits only where there are more."""
+    whole, fraction = divmod(nanos, 10**9)
+    return f"${whole:,}.{f'{fraction:09}'.rstrip('0'):0<2}"
+
+
+NOTHING = Spend()
+
+
+@dataclass(slots=True)
+class Spending:
+    """A reserve counts as spent from the moment it is made, and stays so if its call never reports back."""
+
+    total: Spend = NOTHING
+    settled: Spend = NOTHING  # the total when the last step completed
+    inherited: Spend = NOTHING  # a fork's share of the total that its parent paid
+    reserves: dict[str, Spend] = field(default_factory=dict[str, Spend])
+
+    def apply(self, event: Event) -> None:
+        kind = type(event)
+        if kind is Step:
+            self.settled = self.total
+            self.reserves.clear()
+        elif isinstance(event, CallStarted):
+            self.reserves[event.key] = Spend.exactly(event.nanos, event.tokens)
+            self.total += self.reserves[event.key]
+        elif isinstance(event, CallFinished):
+            self.total += Spend.exactly(event.nanos, event.tokens) - self.reserves.pop(event.key, NOTHING)
+        elif kind is Forked:
+            self.inherited = self.total
+        elif event.kind == "resumed":
+            self.reserves.clear()

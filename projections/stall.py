@@ -1,0 +1,91 @@
+"""The best score so far, and how long it is since the run last made progress on it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ..events import Event, Forked, Revised, Started, Step
+from ..events.models import Observation, Rule
+from ..events.tree import Tree, canonical
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    value: float
+    iteration: int
+    seq: int
+    candidate: Tree
+
+
+@dataclass(slots=True)
+class Stall:
+    """Counts the scored iterations in a row that did not beat the best before them, once for each `min_delta` in use."""
+
+    minimize: bool = False
+    best: Score | None = None
+    counters: dict[float, int] = field(default_factory=lambda: {0.0: 0})
+    # A candidate measured again can lose the lead, so the scores that could then take it are kept.
+    named: dict[str, Score] = field(default_factory=dict[str, Score])
+    unnamed: Score | None = None
+    to_beat: float | None = None  # the best score when the iteration began
+    scored: bool = False
+    top: float | None = None  # the iteration's best eligible score
+
+    def count(self, min_delta: float | None = None) -> int:
+        return self.counters[min_delta or 0.0]
+
+    def watch(self, rules: Iterable[Rule]) -> None:
+        """A `min_delta` that is new to the run starts from the count of iterations with no gain at all."""
+        for rule in rules:
+            self.counters.setdefault(rule.min_delta or 0.0, self.counters[0.0])
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, Step):
+            for seen in event.observations or ():
+                if seen.score is not None:
+                    self._score(Score(seen.score, event.iteration, event.seq, seen.candidate), seen)
+            if event.closes and self.scored:
+                for min_delta, count in self.counters.items():
+                    self.counters[min_delta] = 0 if self._progressed(min_delta) else count + 1
+                self.to_beat = self.best.value if self.best else None
+                self.scored, self.top = False, None
+        elif isinstance(event, Started | Revised | Forked):
+            self.watch(event.overrides)
+            if not isinstance(event, Forked) and event.definition:
+                self.minimize = event.definition.minimize
+                self.watch(event.definition.stop)
+
+    def beats(self, one: float, other: float) -> bool:
+        return one < other if self.minimize else one > other
+
+    def _score(self, score: Score, seen: Observation) -> None:
+        self.scored = self.scored or not seen.baseline
+        name = None if seen.candidate is None else canonical(seen.candidate).decode()
+        replaced = self.named.get(name) if name else None
+        if not seen.eligible:
+            self.named.pop(name or "", None)
+        else:
+            if seen.baseline:
+                if self.to_beat is None or self.beats(score.value, self.to_beat):
+                    self.to_beat = score.value
+            elif self.top is None or self.beats(score.value, self.top):
+                self.top = score.value
+            if replaced and replaced.value == score.value:
+                return  # a tie keeps the earlier
+            if name:
+                self.named[name] = score
+            elif self.unnamed is None or self.beats(score.value, self.unnamed.value):
+                self.unnamed = score
+        if replaced and replaced == self.best:
+            sign = 1 if self.minimize else -1
+            scores = filter(None, [self.unnamed, *self.named.values()])
+            self.best = min(scores, key=lambda other: (sign * other.value, other.seq), default=None)
+        elif seen.eligible and (self.best is None or self.beats(score.value, self.best.value)):
+            self.best = score
+
+    def _progressed(self, min_delta: float) -> bool:
+        if self.top is None or self.to_beat is None:
+            return self.top is not None
+        gain = abs(self.top - self.to_beat)
+        # 0.82 - 0.81 is a little under 0.01 in floats, and is still a gain of 0.01.
+        return self.beats(self.top, self.to_beat) and (gain >= min_delta or math.isclose(gain, min_delta))
