@@ -60,7 +60,8 @@ def _lesson(group: Sequence[Memory]) -> Memory:
     strategy = chief.strategy if all(memory.strategy == chief.strategy for memory in group) else ""
     verb = _VERBS[chief.success]
     # The bank takes lessons of one title for one lesson, so a title must not vary with the details of a run.
-    title = f"{strategy} {verb}" if strategy else chief.title or shorten(chief.text, 60, placeholder="…")
+    subject = strategy or ("a rarer strategy" if chief.strategy else "")
+    title = f"{subject} {verb}" if subject else chief.title or shorten(chief.text, 60, placeholder="…")
 
     values: dict[str, list[float]] = defaultdict(list)
     for memory in group:
@@ -68,7 +69,7 @@ def _lesson(group: Sequence[Memory]) -> Memory:
             values[name].append(value)
     spans = [f"{name} {min(v):g}" + (f" to {max(v):g}" if max(v) > min(v) else "") for name, v in values.items()]
     times = "once" if len(group) == 1 else f"{len(group)} times"
-    description = f"{strategy or 'Something like this'} {verb} {times}{', with ' if spans else ''}{', '.join(spans)}."
+    description = f"{subject or 'Something like this'} {verb} {times}{', with ' if spans else ''}{', '.join(spans)}."
     advice = "" if chief.success is None else _ADVICE[chief.success]
     return Memory(
         kind="lesson",

@@ -1,0 +1,59 @@
+"""What can be set on a GRASP loop, checked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+
+from ...events import BadInput
+from .ladder import BACKTRACK, GUESS, PLAYER, SHIPPED, STRATEGIES, Strategy
+
+
+@dataclass(frozen=True)
+class Settings:
+    strategies: Sequence[str | Strategy]
+    max_iterations: int
+    timeout: float
+    reflection_interval: int
+    history_window: int
+    stuck_threshold: int
+    interactive: bool
+
+    def __post_init__(self) -> None:
+        for name in ("max_iterations", "reflection_interval", "history_window", "stuck_threshold"):
+            if type(value := getattr(self, name)) is not int or value < 1:
+                raise BadInput(f"{name} must be a whole number of at least 1, not {value!r}.")
+        if type(self.timeout) not in (int, float) or not self.timeout > 0:
+            raise BadInput(f"timeout must be a number of seconds above 0, not {self.timeout!r}.")
+        if isinstance(self.strategies, str) or not self.strategies:
+            raise BadInput(f"strategies must be a list with at least one of: {', '.join(STRATEGIES)}.")
+        for strategy in self.strategies:
+            _check(strategy)
+        names = [strategy if isinstance(strategy, str) else strategy.name for strategy in self.strategies]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise BadInput(f"The strategy {twice!r} is listed twice.")
+
+    @cached_property
+    def ladder(self) -> list[Strategy]:
+        return [SHIPPED[s] if isinstance(s, str) else s for s in self.strategies if s != GUESS]
+
+    @cached_property
+    def sound(self) -> set[str]:
+        return {strategy.name for strategy in self.ladder if strategy.sound}
+
+    @cached_property
+    def tiers(self) -> dict[str, int]:
+        """Each strategy's tier, with the guess above them all."""
+        tiers = {strategy.name: strategy.tier for strategy in self.ladder}
+        return tiers | ({GUESS: max(tiers.values(), default=0) + 1} if GUESS in self.strategies else {})
+
+
+def _check(strategy: object) -> None:
+    if isinstance(strategy, Strategy):
+        if not strategy.name or strategy.name in (*STRATEGIES, BACKTRACK, PLAYER):
+            raise BadInput(f"A strategy of your own needs a name of its own, and {strategy.name!r} is not one.")
+    elif not isinstance(strategy, str):
+        raise BadInput(f"{strategy!r} is not a strategy. Wrap a function as Strategy(name, function).")
+    elif strategy not in STRATEGIES:
+        near = "".join(f" Did you mean {name}?" for name in get_close_matches(strategy, STRATEGIES, n=1))
+        raise BadInput(f"There is no strategy {strategy!r}.{near} The strategies are {', '.join(STRATEGIES)}.")

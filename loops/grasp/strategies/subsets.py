@@ -1,0 +1,28 @@
+"""Two or three cells of a unit that share as many digits use those digits up."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+from ..board import DIGITS, UNITS, Board, cell_names, listed
+from ..moves import Move
+
+
+def naked_pairs(board: Board) -> Iterator[Move]:
+    return _naked(board, 2)
+
+
+def naked_triples(board: Board) -> Iterator[Move]:
+    return _naked(board, 3)
+
+
+def _naked(board: Board, size: int) -> Iterator[Move]:
+    small = {cell for cell in board.empty if 2 <= len(board.candidates(cell)) <= size}
+    for name, unit in UNITS.items():
+        for group in combinations([cell for cell in unit if cell in small], size):
+            shared = 0
+            for cell in group:
+                shared |= board.masks[cell]
+            digits = DIGITS[shared]
+            if len(digits) == size and (cells := set(board.holding(unit, *digits)).difference(group)):
+                reason = f"{cell_names(group)} share {listed(digits)}, so the rest of {name} cannot hold them."
+                yield Move.eliminate(cells, digits, reason)
