@@ -19,8 +19,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..events import Secrets
+
 KEEP = 16_384
 """How much of each output stream is kept unless the caller says otherwise: half from its start, half from its end."""
+
+GAP = "\n[... output left out ...]\n"
 
 _LONGEST_SECRET = 131_072  # Linux allows no longer environment variable
 _GRACE = 2.0  # seconds from SIGTERM to SIGKILL
@@ -148,18 +152,12 @@ def run_command(
 
 def clip(text: str, keep: int = KEEP) -> str:
     """At most `keep` characters from the start and end of `text`. Secrets are masked first: half of one cannot be."""
-    text = _mask(text)
+    text = Secrets().mask_text(text)
     return text if len(text) <= keep else _joined(text, text, keep)
 
 
 def _joined(start: str, end: str, keep: int) -> str:
-    return f"{start[: keep // 2]}\n[... output left out ...]\n{end[max(0, len(end) - keep // 2) :]}"
-
-
-def _mask(text: str) -> str:
-    from .. import events
-
-    return events.Secrets().mask_text(text) if hasattr(events, "Secrets") else text
+    return start[: keep // 2] + GAP + end[max(0, len(end) - keep // 2) :]
 
 
 class _Stream:
@@ -179,10 +177,11 @@ class _Stream:
 
     def text(self) -> tuple[str, bool]:
         if not self.holed:
-            whole = _mask(self.data.decode(errors="replace"))
+            whole = Secrets().mask_text(self.data.decode(errors="replace"))
             return (whole, False) if len(whole) <= self.keep else (_joined(whole, whole, self.keep), True)
         start, end = (
-            _mask(part.decode(errors="replace")) for part in (self.data[: self.room], self.data[-self.room :])
+            Secrets().mask_text(part.decode(errors="replace"))
+            for part in (self.data[: self.room], self.data[-self.room :])
         )
         # The hole may have split a secret, so the text next to it goes too.
         return _joined(start[:-_LONGEST_SECRET], end[_LONGEST_SECRET:], self.keep), True

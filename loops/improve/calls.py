@@ -1,0 +1,207 @@
+"""The loop's calls: everything that touches git or runs a command.
+
+Each call starts from commits named in its arguments and can be made again after a kill. The run's id and uid are
+not arguments, so a fork can use its parent's recorded results and still gets a branch and a worktree of its own.
+"""
+
+import re
+from collections.abc import Generator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from ...engine import LedgerError
+from ..metrics import MetricError, read_metrics, read_score, read_spend, score_name
+from ..shell import Finished, clip, interruptible, run_command
+from .branch import Branch, branch_name, run_key
+from .git import LOCATORS, Git, GitError
+from .protection import changed, pathspecs, unmatched
+from .settings import Settings
+from .state import Attempt
+from .worktree import Worktree, claim_worktree
+
+_SEARCHED = 4_000_000  # characters of output searched for metrics; far fewer are recorded
+_SHOWN = 2_000  # characters of a failed command's output in the history and in errors
+_FILES = 50
+
+
+class Ran(BaseModel):
+    """A command's output, and why its result cannot be used, if it cannot."""
+
+    command: Finished
+    error: str | None = None
+
+    @property
+    def output(self) -> str:
+        text = "\n".join(stream.strip() for stream in (self.command.stdout, self.command.stderr) if stream.strip())
+        return text[-_SHOWN:]
+
+
+class Proposal(Ran):
+    commit: str | None = None
+    summary: str = ""
+    files: list[str] = []
+    refusal: str | None = None
+    usd: float | None = None
+    tokens: int | None = None
+
+
+class Reading(Ran):
+    metric: str | None = None
+    score: float | None = None
+    metrics: dict[str, float] = {}
+
+
+class Baseline(BaseModel):
+    commit: str
+    gate: Ran | None
+    readings: list[Reading]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Calls:
+    settings: Settings
+    run_id: str
+    uid: str
+    iteration: int
+
+    def baseline(self) -> Baseline:
+        """Gate and measure HEAD. It is one call that fails whole, so a resume after a mend starts from the new HEAD."""
+        commit = Git(Path(self.settings.repo)).head()
+        with self._open() as (worktree, branch):
+            branch.check()
+            git = worktree.git
+            warnings = [
+                f"the protected glob {glob!r} matches no file yet"
+                for glob in unmatched(git, commit, self.settings.protect, worktree.prefix)
+            ]
+            if git("status", "--porcelain", "--untracked-files=normal"):
+                warnings.append("uncommitted files and changes are not part of the run")
+
+            def insist(ran: Ran) -> None:
+                if ran.error:
+                    lines = [f"There is no baseline: on commit {commit[:10]}, {ran.error}.", ran.output]
+                    raise LedgerError("\n".join(filter(None, [*lines, *(f"Note: {note}." for note in warnings)])))
+
+            gate = None
+            if "gate" in self.settings.commands:
+                insist(gate := self._gate(worktree, commit))
+            readings: list[Reading] = []
+            for repeat in range(1, self.settings.repeats + 1):
+                metric = readings[0].metric if readings else self.settings.metric
+                readings.append(self._measure(worktree, commit, metric, repeat))
+                insist(readings[-1])
+            branch.point(commit)
+        return Baseline(commit=commit, gate=gate, readings=readings, warnings=warnings)
+
+    def propose(self, best: str, history: list[Attempt]) -> Proposal:
+        """Let the proposer change the best version, and commit what it leaves, even if it failed."""
+        lines = "".join(f"{attempt.model_dump_json()}\n" for attempt in history)
+        with self._open() as (worktree, branch):
+            branch.point(best)
+            with worktree.holding(best):
+                done = self._run("propose", worktree, self.settings.propose_timeout, files={"history.jsonl": lines})
+                proposal = Proposal(command=_recorded(done), error=done.problem and f"the proposer {done.problem}")
+                # The proposer is paid for by now, so what goes wrong from here is part of the result.
+                try:
+                    proposal.usd, proposal.tokens = read_spend(done.stdout)
+                except MetricError as error:
+                    proposal.error = proposal.error or f"the proposer {error}"
+                try:
+                    self._commit(proposal, worktree, branch, best)
+                except GitError as error:
+                    proposal.error = proposal.error or f"the change could not be committed: {clip(str(error), 500)}"
+        return proposal
+
+    def gate(self, commit: str) -> Ran:
+        with self._open() as (worktree, _):
+            return self._gate(worktree, commit)
+
+    def measure(self, commit: str, metric: str | None, repeat: int) -> Reading:
+        with self._open() as (worktree, _):
+            return self._measure(worktree, commit, metric, repeat)
+
+    def settle(self, attempt: Attempt, best: str, previous: str) -> None:
+        """Put the verdict beside the change, and the best version on the branch."""
+        with self._open() as (_, branch):
+            if attempt.commit:
+                branch.pin(attempt.iteration, attempt.commit, f"{attempt.outcome}: {attempt.reason}")
+            branch.point(best, previous)
+
+    @contextmanager
+    def _open(self) -> Generator[tuple[Worktree, Branch]]:
+        key = run_key(self.uid)
+        with interruptible(), claim_worktree(Path(self.settings.repo), key) as worktree:
+            yield worktree, Branch(worktree.git, branch_name(self.run_id), key)
+
+    def _commit(self, proposal: Proposal, worktree: Worktree, branch: Branch, best: str) -> None:
+        git, tree = worktree.git, worktree.tree()
+        said = [line for line in proposal.command.stdout.splitlines() if not re.search("spent_(usd|tokens)", line)]
+        proposal.summary = _one_line("; ".join(worktree.subjects(best)) or next(filter(str.strip, said[::-1]), ""))
+        if not (files := changed(git, best, tree)):
+            proposal.error = proposal.error or "the proposer changed nothing"
+            return
+        proposal.files = list(files)[:_FILES]
+        message = f"{proposal.summary or f'Change {_named(list(files))}'}\n\nIteration {self.iteration}.\n"
+        commit = git("commit-tree", "--no-gpg-sign", "-p", best, tree, stdin=message)
+        branch.pin(self.iteration, commit, "not judged yet")
+        proposal.commit = commit
+        specs = pathspecs(self.settings.protect, worktree.prefix)
+        if specs and (protected := changed(git, best, tree, specs)):
+            proposal.refusal = f"it changes what is protected: {_named(list(protected))}"
+        elif nested := [path for path, is_repository in files.items() if is_repository]:
+            proposal.refusal = f"it changes a submodule or adds a repository, which cannot be kept: {_named(nested)}"
+
+    def _gate(self, worktree: Worktree, commit: str) -> Ran:
+        with worktree.holding(commit):
+            done = self._run("gate", worktree, self.settings.gate_timeout)
+        return Ran(command=_recorded(done), error=done.problem and f"the gate {done.problem}")
+
+    def _measure(self, worktree: Worktree, commit: str, metric: str | None, repeat: int) -> Reading:
+        with worktree.holding(commit):
+            done = self._run("measure", worktree, self.settings.measure_timeout, repeat=repeat)
+        if done.problem:
+            return Reading(command=_recorded(done), error=f"the measure {done.problem}")
+        try:
+            metric = score_name(done.stdout) if metric is None else metric
+            score = read_score(done.stdout, metric)
+            objectives = {name: read_score(done.stdout, name) for name in self.settings.objectives}
+        except MetricError as error:
+            return Reading(command=_recorded(done), error=f"the measure {error}")
+        metrics = dict(list(read_metrics(done.stdout).items())[-_FILES:]) | objectives
+        return Reading(command=_recorded(done), metric=metric, score=score, metrics=metrics)
+
+    def _run(
+        self,
+        name: Literal["propose", "gate", "measure"],
+        worktree: Worktree,
+        timeout: float,
+        files: dict[str, str] | None = None,
+        repeat: int | None = None,
+    ) -> Finished:
+        env: dict[str, str | None] = {
+            **dict.fromkeys(LOCATORS),
+            "LOOPLEDGER_REPO": self.settings.repo,
+            "LOOPLEDGER_ITERATION": str(self.iteration),
+            "LOOPLEDGER_REPEAT": str(repeat) if repeat else None,
+        }
+        command, hold = self.settings.commands[name], worktree.git.hold
+        return run_command(command, cwd=worktree.cwd, env=env, files=files, timeout=timeout, keep=_SEARCHED, hold=hold)
+
+
+def _recorded(done: Finished) -> Finished:
+    stdout = clip(done.stdout)
+    return replace(done, stdout=stdout, stderr=clip(done.stderr), cut=done.cut or stdout != done.stdout)
+
+
+def _one_line(text: str) -> str:
+    plain = re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x1f\x7f-\x9f]", " ", clip(text))
+    return " ".join(plain.split())[:200]
+
+
+def _named(paths: list[str]) -> str:
+    return _one_line(", ".join(paths[:3])) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")

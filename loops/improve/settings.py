@@ -1,0 +1,69 @@
+"""An improve loop's settings: checked once, and recorded so that the loop can be built again."""
+
+import hashlib
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator, model_validator
+
+from ...events import BadInput
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    repo: str
+    commands: dict[Literal["propose", "gate", "measure"], Text]
+    protect: list[Text]
+    metric: Text | None
+    minimize: bool
+    objectives: dict[Text, Literal["max", "min"]]
+    repeats: Annotated[int, Field(ge=1)]
+    reserve: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    max_failures: Annotated[int, Field(ge=1)]
+    propose_timeout: Seconds
+    gate_timeout: Seconds
+    measure_timeout: Seconds
+
+    @classmethod
+    def read(cls, config: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate(config)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if first["type"] == "value_error":
+                raise BadInput(first["msg"].removeprefix("Value error, ")) from None
+            where = " ".join(part for part in first["loc"] if isinstance(part, str))
+            cause = "it is empty" if first["type"] == "string_too_short" else first["msg"].lower()
+            raise BadInput(f"{first['input']!r} will not do for {where}: {cause}.") from None
+
+    @field_validator("protect")
+    @classmethod
+    def _globs_can_match(cls, globs: list[str]) -> list[str]:
+        for glob in globs:
+            if glob.startswith("!") or ("{" in glob and "," in glob):
+                raise ValueError(
+                    f"Cannot protect {glob!r}: `!` and `{{a,b}}` are not supported. Give each glob by itself."
+                )
+        return globs
+
+    @model_validator(mode="after")
+    def _score_is_not_repeated(self) -> Self:
+        if (name := self.metric or "score") in self.objectives:
+            raise ValueError(f"{name!r} is the score, which is an objective already. Name only the further metrics.")
+        return self
+
+    @property
+    def yardstick(self) -> str:
+        """A digest of the settings that must not change within a run, or its scores could not be compared."""
+        fixed = (self.commands["measure"], self.metric, self.minimize, sorted(self.objectives.items()), self.repeats)
+        return hashlib.sha256(repr(fixed).encode()).hexdigest()[:12]
+
+    def check_yardstick(self, recorded: str | None) -> None:
+        if recorded not in (None, self.yardstick):
+            raise BadInput(
+                "This run's baseline was taken with another measure command, metric, direction, objectives or number "
+                "of repeats, so new scores could not be compared with it. Go back to those settings, or use a new id."
+            )

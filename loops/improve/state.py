@@ -1,0 +1,33 @@
+"""The state of an improve run."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+Outcome = Literal["baseline", "kept", "rejected", "error"]
+
+
+class Attempt(BaseModel):
+    """One iteration: a change and what became of it. This is also a line of the proposer's history file."""
+
+    iteration: int
+    outcome: Outcome | None = None
+    reason: str = ""
+    summary: str = ""
+    commit: str | None = None
+    files: list[str] = []
+    score: float | None = None
+    samples: list[float] = []
+    metrics: dict[str, float] = {}
+    output: str = ""
+
+
+class Improvement(BaseModel):
+    """`best` is the version on the branch; `trying` is the change of the iteration in progress."""
+
+    metric: str | None = None
+    yardstick: str | None = None
+    best: Attempt | None = None
+    trying: Attempt | None = None
+    attempts: list[Attempt] = []
+    failures: int = 0
