@@ -1,0 +1,24 @@
+"""Spearpoint improves a real system under a budget, by Evaluate, Ablate, Architect, Submit and Analyze."""
+
+from .architect import Brief
+from .attempt import Attempt
+from .campaign import Battlefield
+from .consistency import pass_hat_k
+from .loop import spearpoint_loop
+from .memory import memory_views
+from .report import spearpoint_report
+from .routing import Expert, complexity
+from .suites import read_tasks
+
+__all__ = [
+    "Attempt",
+    "Battlefield",
+    "Brief",
+    "Expert",
+    "complexity",
+    "memory_views",
+    "pass_hat_k",
+    "read_tasks",
+    "spearpoint_loop",
+    "spearpoint_report",
+]

@@ -1,0 +1,97 @@
+"""A system behind a shell command: the question goes in as JSON, and the answer comes out as metric lines or JSON."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from ..metrics import MetricError, read_metrics, read_score, read_spend
+from ..shell import Finished, clip, run_command
+from .attempt import Attempt, Candidate, spell
+from .settings import explain
+
+_METRICS = [name for name in Attempt.model_fields if name != "error"]
+_VERDICT = re.compile(r"\bpassed\s*[:=]\s*(?:(true|yes|1)|false|no|0)(?=[\s,;]|$)", re.IGNORECASE)
+_BATCH_OUTPUT = 32_000_000
+
+
+@dataclass(frozen=True)
+class Command:
+    """Plain data, so that it can be sent to a worker."""
+
+    command: str
+    folder: str
+    timeout: float | None
+
+    def attempt(self, candidate: Candidate, task: Any, seed: int) -> Attempt:
+        done = self._run(candidate, seed, {"task": task})
+        if done.timed_out or done.status not in (0, 1):
+            return _failure(done, done.problem)
+        try:
+            values = _printed(done.stdout)
+            # Status 1 is how a test says no, but also how most programs crash: only a crash has no verdict.
+            if done.status and "passed" not in values and done.stderr.strip():
+                return _failure(done, done.problem)
+            return Attempt.model_validate({"passed": not done.status, "seconds": done.seconds} | values)
+        except MetricError as error:
+            return _failure(done, str(error))
+        except ValidationError as error:
+            return _failure(done, f"printed a bad value ({explain(error)})")
+
+    def attempt_batch(self, candidate: Candidate, tasks: list[Any], seed: int) -> list[Attempt]:
+        done = self._run(candidate, seed, {"tasks": tasks}, keep=_BATCH_OUTPUT)
+        problem = done.problem
+        lines = [line for line in done.stdout.split("\n") if line.startswith("{")]
+        if not problem and len(lines) != len(tasks):
+            problem = f"printed {len(lines)} lines of JSON for {len(tasks)} tasks"
+        if not problem:
+            try:
+                shared = {"seconds": done.seconds / len(tasks)}
+                return [Attempt.model_validate(shared | _printed(line)) for line in lines]
+            except MetricError as error:
+                problem = str(error)
+            except ValidationError as error:
+                problem = f"printed a bad value ({explain(error)})"
+        raise RuntimeError(_failure(done, problem).error)
+
+    def _run(self, candidate: Candidate, seed: int, asked: dict[str, Any], keep: int = 16_384) -> Finished:
+        options = {f"LOOPLEDGER_OPTION_{re.sub(r'[^A-Z0-9]', '_', n.upper())}": spell(o) for n, o in candidate.items()}
+        return run_command(
+            self.command,
+            cwd=self.folder,
+            stdin=json.dumps({"candidate": candidate, **asked, "seed": seed}) + "\n",
+            env=options | {"LOOPLEDGER_SEED": str(seed)},
+            timeout=self.timeout,
+            keep=keep,
+        )
+
+
+def _printed(output: str) -> dict[str, Any]:
+    """The fields of an attempt, from a JSON object on the last line or else from metric lines."""
+    last = output.strip().rpartition("\n")[2]
+    if last.startswith("{"):
+        try:
+            fields: dict[str, Any] = json.loads(last)
+        except ValueError:
+            raise MetricError(f"printed a line that is not JSON: {last[:80]}") from None
+        if "passed" not in fields:
+            raise MetricError(f'printed JSON without "passed": {last[:80]}')
+        return {name: value for name, value in fields.items() if name in Attempt.model_fields}
+    output = _VERDICT.sub(lambda found: f"passed={int(bool(found[1]))}", output)
+    named = [name for name in _METRICS if re.search(rf"(?m)^\s*(?:METRIC\s+)?{name}\s*[:=]", output)]
+    named += ["passed"] * ("passed=" in output)  # a verdict that cannot be read must not count as a pass
+    values = {name: value for name, value in read_metrics(output).items() if name in _METRICS}
+    usd, tokens = read_spend(output)
+    spent = {name: value for name, value in (("usd", usd), ("tokens", tokens)) if value is not None}
+    return spent | values | {name: read_score(output, name) for name in named}
+
+
+def _failure(done: Finished, problem: str | None) -> Attempt:
+    try:
+        usd = Attempt(passed=False, usd=_printed(done.stdout).get("usd")).usd
+    except ValueError:
+        usd = None
+    said = done.stderr.strip().rpartition("\n")[2]
+    return Attempt(passed=False, usd=usd, error=f"the command {problem}" + (f": {clip(said, 300)}" if said else ""))

@@ -1,0 +1,89 @@
+"""The Spearpoint loop, put together from its settings."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+from pydantic import ValidationError
+
+from ...engine import Loop, effect, stop
+from ...events import BadInput
+from .architect import Brief
+from .bench import declared_price
+from .campaign import Battlefield
+from .decision import IMPROVEMENT
+from .phases import Phases
+from .routing import Expert
+from .settings import Settings, explain
+from .state import Search
+
+
+def spearpoint_loop(
+    *,
+    components: Mapping[str, Sequence[Any]],
+    start: Mapping[str, Any],
+    attempt: Callable[..., Any],
+    tasks: Iterable[Any],
+    name: str = "spearpoint",
+    max_iterations: int = 20,
+    target_snr: float = 0.99,
+    budget_usd: float = 2000,
+    patience: int = 5,
+    pareto_convergence_window: int = 3,
+    enable_campaign: bool = False,
+    battlefields: Sequence[Battlefield] = (),
+    trials: int = 4,
+    batch: bool = False,
+    cost_cap_usd: float = 1,
+    latency_cap_seconds: float = 10,
+    ihsan_threshold: float = 0.95,
+    null_attempt: Callable[..., Any] | None = None,
+    null_ceiling: float = 0.25,
+    experts: Sequence[Expert] = (),
+    architect: Callable[[Brief], Any] | None = None,
+    executor: Executor | None = None,
+) -> Loop[Search]:
+    """A loop that improves a system, changing only what it can show to be better. Start it with `{}`.
+
+    `components` maps each name to its options, the first meaning off. `attempt(candidate, task, seed)` returns an
+    `Attempt`; with `batch`, it takes a list of tasks and returns a list. The answer is `run.best.state.candidate`.
+    """
+    given = {name: value for name, value in locals().items() if name in Settings.model_fields}
+    try:
+        settings = Settings(**given)
+    except ValidationError as error:
+        raise explain(error) from None
+    return build(Phases(settings, attempt, null_attempt, architect, executor))
+
+
+def build(phases: Phases, config: dict[str, Any] | None = None) -> Loop[Search]:
+    """With a `config`, the loop can be built again from its record."""
+    settings = phases.settings
+    _check_budget(settings, declared_price(effect(phases.attempt)))
+    loop = Loop(
+        settings.name,
+        state=Search,
+        objectives={"cost": "min", "latency": "min", "efficacy": "max", "assurance": "max", "reliability": "max"},
+        stop=[
+            stop.target(settings.target_snr, reason="snr_achieved"),
+            stop.budget(usd=settings.budget_usd),
+            # Patience counts a gain of exactly its margin as progress, where IMPROVED needs more.
+            stop.patience(settings.patience, min_delta=IMPROVEMENT + 1e-9),
+            stop.pareto_stable(settings.pareto_convergence_window),
+            stop.max_iterations(settings.max_iterations),
+        ],
+        source="spearpoint" if config else None,
+        config=config,
+    )
+    for phase in (phases.evaluate, phases.ablate, phases.architect, phases.submit, phases.analyze):
+        loop.phase(phase)
+    return loop
+
+
+def _check_budget(settings: Settings, price: float | None) -> None:
+    calls = settings.trials * (1 if settings.batch else len(settings.suite))
+    if price and round(calls * price, 9) > settings.budget_usd:
+        raise BadInput(
+            f"the budget of ${settings.budget_usd:g} is too small for one evaluation, which reserves "
+            f"${calls * price:g} ({calls} calls at ${price:g}). Raise budget_usd, or use fewer tasks or trials."
+        )

@@ -1,0 +1,65 @@
+"""A Spearpoint loop for a system behind a shell command: from a TOML file, or again from a run's record."""
+
+import tomllib
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any, cast
+
+from pydantic import ValidationError
+
+from ...engine import Loop, effect
+from ...events import BadInput
+from .attempt import Amount
+from .command import Command
+from .loop import build
+from .phases import Phases
+from .settings import Cap, Settings, explain
+from .state import Search
+from .suites import read_tasks
+
+
+class _CommandSettings(Settings):
+    command: str
+    null_command: str | None = None
+    folder: str
+    timeout: Cap = 600
+    reserve_usd: Amount | None = None
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The file's settings with its tasks read in, so that a run's record needs no file to be built again."""
+    try:
+        config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{path} is not valid TOML: {error}") from None
+    fields = config.get("battlefields")
+    for table in [config, *(cast("list[Any]", fields) if isinstance(fields, list) else [])]:
+        if isinstance(table, dict) and isinstance(name := cast("dict[str, Any]", table).get("tasks"), str):
+            table["tasks"] = read_tasks(path.parent / name)
+    config["folder"] = str((path.parent / str(config.get("folder", "."))).resolve())
+    try:
+        _CommandSettings.model_validate(config)
+    except ValidationError as error:
+        raise BadInput(f"{path}: {explain(error)}") from None
+    commands = {name: config.pop(name) for name in ("command", "null_command") if name in config}
+    return config | {"commands": commands}
+
+
+def rebuild(config: dict[str, Any], executor: Executor | None = None) -> Loop[Search]:
+    fields = {name: value for name, value in config.items() if name != "commands"}
+    try:
+        settings = _CommandSettings.model_validate(fields | config["commands"])
+    except ValidationError as error:
+        raise explain(error) from None
+
+    def system(line: str) -> Any:
+        command = Command(line, settings.folder, settings.timeout)
+        return command.attempt_batch if settings.batch else command.attempt
+
+    attempt = effect(system(settings.command), reserve=settings.reserve_usd)
+    null = system(settings.null_command) if settings.null_command else None
+    return build(Phases(settings, attempt, null, None, executor), config)

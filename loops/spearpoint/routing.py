@@ -1,0 +1,66 @@
+"""The Z-scorer, which says how hard a task looks, and the router, which picks an expert for it."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Literal, cast, get_args
+
+from pydantic import BaseModel, ConfigDict
+
+from .attempt import Amount, key, spell
+
+Level = Literal["TRIVIAL", "SIMPLE", "MODERATE", "COMPLEX", "FRONTIER"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+
+ROUTING = "routing"
+POLICIES = {"off": len(LEVELS), "by-level": 0, "one-up": 1, "one-down": -1}
+"""The options of the routing component, and how many levels each adds to a task's own."""
+
+_CLAUSE = re.compile(r"[,;:]\s|\b(?:and|or|but|if|unless|because|although|while|which|whereas|when)\b")
+_STEP = re.compile(
+    r"^\s*(?:\d+[.)]|[-*])\s|\b(?:first|second|third|then|next|afterwards|finally|steps?)\b", re.MULTILINE
+)
+_TOOL = re.compile(r"```|https?://|\b(?:search|browse|query|execute|run|fetch|download|calculate|compile|api|sql)\b")
+
+
+class Expert(BaseModel):
+    """A model or a worker that handles tasks up to `level`, at about `usd` a task."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    level: Level
+    usd: Amount
+
+
+class Complexity(BaseModel):
+    score: float
+    level: Level
+    parts: dict[str, float]
+
+
+def complexity(task: Any) -> Complexity:
+    """Score a text, or an object with `prompt`, `question`, `text` or `input`, and maybe `tools` and `context`."""
+    fields = cast("dict[str, Any]", task) if isinstance(task, dict) else {}
+    texts: list[Any] = [*(fields[name] for name in ("prompt", "question", "text", "input") if name in fields), task]
+    text = spell(texts[0]).lower()
+    words = re.findall(r"\w+", text)
+    tools = fields.get("tools")
+    listed = len(cast("list[Any]", tools)) if isinstance(tools, list) else bool(tools)
+    # Each part is a count over the count at which it is full.
+    parts = {
+        "length": (0.15, len(words) / 100),
+        "clauses": (0.25, len(_CLAUSE.findall(text)) / 8),
+        "long_words": (0.20, sum(len(word) >= 9 for word in words) / 10),
+        "steps": (0.25, len(_STEP.findall(text)) / 4),
+        "tools": (0.10, (listed + len(_TOOL.findall(text))) / 3),
+        "context": (0.05, len(key(fields["context"]).split()) / 500 if fields.get("context") else 0),
+    }
+    score = round(sum(weight * min(1, part) for weight, part in parts.values()), 9)
+    level = LEVELS[sum(score >= cut for cut in (0.2, 0.4, 0.6, 0.8))]
+    return Complexity(score=score, level=level, parts={name: min(1, part) for name, (_, part) in parts.items()})
+
+
+def route(level: Level, experts: Sequence[Expert], policy: str) -> Expert:
+    """The cheapest expert that is up to the level, or the cheapest of the strongest if none is."""
+    need = min(LEVELS.index(level) + POLICIES[policy], max(LEVELS.index(expert.level) for expert in experts))
+    return min((expert for expert in experts if LEVELS.index(expert.level) >= need), key=lambda expert: expert.usd)

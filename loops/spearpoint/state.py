@@ -1,0 +1,85 @@
+"""What a search knows between steps."""
+
+from enum import StrEnum
+from typing import Any
+
+from pydantic import BaseModel
+
+from .ablation import Finding
+from .attempt import Candidate, key, spell_changes
+from .campaign import Submission
+from .guardrails import Check
+from .scoring import Evaluation, Gain, Scores
+
+
+class Outcome(StrEnum):
+    IMPROVED = "IMPROVED"
+    MAINTAINED = "MAINTAINED"
+    REGRESSED = "REGRESSED"
+    SOTA_ACHIEVED = "SOTA_ACHIEVED"
+    FAILED = "FAILED"
+
+
+class Decision(BaseModel):
+    """The best of an iteration's proposals, held against the candidate in use on the search suite alone."""
+
+    proposal: Candidate | None = None
+    shortlist: list[Candidate] = []
+    changed: dict[str, tuple[Any, Any]] = {}
+    gain: Gain | None = None
+    checks: list[Check] = []
+    kept: bool = False
+    outcome: Outcome
+    why: str
+
+    def __str__(self) -> str:
+        if self.proposal is None:
+            return f"No change: {self.why}."
+        return f"{spell_changes(self.changed)} gained {self.gain}. {'Kept' if self.kept else 'Not kept'}: {self.why}."
+
+
+class Iteration(BaseModel):
+    """One iteration's record. The rank is the proposal's, or without one that of the candidate in use."""
+
+    iteration: int
+    before: Candidate
+    findings: list[Finding]
+    decision: Decision
+    submissions: list[Submission]
+    outcome: Outcome
+    pareto_rank: int | None
+
+
+class Purse(BaseModel):
+    """What attempts have cost, from which the next ones' reserve is set. `dearest` is None until one names a cost."""
+
+    opened: bool = False
+    dearest: float | None = None
+    failures: dict[str, str] = {}
+
+
+class Search(BaseModel):
+    """`candidate` is the one in use: the start, or the last that was kept."""
+
+    candidate: Candidate = {}
+    scores: Scores | None = None
+    history: list[Iteration] = []
+    checks: list[Check] = []
+    standards: list[Check] = []
+    seeds: list[int] = []
+    evaluations: list[Evaluation] = []
+    null: Evaluation | None = None
+    rejected: list[Candidate] = []
+    purse: Purse = Purse()
+    findings: list[Finding] = []
+    decision: Decision | None = None
+    submissions: list[Submission] = []
+
+    @property
+    def standing(self) -> Candidate:
+        """The candidate that is in use once this iteration's decision has been applied."""
+        decision = self.decision
+        return decision.proposal if decision and decision.kept and decision.proposal else self.candidate
+
+    def evaluation(self, candidate: Candidate) -> Evaluation:
+        return next(known for known in self.evaluations if key(known.candidate) == key(candidate))

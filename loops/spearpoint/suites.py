@@ -1,0 +1,111 @@
+"""Read a suite of tasks from JSON Lines, or from CSV as spreadsheets save it."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from ...events import BadInput
+
+_Row = tuple[int, list[str]]
+
+
+def read_tasks(path: str | Path) -> list[Any]:
+    """The tasks in a file: a JSON value a line (.jsonl, .ndjson), or else an object a row, keyed by the header."""
+    path = Path(path)
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise BadInput(f"cannot read the tasks in {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text: save it as CSV UTF-8 or as JSON Lines") from None
+    try:
+        tasks = _json_lines(text) if path.suffix.lower() in (".jsonl", ".ndjson", ".json") else _table(text)
+    except (ValueError, csv.Error) as error:
+        raise BadInput(f"{path}: {error}") from None
+    if not tasks:
+        raise BadInput(f"{path} holds no tasks: it needs a header with a row a task, or a line of JSON a task")
+    return tasks
+
+
+def _json_lines(text: str) -> list[Any]:
+    tasks: list[Any] = []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            tasks += [json.loads(line)] if line.strip() else []
+        except json.JSONDecodeError as error:
+            raise ValueError(f"line {number} is not JSON ({error.msg}): write one whole task on each line") from None
+    if len(tasks) == 1 and isinstance(tasks[0], list):
+        raise ValueError("it holds one JSON list: write each task on a line of its own")
+    return tasks
+
+
+def _table(text: str) -> list[dict[str, str]]:
+    declared = re.match(r"sep=(.)\n", text)
+    text = text[declared.end() - 1 :] if declared else text
+    delimiter = declared[1] if declared else max(",;\t|", key=lambda delimiter: _fit(_rows(text, delimiter)))
+    rows = _rows(text, delimiter, strict=True)
+    if not rows:
+        return []
+    start = _header_row(rows)
+    (header_line, header), body = rows[start], rows[start + 1 :]
+    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+        raise ValueError(f"line {header_line} names the column {repeated[0]!r} twice")
+    for line, cells in body:
+        if len(cells) > len(header):
+            raise ValueError(
+                f"line {line} has {len(cells)} cells, but the header on line {header_line} has {len(header)}: "
+                f"name every column, and put a cell that contains {delimiter!r} in double quotes"
+            )
+    return [
+        {name: cell for name, cell in zip(header, cells + [""] * len(header), strict=False) if name}
+        for _, cells in body
+        if cells != header
+    ]
+
+
+def _rows(text: str, delimiter: str, strict: bool = False) -> list[_Row]:
+    """The rows that hold something, each with the line it starts on and without its empty last cells."""
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    rows: list[_Row] = []
+    line = 1
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            rows += [(line, cells)] if cells else []
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(f"line {line} has a double quote out of place ({error})") from None
+    return rows
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    counts = Counter(len(cells) for _, cells in rows)
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def _fit(rows: list[_Row]) -> float:
+    """How well a delimiter fits: the share of rows that it splits, and no wider than their header."""
+    if not rows:
+        return 0
+    start = _header_row(rows)
+    width = len(rows[start][1])
+    return sum(1 < len(cells) <= width for _, cells in rows[start:]) / len(rows) + (width > 1)
+
+
+def _header_row(rows: list[_Row]) -> int:
+    """The first row that is as wide as the table and is not a title."""
+    width = _usual_width(rows)
+    for index, (line, cells) in enumerate(rows[: min(10, len(rows) - 1)]):
+        following, below = rows[index + 1]
+        alone = sum(map(bool, cells)) == 1
+        set_apart = following > line + 1 and len(rows) > index + 2 and rows[index + 2][0] == following + 1
+        if len(cells) >= width and not (alone and (width > 2 or (set_apart and len(below) >= len(cells)))):
+            return index
+    return 0
