@@ -123,7 +123,7 @@ def cost() -> None:
 
         long_search = grasp_loop(strategies=["naked-single", "hidden-single", "guess"], max_iterations=1000)
         tracemalloc.start()
-        run = full.run(long_search, {"grid": puzzles("norvig-top95")[6]})
+        run = full.run(long_search, {"grid": puzzles("tdoku-solution-counts")[20]})
         print(f"working memory: {tracemalloc.get_traced_memory()[1] / 1e6:.1f} MB over {run.iterations} iterations")
         tracemalloc.stop()
 

@@ -59,7 +59,7 @@ class Bank:
             found = dict.fromkeys(islice(self._newest(kind, ()), max(k, _NEIGHBOURS if like else _MATCHES)), 1.0)
         bodies = [orjson.loads(entry.body) for entry in found]
         scores = builtins.list(found.values())
-        if like:
+        if like and bodies:
             nearness = _nearness(like, [body.get("features", {}) for body in bodies])
             scores = [score * (near + (0.5 if words else 0)) for score, near in zip(scores, nearness, strict=True)]
         weights = [body.get("importance", 0.5) if words or like else 0 for body in bodies]

@@ -3,9 +3,21 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
+from typing import Literal, NamedTuple
 
 from .board import UNITS_OF, cell_name
-from .state import Insight, Played
+from .state import Played
+
+
+class Insight(NamedTuple):
+    """`evidence` holds the numbers of the experiences that show it."""
+
+    kind: Literal["breakthrough", "pattern", "shift", "stuck", "strategy"]
+    text: str
+    confidence: float
+    evidence: list[int]
+    recommends: Sequence[str] = ()
+
 
 Pattern = tuple[str, Insight]  # a pattern is reported once, and known by its name
 

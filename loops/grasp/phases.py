@@ -68,7 +68,6 @@ def persist(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str
         "focus": focus(board, state.recent[-window:], ctx.iteration + 1),
         "news": news(state) if settings.interactive and not state.automatic else "",
         "recent": state.recent[-max(window, state.counts.moves - state.counts.reflected) :],
-        "insights": state.insights[-window:],
         "batch": [],
         "missed": [],
         "verdicts": [],

@@ -6,10 +6,10 @@ from typing import Any
 from ...engine import Context
 from .board import listed
 from .experiences import features
-from .insights import breakthroughs, cited, patterns, shifts, surge
+from .insights import Insight, breakthroughs, cited, patterns, shifts, surge
 from .ladder import GUESS, STRATEGIES, unrewarding
 from .settings import Settings
-from .state import Insight, Played, Puzzle
+from .state import Played, Puzzle
 
 MAX_PATTERNS = 50
 _MIN_CONFIDENCE = 0.6
@@ -38,10 +38,8 @@ def reflect(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str
                 insights.append(insight)
 
     first = not state.counts.reflections
-    changes: dict[str, Any] = {"patterns": known[-MAX_PATTERNS:]}
     record = _bank_record(ctx, settings) if first else state.record
     postponed = unrewarding(settings.ladder, _with_this_run(record, state))
-    changes |= {"record": record, "postponed": postponed}
     if moves and (newly := [name for name in postponed if name not in state.postponed]):
         insights.append(_postponing(newly, _with_this_run(record, state), moves))
     if stalled and not state.idle:
@@ -53,7 +51,7 @@ def reflect(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str
         insights += _solved(state, moves)
 
     for insight in insights:
-        data = {"insight": insight.kind, "confidence": insight.confidence, "recommends": insight.recommends}
+        data = {"insight": insight.kind, "confidence": insight.confidence, "recommends": [*insight.recommends]}
         ctx.remember(insight.text, importance=0.2, evidence=insight.evidence, data=data)
     advice = [name for insight in insights for name in insight.recommends[:1] if name in settings.tiers]
     counts = state.counts.plus(
@@ -65,7 +63,10 @@ def reflect(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str
         breakthroughs=sum(insight.kind == "breakthrough" for insight in insights),
     )
     preferred = advice[-1] if advice else state.preferred
-    return changes | {"insights": [*state.insights, *insights], "preferred": preferred, "counts": counts}
+    texts = [*state.insights, *(insight.text for insight in insights)][-settings.history_window :]
+    changes = {"record": record, "postponed": postponed, "preferred": preferred, "patterns": known[-MAX_PATTERNS:]}
+    changes |= {"insights": texts, "counts": counts}
+    return {name: value for name, value in changes.items() if value != getattr(state, name)}
 
 
 def _bank_record(ctx: Context[Puzzle], settings: Settings) -> dict[str, tuple[int, int]]:
@@ -103,12 +104,11 @@ def _stuck(state: Puzzle, settings: Settings) -> Iterator[Insight]:
 
 
 def _recalled(state: Puzzle, ctx: Context[Puzzle], settings: Settings, moves: Sequence[Played]) -> Iterator[Insight]:
-    for lesson in ctx.recall(like=features(state.board()), kind="lesson", k=2):
+    for lesson in ctx.recall("succeeded", k=1, like=features(state.board()), kind="lesson"):
         if lesson.success and lesson.strategy in settings.tiers:
             text = f"In positions like this one, earlier puzzles got on by {lesson.strategy}."
             evidence = cited(moves[-1:])
             yield Insight(kind="strategy", text=text, confidence=0.7, evidence=evidence, recommends=[lesson.strategy])
-            return
 
 
 def _solved(state: Puzzle, moves: Sequence[Played]) -> Iterator[Insight]:

@@ -69,16 +69,6 @@ class Tally(_Counters):
     rejected: int = 0
 
 
-class Insight(BaseModel):
-    """Something that Synthesize noticed. `evidence` holds the numbers of the experiences that show it."""
-
-    kind: Literal["breakthrough", "pattern", "shift", "stuck", "strategy"]
-    text: str
-    confidence: float
-    evidence: list[int]
-    recommends: list[str] = []
-
-
 class Counts(_Counters):
     moves: int = 0
     reflected: int = 0  # moves that a reflection has covered
@@ -115,7 +105,7 @@ class Puzzle(BaseModel):
     record: dict[str, tuple[int, int]] = {}  # strategy -> its successes and experiences in earlier runs
     postponed: list[str] = []
     preferred: str = ""
-    insights: list[Insight] = []
+    insights: list[str] = []  # the latest; the bank has them all, with their evidence
     patterns: list[str] = []
     tallies: dict[str, Tally] = {}
     counts: Counts = Counts()

@@ -90,7 +90,7 @@ def test_without_guessing_a_run_ends_stuck_and_does_not_repeat_a_failed_search(l
     run = solve(ledger, sudoku.medium, strategies=SINGLES, stuck_threshold=4)
     assert (run.reason, run.state.idle) == ("stuck", 4)
     assert run.state.tallies["naked-single"].attempts == run.iterations - 3
-    assert "pointing-pairs" in run.state.insights[-1].recommends
+    assert "Left to try: pointing-pairs" in run.state.insights[-1]
 
 
 def test_the_limits_end_a_run_with_the_proven_part_of_the_solution(ledger, sudoku):
