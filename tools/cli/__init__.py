@@ -1,0 +1,5 @@
+"""The `loopledger` command."""
+
+from .app import main
+
+__all__ = ["main"]

@@ -1,0 +1,44 @@
+"""`loopledger answer`."""
+
+import json
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from ...engine import Ledger, Run
+from ...events import BadInput
+from .terminal import DEFAULT_DB, Db, Json, RunId, emit, say, writing
+from .views import next_step, run_object
+
+
+def command(
+    run_id: RunId,
+    value: Annotated[str, typer.Argument(metavar="JSON", help="The answer. Text needs no quotes of its own.")],
+    question: Annotated[
+        str | None, typer.Option(metavar="Q", help="Answer only if this is the id of the open question.")
+    ] = None,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who answers. By default, your user name.")] = None,
+    why: Annotated[str, typer.Option(metavar="TEXT", help="The reason, for the record.", show_default=False)] = "",
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Answer the question that a run is waiting on."""
+    with writing(db) as ledger:
+        run = give(ledger, run_id, value, question, by, why)
+        emit(run_object(run)) if as_json else say(f"Run {run.id!r} has its answer.", *next_step(run, db))
+
+
+def give(ledger: Ledger, run_id: str, typed: str, question: str | None, by: str | None = None, why: str = "") -> Run:
+    """Answer with the JSON that was typed, or with the text itself where only that fits the question."""
+    try:
+        value = json.loads(typed)
+    except (ValueError, RecursionError):
+        value = typed
+    try:
+        return ledger.answer(run_id, value, question, by=by, why=why)
+    except BadInput:
+        if not isinstance(value, str):
+            with suppress(BadInput):
+                return ledger.answer(run_id, typed, question, by=by, why=why)
+        raise

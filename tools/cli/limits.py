@@ -1,0 +1,63 @@
+"""The flags that set stop rules. A command takes them all with a parameter `limits: Limits`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from ...engine import stop
+from ...engine.stop import Rule
+from ...events import BadInput
+from ...projections.limits import overridden
+
+
+def _option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=False)
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_iterations: Annotated[int | None, _option("N", "End after this many iterations.")] = None
+    budget: Annotated[float | None, _option("USD", "Spend no more than this many dollars.")] = None
+    tokens: Annotated[int | None, _option("N", "Use no more than this many tokens.")] = None
+    target: Annotated[float | None, _option("SCORE", "End when the best score reaches this.")] = None
+    patience: Annotated[int | None, _option("N", "End after N scored iterations in a row without progress.")] = None
+    min_delta: Annotated[float | None, _option("GAIN", "The least gain that patience counts as progress.")] = None
+    pareto_stable: Annotated[int | None, _option("N", "End when the Pareto front is the same N times in a row.")] = None
+    timeout: Annotated[float | None, _option("SECONDS", "End after the iteration that passes this much work.")] = None
+
+    def rules(self, standing: Sequence[Rule], objectives: object = True) -> list[Rule]:
+        """The rules to pass as `stop=`, for a run that has the `standing` ones and those objectives."""
+        if self.min_delta is not None and self.patience is None and all(rule.kind != "patience" for rule in standing):
+            raise BadInput("--min-delta needs --patience, since this loop has no patience of its own.")
+        if self.pareto_stable is not None and not objectives:
+            raise BadInput("--pareto-stable needs a loop that declares objectives, and this one has none.")
+        # Each rule sets only what its flag gave, and the engine fills in the rest from the rule that it replaces.
+        makers: dict[str, Callable[[Any], Rule]] = {
+            "target": stop.target,
+            "budget": stop.budget,
+            "tokens": lambda tokens: stop.budget(tokens=tokens),
+            "patience": stop.patience,
+            "min_delta": lambda gain: stop.patience(1, gain).model_copy(update={"limit": None}),
+            "pareto_stable": stop.pareto_stable,
+            "max_iterations": stop.max_iterations,
+            "timeout": stop.timeout,
+        }
+        rules: list[Rule] = []
+        for name, make in makers.items():
+            if (value := getattr(self, name)) is not None:
+                try:
+                    rules = overridden(rules, [make(value)])
+                except BadInput as error:
+                    raise BadInput(f"{_flag(name)} {str(error).partition(' ')[2]}.") from None
+        return rules
+
+    def flags(self) -> list[str]:
+        """As they would be typed."""
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return [word for name, value in given.items() for word in (_flag(name), str(value).removesuffix(".0"))]
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,123 @@
+"""The shared options of `run`, and `drive`, which takes jobs to their ends.
+
+A shipped loop has one module, `shipped/<name>.py`, with a function `command`. Its docstring is its help:
+
+    from ..running import Job, RunOptions, drive
+
+    def command(
+        options: RunOptions,  # stands for --db, --json, --id, --seed, --tag, --bank and the limits
+        puzzles: Annotated[str, typer.Argument(metavar="INPUT", help="...")],
+        window: Annotated[int, typer.Option(help="...")] = 20,
+    ) -> None:
+        loop = grasp_loop(history_window=window)
+        drive([Job(loop, {"grid": grid}) for grid in read(puzzles)], options)
+
+`drive` sees to ids, progress, signals, printing, JSON and the exit status. Raise `LedgerError` before it for bad input.
+The limits (`options.limits.budget` and so on, None unless given) become the run's `stop=`. A parameter of the command's
+own with a shared option's name, such as `target`, takes that flag over, and the shared one then stays None.
+
+The module may also have any of three hooks, which `resume` and `show` use too. In all of them `run.state` is plain data.
+
+    def step_line(run: Run, step: Step) -> str | Text | None   # after each step of a lone run, to standard error
+    def run_view(run: Run) -> RenderableType | None            # under the standard facts, in place of the state's fields
+    def summary(runs: Sequence[Run]) -> RenderableType | None  # after many runs, under the count of their ends
+
+What they return is never read as markup, and its control characters are spelt out; `terminal.py` has `table`, `one_line`
+and `brief`. A hook that raises is passed over, unless $LOOPLEDGER_DEBUG is set. If the loop's `config["interactive"]` is
+true, its questions are put on the terminal and answered from standard input. `resume` and `replay` build the loop with
+`loops.<name>.recipe.rebuild(config)`, and for a run from elsewhere confirm `config["commands"]` and any `base_url` in it.
+
+In a test, `loopledger.tools.cli.main(["run", "grasp", ...])` returns the exit status, and `capsys` has the output.
+"""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from ...engine import Loop
+from ...engine.opening import Start, first_event
+from ...engine.reading import check_id
+from ...events import BadInput, Secrets
+from ...events.log import open_log
+from .limits import Limits
+from .sitting import Sitting, Turn
+from .terminal import DEFAULT_DB, Db, Json, is_new, shell_line, writing
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    db: Db = DEFAULT_DB
+    as_json: Json = False
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="The run's id. With one that exists, that run goes on.")
+    ] = None
+    seed: Annotated[int | None, typer.Option(metavar="N", help="The seed. By default it follows from the id.")] = None
+    tag: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Label the run. May be repeated.")] = None
+    bank: Annotated[str | None, typer.Option(metavar="NAME", help="The bank that it remembers in.")] = None
+    limits: Limits = field(default_factory=Limits)
+    context: typer.Context = field(kw_only=True)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run to make. `tags` are added to those of `--tag`."""
+
+    loop: Loop[Any]
+    initial: Any = None
+    tags: Mapping[str, str] = field(default_factory=dict[str, str])
+    deps: Any = None
+
+
+def drive(jobs: Sequence[Job], options: RunOptions, *, reference: str | None = None) -> NoReturn:
+    """Run each job, as `ID` if there is one and else as `ID-1`, `ID-2`..., going on with any that the ledger has.
+
+    `reference` is the `--loop` that a resume would need.
+    """
+    if not jobs:
+        raise BadInput("the input has nothing to run.")
+    name = f"{jobs[0].loop.name:.150}-{secrets.token_hex(4)}" if options.id is None else options.id
+    check_id(name)
+    tags = tags_of(options.tag)
+    turns = [
+        Turn(
+            name if len(jobs) == 1 else f"{name}-{number}",
+            job.loop,
+            Start(
+                job.initial,
+                options.seed,
+                options.limits.rules(job.loop.stop, job.loop.objectives),
+                {**job.tags, **tags},
+                options.bank,
+            ),
+            job.deps,
+            reference,
+        )
+        for number, job in enumerate(jobs, 1)
+    ]
+    check_id(turns[-1].id)
+    if is_new(options.db):
+        _rehearse(turns)
+    command, *rest = options.context.obj
+    again = shell_line(command, *(["--id", name] if options.id is None else []), *rest) if len(jobs) > 1 else None
+    with writing(options.db, create=True) as ledger:
+        status = Sitting(ledger, options.db, options.as_json, options.limits, again).take(turns, len(turns))
+    raise typer.Exit(status)
+
+
+def tags_of(pairs: Sequence[str] | None) -> dict[str, str]:
+    for pair in pairs or ():
+        if "=" not in pair[1:]:
+            raise BadInput(f"--tag takes KEY=VALUE, such as customer=acme, not {pair!r}.")
+    return dict(pair.split("=", 1) for pair in pairs or ())
+
+
+def _rehearse(turns: Sequence[Turn]) -> None:
+    """Meet whatever the engine would refuse while there is still no file to leave behind."""
+    with closing(open_log(":memory:")) as log:
+        known = Secrets()
+        for turn in turns:
+            first_event(log, turn.id, turn.loop, turn.start, known)

@@ -1,0 +1,186 @@
+"""A run as the commands print it: as JSON, as a page of facts, as one line, and many together."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
+from importlib import import_module
+from typing import Any
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from ...engine import Run, Spend
+from ...engine.stop import Rule
+from ...projections.spend import dollars
+from .failures import described
+from .shipped import SHIPPED
+from .terminal import brief, count, one_line, safe, shell_line, table
+
+_COLOURS = {"finished": "green", "running": "cyan", "failed": "red", "interrupted": "red"}
+_FRONT_ROWS = 20
+
+
+def run_object(run: Run) -> dict[str, Any]:
+    best, error = run.best, run.error
+    return {
+        "id": run.id,
+        "loop": run.loop,
+        "status": run.status,
+        "reason": run.reason,
+        "explanation": run.explanation,
+        "iterations": run.iterations,
+        "state": run.state,
+        "best": best
+        and {"score": best.score, "iteration": best.iteration, "candidate": best.candidate, "state": best.state},
+        "spent": {"usd": run.spent.usd, "tokens": run.spent.tokens},
+        "inherited": {"usd": run.inherited.usd, "tokens": run.inherited.tokens},
+        "pareto": {"front": run.pareto.front},
+        "stall": run.stall,
+        "question": run.question,
+        "error": error and {"type": error.type, "message": error.message},
+        "head": run.head,
+    }
+
+
+def hook(run: Run, name: str) -> Callable[..., Any] | None:
+    """A shipped loop's own way to show something. Any record can claim to be of that loop, so it may well raise."""
+
+    def leniently(function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except Exception:
+            if os.environ.get("LOOPLEDGER_DEBUG"):
+                raise
+            return None
+
+    module = leniently(import_module, f".shipped.{run.source}", __package__) if run.source in SHIPPED else None
+    found = getattr(module, name, None)
+    return found and (lambda *arguments: leniently(found, *arguments))
+
+
+def status_of(run: Run) -> Text:
+    return Text(run.status, _COLOURS.get(run.status, "yellow"))
+
+
+def money(spend: Spend) -> str:
+    return dollars(spend.nanos) + (f", {count(spend.tokens, 'token')}" if spend.tokens else "")
+
+
+def figures(run: Run) -> list[str]:
+    """Those that it has."""
+    best, spent, stall = run.best, run.spent, run.stall
+    return [
+        part for part in (best and f"best {best.score:g}", stall and f"stall {stall}", spent and money(spent)) if part
+    ]
+
+
+def run_line(run: Run) -> Text:
+    end = Text(one_line(run.reason), "green") if run.reason else status_of(run)
+    return Text.assemble(
+        one_line(run.id), "  ", end, "  ", " · ".join([count(run.iterations, "iteration"), *figures(run)])
+    )
+
+
+def tally(runs: Sequence[Run]) -> list[RenderableType]:
+    ends = Counter(one_line(run.reason or run.status) for run in runs)
+    spent = sum((run.spent - run.inherited for run in runs), Spend())
+    line = f"{count(len(runs), 'run')}: {', '.join(f'{number:,} {end}' for end, number in ends.most_common())}."
+    summary = hook(runs[0], "summary") if len({run.source for run in runs}) == 1 else None
+    own = summary and summary(runs)
+    return [line + (f" Spent {money(spent)}." if spent else ""), *([own] if own else [])]
+
+
+def run_view(run: Run) -> Iterator[RenderableType]:
+    ending = f": {one_line(run.reason)}" if run.reason else ""
+    yield Text.assemble((one_line(run.id), "bold"), f" ({one_line(run.loop)})  ", status_of(run), ending)
+    yield _sentence(run)
+    yield ""
+    yield _grid(_facts(run))
+    view = hook(run, "run_view")
+    if own := view and view(run):
+        yield from ("", own)
+        return
+    if front := run.pareto.front:
+        names = list(run.pareto.directions)
+        rows = (
+            [point.iteration, "" if point.candidate is None else brief(point.candidate, 60)]
+            + [f"{point.objectives[name]:g}" for name in names]
+            for point in front[:_FRONT_ROWS]
+        )
+        yield from ("", Text(f"Pareto front ({count(len(front), 'point')})", "bold"))
+        yield table(["iteration", "candidate", *names], rows, right=["iteration", *names])
+        if len(front) > _FRONT_ROWS:
+            yield f"and {len(front) - _FRONT_ROWS:,} more, which --json gives"
+    if run.state:
+        yield from ("", Text("State", "bold"), _grid((name, brief(value, 200)) for name, value in run.state.items()))
+
+
+def _sentence(run: Run) -> str:
+    place = f"phase {run.phase!r}, iteration {run.iterations + 1}"
+    if run.explanation:
+        return one_line(run.explanation)
+    if run.error:
+        return f"It failed in {place}: {described(run.error)}"
+    if run.question:
+        return f"It is waiting in {place}, on question {one_line(run.question.id)}:\n{run.question.text}"
+    return f"Its process died in {place}." if run.status == "interrupted" else f"It is {run.status} at {place}."
+
+
+def _facts(run: Run) -> Iterator[tuple[str, str]]:
+    yield "Iterations", f"{run.iterations:,}"
+    if best := run.best:
+        candidate = "" if best.candidate is None else f": {brief(best.candidate, 100)}"
+        yield "Best", f"{best.score:g} in iteration {best.iteration}{candidate}"
+    if run.stall:
+        yield "Stall", f"{count(run.stall, 'iteration')} without progress"
+    yield "Spent", money(run.spent)
+    if run.inherited:
+        yield "Inherited", f"{money(run.inherited)} of that; its own is {money(run.spent - run.inherited)}"
+    worked = f"{run.seconds:.2g} s" if run.seconds < 60 else timedelta(seconds=round(run.seconds))
+    yield "Time", f"{worked} of work; began {run.started.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+    yield "Limits", ", ".join(map(spelt, run.stop)) or "none"
+    if parent := run.parent:
+        yield "Fork of", f"{one_line(parent.run_id)} at event {parent.seq}"
+    if run.tags:
+        yield "Tags", one_line(", ".join(f"{key}={value}" for key, value in run.tags.items()))
+    yield "Events", f"{run.seq:,}"
+    yield "Head", run.head
+
+
+def spelt(rule: Rule) -> str:
+    """A stop rule in a few words."""
+    if rule.kind == "budget":
+        parts = [] if rule.limit is None else [dollars(int(rule.limit))]
+        return "budget " + " and ".join(parts if rule.tokens is None else [*parts, count(rule.tokens, "token")])
+    unit = " s" if rule.kind == "timeout" else f" (min delta {rule.min_delta:g})" if rule.min_delta else ""
+    return f"{rule.kind.replace('_', ' ')} {rule.limit or 0:.12g}{unit}"
+
+
+def _grid(rows: Iterator[tuple[str, str]]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", overflow="fold")
+    grid.add_column(overflow="fold")
+    for name, value in rows:
+        grid.add_row(Text(one_line(name)), Text(safe(value)))
+    return grid
+
+
+def about(command: str, run_id: str, *flags: str, db: str, loop: str | None = None, value: str | None = None) -> str:
+    """The command line that does something to a run."""
+    flags += ("--loop", loop) if loop else ()
+    given = [run_id] if value is None else [run_id, value]
+    return shell_line(command, *((*flags, "--", *given) if run_id.startswith("-") else (*given, *flags)), db=db)
+
+
+def next_step(run: Run, db: str, loop: str | None = None) -> list[str]:
+    """How to go on with a run that has halted."""
+    resume = about("resume", run.id, db=db, loop=loop)
+    if run.question:
+        answer = about("answer", run.id, "--question", run.question.id, db=db, value="ANSWER")
+        return [f"To answer: {answer}", f"To resume: {resume}"]
+    if run.error:
+        traceback = about("log", run.id, "--kind", "failed", db=db)
+        return [f"For the traceback: {traceback}", f"Mend the cause, then: {resume}"]
+    return [f"To resume: {resume}"] if run.status in ("paused", "interrupted") else []
