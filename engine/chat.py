@@ -12,11 +12,12 @@ from functools import cached_property
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, SecretStr, TypeAdapter, ValidationError
+from pydantic import Field, SecretStr, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from ..events import BadInput, require
 from ..projections import Spend
+from .chat_reply import Reply, billed_for, dollars, reply_in
 from .effect import Effect, effect
 
 __all__ = ["Reply", "chat"]
@@ -29,39 +30,6 @@ _LONGEST_WAIT = 120  # seconds; the client gives up on a longer Retry-After too
 _PRICE = TypeAdapter[list[float]](
     Annotated[list[Annotated[float, Field(ge=0, allow_inf_nan=False)]], Field(min_length=2, max_length=3)]
 )
-
-
-class Reply(BaseModel):
-    """What the model said and what it cost. `estimated` says that the server gave no usage, so the reserve stands."""
-
-    model_config = ConfigDict(frozen=True)
-
-    text: str
-    tool_calls: list[dict[str, Any]] = []
-    refusal: str | None = None
-    finish_reason: str | None = None
-    input_tokens: int
-    output_tokens: int
-    usd: float
-    estimated: bool = False
-
-    @property
-    def message(self) -> dict[str, Any]:
-        """The reply as the next message of the chat."""
-        calls = {"tool_calls": self.tool_calls} if self.tool_calls else {}
-        return {"role": "assistant", "content": self.text or self.refusal or (None if calls else ""), **calls}
-
-    def whole_text(self) -> str:
-        """The text, or a ValueError if the reply was refused, filtered, cut off or empty."""
-        if self.refusal:
-            raise ValueError(f"the model refused: {self.refusal}")
-        if self.finish_reason == "content_filter":
-            raise ValueError("the endpoint's content filter withheld the reply")
-        if self.finish_reason == "length":
-            raise ValueError("the reply was cut off at the token limit: raise max_tokens")
-        if not self.text.strip():
-            raise ValueError("the reply has no text")
-        return self.text
 
 
 class ChatError(Exception):
@@ -181,12 +149,8 @@ class _Endpoint:
         request: dict[str, Any] = {**settings, "messages": messages}
         size = len(to_json(request, fallback=repr)) + _TEMPLATE_TOKENS
         return request, Reply(
-            text="", input_tokens=size, output_tokens=limit, usd=self.usd(size, limit), estimated=True
+            text="", input_tokens=size, output_tokens=limit, usd=dollars(self.price, size, limit), estimated=True
         )
-
-    def usd(self, read: int, written: int, cached: int = 0) -> float:
-        cached_price = self.price[2] if len(self.price) > 2 else self.price[0]
-        return ((read - cached) * self.price[0] + written * self.price[1] + cached * cached_price) / 1e6
 
     def reserve(self, *args: Any, **overrides: Any) -> Spend:
         return _cost(self.request(args, overrides)[1])
@@ -205,7 +169,10 @@ class _Endpoint:
             unsent = type(cause).__name__ in ("ConnectError", "ConnectTimeout", "PoolTimeout")
             what = "could not be reached" if unsent else "gave no whole reply"
             raise ChatUnavailable(self.say(f"{what}: {cause or error}"), Spend() if unsent else None) from None
-        return self.read(body, dearest)
+        bill = billed_for(body, self.price) or dearest
+        if (reply := reply_in(body, bill)) is None:
+            raise ChatError(self.say(f"sent something that is not a chat reply: {body}"), _cost(bill))
+        return reply
 
     def refused(self, error: Any) -> ChatError:
         status, headers = error.status_code, error.response.headers
@@ -218,29 +185,6 @@ class _Endpoint:
         billed = Spend() if (status < 500 and status != 408) or status == 503 else None
         asked = f" and asked for a wait of {wait:.0f} s" if wait and wait > _LONGEST_WAIT else ""
         return kind(self.say(f"answered {status}{asked}: {error.response.text}"), billed, wait)
-
-    def read(self, body: str, dearest: Reply) -> Reply:
-        try:
-            usage = _Metered.model_validate_json(body).usage
-            written = max(usage.completion_tokens, (usage.total_tokens or 0) - usage.prompt_tokens)  # hidden reasoning
-            cached = min((usage.prompt_tokens_details or _Details()).cached_tokens or 0, usage.prompt_tokens)
-            usd = self.usd(usage.prompt_tokens, written, cached)
-            bill = Reply(text="", input_tokens=usage.prompt_tokens, output_tokens=written, usd=usd)
-        except ValidationError:
-            bill = dearest
-        try:
-            choice = _Completion.model_validate_json(body).choices[0]
-        except ValidationError:
-            raise ChatError(self.say(f"sent something that is not a chat reply: {body}"), _cost(bill)) from None
-        content = choice.message.content or ""
-        return bill.model_copy(
-            update={
-                "text": content if isinstance(content, str) else "".join(part.text for part in content),
-                "tool_calls": choice.message.tool_calls or [],
-                "refusal": choice.message.refusal or None,
-                "finish_reason": choice.finish_reason,
-            }
-        )
 
     def say(self, what: str) -> str:
         """An error's text. Servers echo a wrong key, and the key goes before the cut so that no part of it stays."""
@@ -265,38 +209,3 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
                 return seconds
     date = parsedate_tz(headers.get("retry-after"))
     return seconds if date and (seconds := mktime_tz(date) - time.time()) > 0 else None
-
-
-# Only what is read is checked: compatible servers break the client's own models in many harmless ways.
-class _Part(BaseModel):
-    text: str = ""
-
-
-class _Message(BaseModel):
-    content: str | list[_Part] | None = None
-    tool_calls: list[dict[str, Any]] | None = None
-    refusal: str | None = None
-
-
-class _Choice(BaseModel):
-    message: _Message
-    finish_reason: str | None = None
-
-
-class _Completion(BaseModel):
-    choices: list[_Choice] = Field(min_length=1)
-
-
-class _Details(BaseModel):
-    cached_tokens: NonNegativeInt | None = None
-
-
-class _Usage(BaseModel):
-    prompt_tokens: PositiveInt  # a server that does not count sends zeros
-    completion_tokens: NonNegativeInt
-    total_tokens: int | None = None
-    prompt_tokens_details: _Details | None = None
-
-
-class _Metered(BaseModel):
-    usage: _Usage

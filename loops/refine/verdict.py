@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from numbers import Real
-from typing import cast
+from typing import Any, cast
 
 from pydantic import BaseModel
 
