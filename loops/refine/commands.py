@@ -113,7 +113,9 @@ def read_output(output: str) -> Any:
                 return {"message": advice, **json.loads(text)}
     names = {name.lower() for name in _NAMED.findall(output)}
     if names:
-        confidence = read_score(output.lower(), "confidence" if "confidence" in names else "score")
+        confidence = read_score(
+            output.lower().replace("metric ", "METRIC "), "confidence" if "confidence" in names else "score"
+        )
         return {"confidence": confidence, "feedback": _NAMED.sub("", output)}
     try:
         return {"confidence": read_score(last, BARE), "feedback": before}

@@ -17,7 +17,7 @@ from .state import Refinement
 
 class Endpoint(BaseModel):
     model: str
-    price: tuple[float, float] | tuple[float, float, float]
+    price: tuple[float, float]
     base_url: str | None = None
     max_tokens: int
     judge: bool

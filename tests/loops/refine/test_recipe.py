@@ -86,8 +86,8 @@ def test_drafts_and_feedback_reach_commands_as_files_and_never_as_shell_text(led
     text = "$(touch ran) `touch ran`; 'é\" %s\n"
     commands = {
         "validate v": 'cat "$LOOPLEDGER_DRAFT"; echo 0.85',
-        "refine": 'cp "$LOOPLEDGER_REPORT" report; cat - "$LOOPLEDGER_DRAFT" "$LOOPLEDGER_FEEDBACK" "$LOOPLEDGER_TASK"; '
-        "echo $LOOPLEDGER_STAGE $LOOPLEDGER_CONFIDENCE",
+        "refine": 'cp "$LOOPLEDGER_REPORT" report; cat - "$LOOPLEDGER_DRAFT" "$LOOPLEDGER_FEEDBACK" '
+        '"$LOOPLEDGER_TASK"; echo $LOOPLEDGER_STAGE $LOOPLEDGER_CONFIDENCE',
     }
     run = ledger.run(recipe(tmp_path, commands), TASK | {"draft": text}, stop=[stop.max_iterations(2)])
     assert run.state.draft == text * 3 + "Write three lines.STYLE 0.85\n"
