@@ -1,16 +1,18 @@
 """The improve loop: propose a change, gate it, measure it, and keep it or throw it away."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec, TypeVar
 
-from ...engine import Context, Loop, Spend, effect, stop
+from ...engine import CallFailed, Context, LedgerError, Loop, Spend, effect, stop
 from .calls import Calls, Proposal, Reading
 from .settings import Settings
 from .state import Attempt, Improvement, Outcome
 from .verdict import judged, measured
 
+P = ParamSpec("P")
+R = TypeVar("R")
 Changes = dict[str, Any] | None
 
 
@@ -99,7 +101,7 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
             return None
         # The call fails only before the proposer starts, so a failure is free.
         paid = effect(calls(state, ctx).propose, reserve=settings.reserve, cost=cost, failed_cost=lambda _: 0.0)
-        proposal = ctx.call(paid, _commit(state.best), state.attempts)
+        proposal = _call(ctx, paid, _commit(state.best), state.attempts)
         attempt = Attempt(
             iteration=ctx.iteration, commit=proposal.commit, summary=proposal.summary, files=proposal.files
         )
@@ -115,7 +117,7 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
         assert state.trying
         if "gate" not in settings.commands:  # dropped since the run was paused here
             return None
-        ran = ctx.call(calls(state, ctx).gate, _commit(state.trying))
+        ran = _call(ctx, calls(state, ctx).gate, _commit(state.trying))
         return give_up(state.trying, "rejected", ran.error, ran.output, ctx) if ran.error else None
 
     @loop.phase(next=["decide"])
@@ -123,7 +125,7 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
         assert state.trying
         readings: list[Reading] = []
         for repeat in range(1, settings.repeats + 1):
-            reading = ctx.call(calls(state, ctx).measure, _commit(state.trying), state.metric, repeat)
+            reading = _call(ctx, calls(state, ctx).measure, _commit(state.trying), state.metric, repeat)
             if reading.error:
                 return give_up(state.trying, "error", reading.error, reading.output, ctx)
             readings.append(reading)
@@ -135,7 +137,7 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
         attempt = state.trying if state.trying.outcome else judged(state.trying, state.best, settings.minimize)
         best = attempt if attempt.outcome == "kept" else state.best
         # The branch moves in the step that records the score, so it is right whichever rule then ends the run.
-        ctx.call(calls(state, ctx).settle, attempt, _commit(best), _commit(state.best))
+        _call(ctx, calls(state, ctx).settle, attempt, _commit(best), _commit(state.best))
         failures = state.failures + 1 if attempt.score is None else 0
         if attempt.score is not None:
             observe(attempt, ctx)
@@ -145,7 +147,7 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
 
     @loop.phase(next=["propose"])
     def baseline(state: Improvement, ctx: Context[Improvement]) -> Changes:
-        taken = ctx.call(calls(state, ctx).baseline)
+        taken = _call(ctx, calls(state, ctx).baseline)
         start = Attempt(
             iteration=ctx.iteration, outcome="baseline", commit=taken.commit, reason="; ".join(taken.warnings)
         )
@@ -156,6 +158,16 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
         return {"metric": metric, "yardstick": settings.yardstick, "best": attempt, "attempts": [attempt]}
 
     return loop
+
+
+def _call(ctx: Context[Improvement], fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    """`ctx.call`, but the loop's own errors are passed on as they were worded."""
+    try:
+        return ctx.call(fn, *args, **kwargs)
+    except CallFailed as failure:
+        if failure.type in ("LedgerError", "GitError"):
+            raise LedgerError(failure.message) from failure
+        raise
 
 
 def _commit(attempt: Attempt) -> str:

@@ -7,6 +7,11 @@ from .calls import Reading
 from .state import Attempt
 
 
+def figure(value: float, digits: int = 6) -> str:
+    """Rounded for reading, but with every digit of a count of bytes or instructions."""
+    return f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:.{digits}g}"
+
+
 def measured(attempt: Attempt, readings: list[Reading]) -> Attempt:
     """The attempt with its samples, and the mean of the score and of each metric that every repeat printed."""
     samples = [reading.score for reading in readings if reading.score is not None]
@@ -21,13 +26,14 @@ def judged(attempt: Attempt, best: Attempt, minimize: bool) -> Attempt:
     gain = best.score - attempt.score if minimize else attempt.score - best.score
     repeated = len(attempt.samples) > 1
     margin = unpaired_gain(best.samples, attempt.samples).margin if repeated else 0.0
-    noise = f" ± {margin:.3g}" if repeated else ""
+    noise = f" ± {figure(margin, 3)}" if repeated else ""
+    old = figure(best.score)
     if gain > margin:
-        reason = f"better than {best.score:.6g} by {gain:.3g}{noise}"
+        reason = f"better than {old} by {figure(gain, 3)}{noise}"
     elif gain > 0:
-        reason = f"a gain of {gain:.3g}{noise} on {best.score:.6g} is inside the noise"
+        reason = f"a gain of {figure(gain, 3)}{noise} on {old} is inside the noise"
     elif gain == 0:
-        reason = f"no better than {best.score:.6g}"
+        reason = f"no better than {old}"
     else:
-        reason = f"worse than {best.score:.6g} by {-gain:.3g}{noise}"
+        reason = f"worse than {old} by {figure(-gain, 3)}{noise}"
     return attempt.model_copy(update={"outcome": "kept" if gain > margin else "rejected", "reason": reason})
