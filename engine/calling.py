@@ -9,11 +9,15 @@ from typing import Any
 
 from ..events import BadInput
 from .call import Call, CallFailed, on_worker
+from .cluster import Cluster, Unusable, WorkerLost, cluster_of
 from .door import Door, Wait
 from .threads import in_thread, outcome_of
 
+_LOST_WORKERS = 3  # a call that loses more is probably what kills them
 
-def blocking(door: Door, call: Call, executor: futures.Executor | None = None) -> Any:
+
+def blocking(door: Door, call: Call, executor: futures.Executor | Cluster | None = None) -> Any:
+    lost = 0
     while go := door.admit(call):
         if isinstance(go, Wait):
             if door.awaiter.is_current:
@@ -23,17 +27,26 @@ def blocking(door: Door, call: Call, executor: futures.Executor | None = None) -
             continue
         try:
             result, error = _attempt(door, call, executor), None
+        except Unusable as fault:
+            door.leave(fault.error)
+            door.cut(call, fault.began)
+            raise fault.error from fault.__cause__
         except Exception as raised:
             result, error = None, raised
         except BaseException as interruption:
             door.leave(interruption)
             door.cut(call)
             raise
+        if isinstance(error, WorkerLost) and (lost := lost + 1) <= _LOST_WORKERS:
+            door.cut(call)
+            continue
         door.land(call, result, error)
     return door.outcome(call)
 
 
-def _attempt(door: Door, call: Call, executor: futures.Executor | None) -> Any:
+def _attempt(door: Door, call: Call, executor: futures.Executor | Cluster | None) -> Any:
+    if isinstance(executor, Cluster):
+        return executor.attempt(call)
     if executor:
         return executor.submit(on_worker, call.invocation(), call.idempotency_key, call.effect.timeout).result()
     result = call.invocation()()
@@ -82,6 +95,8 @@ async def awaited(door: Door, call: Call) -> Any:
 
 def mapped(door: Door, calls: Sequence[Call], executor: futures.Executor | None, keep_going: bool) -> list[Any]:
     """No more calls are in flight than the executor has workers, so a crash loses no more than that."""
+    if cluster := cluster_of(executor):
+        cluster.check(calls)
     results: list[Any] = [None] * len(calls)
     errors: dict[int, BaseException] = {}
     queue = iter(list(enumerate(calls)))
@@ -90,7 +105,7 @@ def mapped(door: Door, calls: Sequence[Call], executor: futures.Executor | None,
         while not errors and (entry := next(queue, None)):
             index, call = entry
             try:
-                results[index] = blocking(door, call, executor)
+                results[index] = blocking(door, call, cluster or executor)
             except BaseException as error:
                 if keep_going and isinstance(error, CallFailed):
                     results[index] = error
@@ -99,10 +114,15 @@ def mapped(door: Door, calls: Sequence[Call], executor: futures.Executor | None,
 
     for call in calls:
         call.began = calls[0].began
-    if executor is None:
+    if executor is None or (cluster and all(map(door.answered, calls))):
         work()
     else:
-        futures.wait([in_thread(work) for _ in range(min(len(calls), _workers(executor)))])
+        threads: list[futures.Future[None]] = []
+        while len(threads) < len(calls) and not any(thread.done() for thread in threads):  # a cluster can grow
+            width = min(len(calls), cluster.threads() if cluster else _workers(executor))
+            threads += [in_thread(work) for _ in range(width - len(threads))]
+            futures.wait(threads, 1)
+        futures.wait(threads)
     if errors:
         raise errors[min(errors, key=lambda index: (isinstance(errors[index], Exception), index))]
     return results

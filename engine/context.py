@@ -18,6 +18,7 @@ from ..events.codec import json_only
 from ..events.tree import decode, encode
 from ..projections import Bank, Measurement, Memory, Pareto, Spend
 from ..projections.bank import Kind, Tally
+from ..projections.limits import dollar_limit
 from . import calling
 from .call import Call, CallFailed, digest_of
 from .door import Door, Leave
@@ -65,7 +66,7 @@ class Context(Generic[S]):
 
     @property
     def stall(self) -> int:
-        return self._run.stall
+        return self._noted("stall", self._run.stall)
 
     @property
     def spent(self) -> Spend:
@@ -74,8 +75,13 @@ class Context(Generic[S]):
     @property
     def budget(self) -> float | None:
         """The dollar limit in force for this run, if there is one."""
-        limits = [rule.limit for rule in self._view.rules if rule.kind == "budget" and rule.limit is not None]
-        return min(limits) / 1e9 if limits else None
+        return self._noted("budget", dollar_limit(self._view.rules))
+
+    def _noted(self, name: str, value: R) -> R:
+        """What hangs on the stop rules goes on record, so that `what_if` knows that the phase looked at it."""
+        with self._door.lock:
+            self._door.readings[name] = value
+        return value
 
     @cached_property
     def random(self) -> Random:
@@ -145,7 +151,7 @@ class Context(Generic[S]):
         return calling.awaited(self._door, self._begin(fn, args, kwargs))
 
     @overload
-    def map(
+    def map(  # pyright: ignore[reportOverlappingOverload]
         self,
         fn: Callable[..., R],
         items: Iterable[Any],
@@ -160,8 +166,8 @@ class Context(Generic[S]):
         fn: Callable[..., R],
         items: Iterable[Any],
         executor: Executor | None = None,
-        return_exceptions: bool = False,
         *,
+        return_exceptions: bool,
         star: bool = False,
     ) -> list[R | CallFailed]: ...
     def map(

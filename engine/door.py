@@ -105,8 +105,8 @@ class Door:
     def land(self, call: Call, result: Any, error: Exception | None) -> None:
         """Take the end of an attempt that `admit` asked for."""
 
-    def cut(self, call: Call) -> None:
-        """The call was cancelled or interrupted."""
+    def cut(self, call: Call, began: bool = True) -> None:
+        """The call was cancelled or interrupted. It costs its reserve, unless it is certain that it never began."""
 
     def outcome(self, call: Call) -> Any:
         """The call's result as the log gives it back, or its failure."""

@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial, reduce
-from operator import or_
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from pydantic import PydanticUserError
@@ -86,11 +85,11 @@ def effect(
         raise BadInput(
             f"a call needs a function, not a {type(fn).__name__}. Write ctx.call(fn, x), not ctx.call(fn(x))."
         )
-    base = cast(Effect[P, R], fn) if isinstance(fn, Effect) else Effect[P, R](fn, _name(fn))
+    base = cast(Effect[P, R], fn) if isinstance(fn, Effect) else cast(Effect[P, R], Effect(fn, _name(fn)))
     if not terms:
         return base
     if isinstance(retry_on, list):
-        terms["retry_on"] = tuple(terms["retry_on"])
+        terms["retry_on"] = tuple(cast(Any, retry_on))
     made = dataclasses.replace(base, **terms)
     _check(made)
     return made
@@ -105,7 +104,7 @@ def _check(made: Effect[..., Any]) -> None:
     for amount in (made.reserve, made.cost):
         if amount is not None and not callable(amount):
             as_spend(amount)
-    errors = cast(tuple[Any, ...], terms.retry_on if isinstance(terms.retry_on, tuple) else (terms.retry_on,))
+    errors: tuple[Any, ...] = made.retry_on if isinstance(made.retry_on, tuple) else (made.retry_on,)
     problems = {
         "retries= must be a whole number of 0 or more": not isinstance(terms.retries, int) or terms.retries < 0,
         "timeout= must be above 0 seconds": made.timeout is not None and not made.timeout > 0,
@@ -164,7 +163,7 @@ def _storable(declared: Any, name: str) -> Any:
         raise BadInput(
             f"{name} returns {declared!r}, which cannot be stored. Return data, or use effect(...).then(read)."
         )
-    return reduce(or_, members)
+    return reduce(lambda union, member: union | member, members)
 
 
 def codec_for(declared: Any) -> Codec:

@@ -57,7 +57,7 @@ def _tripped(rule: Rule, view: LoopState, active: int) -> str | None:
 
 
 def unaffordable(view: LoopState, reserve: Spend) -> Ending | None:
-    """The end that a metered call brings if the budget cannot cover it. Even with no reserve, something must be left."""
+    """The end that a metered call brings if the budget cannot cover it. With no reserve, something must be left."""
     spent = view.spending.total
     for rule in view.rules:
         if rule.kind != "budget":

@@ -99,7 +99,7 @@ class LiveDoor(Door):
         terms, cost, unpriced = call.effect, call.reserve, None
         try:
             price = terms.cost if error is None else terms.failed_cost
-            amount = price(error or result) if callable(price) else price  # pyright: ignore[reportArgumentType]
+            amount = price(result if error is None else error) if callable(price) else price  # pyright: ignore[reportArgumentType]
             cost = cost if amount is None else as_spend(amount)
         except Exception as problem:
             unpriced = problem
@@ -118,12 +118,12 @@ class LiveDoor(Door):
             why = f"the cost of {terms.name} could not be worked out ({unpriced!r}), so its reserve stands as its cost"
             raise self.leave(BadInput(f"{why}. The result is kept: mend cost= and resume.")) from unpriced
 
-    def cut(self, call: Call) -> None:
+    def cut(self, call: Call, began: bool = True) -> None:
         with self.lock:
             flying = call in self._flying
             try:
                 if flying or not (self.leaving or call.step != self.view.steps or self.answered(call)):
-                    self._finish(call, call.reserve if flying else NOTHING, {"outcome": "cut"})
+                    self._finish(call, call.reserve if flying and began else NOTHING, {"outcome": "cut"})
             finally:
                 self._flying.discard(call)
                 self._notify()
@@ -180,6 +180,8 @@ class LiveDoor(Door):
         if call.key not in self.view.open_step.calls:
             given["base"], fields["arguments"] = self.view.arguments.pack(call.effect.name, call.arguments)
         given |= {"nanos": spend.nanos, "tokens": spend.tokens, "readings": self.readings}
+        if kind == "call_started" or call in self._flying:
+            given["metered"] = callable(call.effect.cost) and not call.reserve
         fields |= {name: value for name, value in given.items() if value or name == "result"}
         try:
             self._journal.write(kind, fields)

@@ -44,7 +44,7 @@ class Loop(Generic[S]):
     ) -> None:
         _check_settings(name, state, objectives or {}, ends)
         self.name, self.state, self.minimize = name, state, minimize
-        self.objectives = dict(objectives or {})
+        self.objectives: dict[str, Literal["min", "max"]] = dict(objectives or {})
         self.stop, self.ends = checked_rules(stop), list(ends)
         self.migrate, self.dream, self.source = migrate, dream, source
         self.config = None if config is None else dict(config)
@@ -56,9 +56,9 @@ class Loop(Generic[S]):
     @overload
     def phase(self, function: F, /) -> F: ...
     @overload
-    def phase(self, *, next: Sequence[str] | None = None) -> Callable[[F], F]: ...
+    def phase(self, /, *, next: Sequence[str] | None = None) -> Callable[[F], F]: ...
     def phase(self, function: F | None = None, /, *, next: Sequence[str] | None = None) -> F | Callable[[F], F]:
-        """Add a phase. `next` lists the phases that may follow it, the default first; else the next one declared does."""
+        """Add a phase. `next` lists the phases that may follow it, the default first; else it is the next declared."""
 
         def add(function: F) -> F:
             name = getattr(function, "__name__", "")

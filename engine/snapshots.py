@@ -30,7 +30,7 @@ def unpack(snapshot: bytes) -> LoopState | None:
     if version != _VERSION or digest != sha256(body).hexdigest().encode():
         raise ValueError("its checksum is wrong")
     fields = orjson.loads(body)
-    for event in (fields, fields["question"] or {}):
-        for name in {"head", "hash"} & event.keys():
-            event[name] = bytes.fromhex(event[name])
+    fields["head"] = bytes.fromhex(fields["head"])
+    if question := fields["question"]:
+        question["hash"] = bytes.fromhex(question["hash"])
     return _adapter().validate_python(fields)

@@ -1,6 +1,5 @@
 """A run's state as its phases see it: always the values that the log would give back."""
 
-import math
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, Generic, TypeVar, cast, get_origin
@@ -38,8 +37,10 @@ class StateCodec(Generic[S]):
             or config.get("extra") == "allow"
         )
         unchecked = not any(key.startswith(("str_", "allow_inf")) for key in config)
-        bare = {name: field.annotation for name, field in self.fields.items() if not field.metadata}
-        self.plain = {name: kind for name, kind in bare.items() if unchecked and kind in (str, int, float, bool)}
+        bare: dict[str, Any] = {name: field.annotation for name, field in self.fields.items() if not field.metadata}
+        self.plain: dict[str, Any] = {
+            name: kind for name, kind in bare.items() if unchecked and kind in (str, int, float, bool)
+        }
         # Where the container itself has no constraint, new items can be checked without the old ones.
         self.growing = {name: get_origin(kind) or kind for name, kind in bare.items()}
         self._codecs: dict[str, Codec] = {}
@@ -58,8 +59,9 @@ class StateCodec(Generic[S]):
     def write(self, state: S | Mapping[str, Any], source: Source) -> tuple[Trees, S]:
         """A whole state's trees, and the state as the log will give it back."""
         try:
-            given = state if isinstance(state, BaseModel) else dict(state)
-            _, back = self._whole.write(given, source) if source != "code" or not self.by_field else (None, state)
+            back: Any = state if isinstance(state, BaseModel) else dict(state)
+            if source != "code" or not self.by_field:
+                _, back = self._whole.write(back, source)
             if not self.by_field:
                 return self._trees(back), back
         except ValueRefused as refusal:
@@ -72,8 +74,7 @@ class StateCodec(Generic[S]):
         return dict.fromkeys(self.fields) | self._whole.tree(state)
 
     def write_field(self, name: str, value: Any) -> tuple[Tree, Any]:
-        kind = cast(type, type(value))
-        if kind is self.plain.get(name) and (kind is not float or math.isfinite(value)):
+        if type(value) is self.plain.get(name):
             return encode(value), value
         try:
             return self.field(name).write(value)
@@ -177,7 +178,7 @@ class LiveState(Generic[S]):
 
     def _grow(self, name: str, value: Any, stored: Tree, deltas: Trees) -> bool:
         """The quick way for a list or dict that only gained items: the old ones do not make the trip again."""
-        watch, kind = self._watches[name], cast(type, type(value))
+        watch, kind = self._watches[name], value.__class__
         if kind not in (list, dict) or self._codec.growing.get(name) is not kind or not stored:
             return False
         added = watch.added(value)

@@ -1,4 +1,4 @@
-"""Runs awaitables for the runner, and blocking work for async code. The runner itself is always plain, blocking code."""
+"""Runs awaitables for the runner, and blocking work for async code. The runner itself always blocks."""
 
 import asyncio
 import contextvars

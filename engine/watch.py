@@ -24,7 +24,7 @@ _IMMUTABLE = (Enum, Decimal, UUID, date, time, timedelta, PurePath, complex)
 
 def members(value: Any) -> list[Any]:
     """A list's items, or a dict's keys and values in turn. Anything else is its own one member."""
-    kind = cast(type, type(value))
+    kind = value.__class__
     return value if kind is list else list(chain.from_iterable(value.items())) if kind is dict else [value]
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import sys
 from collections import deque
 from collections.abc import Iterable, Mapping
+from itertools import count
 from numbers import Number
 from typing import Any, Literal, cast
 
@@ -11,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, RootModel, TypeAdapter, ValidationEr
 from pydantic_core import PydanticSerializationError
 
 from .errors import ValueRefused
-from .tree import Tree, UnknownType, decode, encode, fields_of, step_into
+from .tree import Tree, UnknownType, decode, encode, fields_of, keyed, step_into
 
 # Where a value comes from. The log holds plain data, whatever is declared, and a person may write `"3"` for `3`.
 Source = Literal["code", "log", "person"]
@@ -29,7 +30,7 @@ class Codec:
         if getattr(annotation, "__name__", "") == "ndarray":  # has a tag, though pydantic does not know it
             config = ConfigDict(arbitrary_types_allowed=True)
         # Inside a tuple any type takes a config, a model too.
-        self._adapter: TypeAdapter[Any] = TypeAdapter(tuple[annotation], config=config)
+        self._adapter: TypeAdapter[Any] = TypeAdapter(cast(Any, tuple)[annotation], config=config)
         self._adapter.rebuild()
         self._lazy = "'type': 'generator'" in repr(self._adapter.core_schema)
         self._lenient = _builds_itself(annotation)
@@ -76,7 +77,7 @@ def json_only(value: Any) -> Tree:
 
 
 def _check_json(value: Any) -> None:
-    kind = cast(type, type(value))
+    kind = value.__class__
     if kind is list or (kind is dict and all(type(key) is str for key in value)):
         for key, item in enumerate(value) if kind is list else value.items():
             try:
@@ -104,12 +105,12 @@ def _refusal(error: ValidationError, skip: int) -> ValueRefused:
 
 
 def _is_record(value: Any) -> bool:
-    return isinstance(value, BaseModel) or dataclasses.is_dataclass(cast(type, type(value)))
+    return isinstance(value, BaseModel) or dataclasses.is_dataclass(value.__class__)
 
 
 def _drained(value: Any) -> Any:
     """pydantic validates an `Iterable` into an iterator that can be read once. Make each one a list."""
-    kind = cast(type, type(value))
+    kind = value.__class__
     if kind.__name__ == "ValidatorIterator" or kind is list:
         return [_drained(item) for item in value]
     if kind is dict:
@@ -117,7 +118,7 @@ def _drained(value: Any) -> Any:
     if kind is tuple:
         return tuple(_drained(item) for item in value)
     if isinstance(value, BaseModel):
-        value.__dict__.update(_drained(value.__dict__))
+        vars(value).update(_drained(vars(value)))
     return value
 
 
@@ -129,17 +130,21 @@ def _check_nothing_lost(given: Any, valid: Any, parse: bool) -> None:
     if isinstance(given, dict) and (isinstance(valid, dict) or _is_record(valid)):
         pairs = _matched_keys(cast(dict[Any, Any], given), valid, parse)
     elif isinstance(given, _ORDERED) and isinstance(valid, _ORDERED):
-        pairs = zip(range(len(given)), given, valid, strict=False)
+        pairs = zip(count(), cast(Any, given), valid)
     elif isinstance(given, _UNORDERED) and isinstance(valid, _ORDERED):
         raise ValueRefused("a set has no order to give a list. Sort it")
-    elif not parse and type(valid) in (str, bytes, int, float, bool) and type(given) is not type(valid):  # pyright: ignore[reportUnknownArgumentType]
-        if isinstance(given, str | bytes | Number) and given != valid and given == given:
-            raise ValueRefused(f"a {type(given).__name__} would come back as a {type(valid).__name__}, not equal to it")
+    elif not parse and _converted(given, valid):
+        raise ValueRefused(f"{given!r:.50} would come back as {valid!r:.50}, which is not equal to it")
     for key, item, checked in pairs:
         try:
             _check_nothing_lost(item, checked, parse)
         except ValueRefused as refusal:
             raise refusal.under(step_into(key)) from None
+
+
+def _converted(given: Any, valid: Any) -> bool:
+    scalars = isinstance(given, str | bytes | Number) and type(valid) in (str, bytes, int, float, bool)
+    return scalars and type(given) is not type(valid) and not _equal(given, valid)
 
 
 def _matched_keys(given: dict[Any, Any], valid: Any, parse: bool) -> Iterable[tuple[Any, Any, Any]]:
@@ -166,7 +171,7 @@ def _matched_keys(given: dict[Any, Any], valid: Any, parse: bool) -> Iterable[tu
 def _check_same(sent: Any, back: Any) -> None:
     if sent is back:
         return
-    kind = cast(type, type(sent))
+    kind = sent.__class__
     if kind is not type(back):
         # `x: float = 0` holds an int until it is validated.
         if isinstance(sent, int | float) and type(back) is float and sent == back:
@@ -177,7 +182,7 @@ def _check_same(sent: Any, back: Any) -> None:
             raise ValueRefused("its private attributes would be lost. Make them fields")
         sent, back = fields_of(sent), fields_of(back)
     if isinstance(sent, _ORDERED) and len(sent) == len(back):
-        sent, back = dict(enumerate(sent)), dict(enumerate(back))
+        sent, back = keyed(sent), keyed(back)
     if isinstance(sent, Mapping):
         _check_same_items(cast(Mapping[Any, Any], sent), back)
     elif not _equal(sent, back):

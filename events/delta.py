@@ -14,7 +14,7 @@ from typing import Any, cast
 import orjson
 
 from .errors import ValueRefused
-from .tree import Tree, encode, identical, step_into
+from .tree import Tree, encode, identical, keyed, step_into
 
 _SMALL = 96  # bytes below which a delta saves nothing
 _DEEPEST = 12  # each level of a delta takes three of JSON's, and orjson stops at 254
@@ -27,7 +27,7 @@ def size(tree: Tree) -> int:
 
 def diff(old: Tree, new: Tree, depth: int = 0) -> Tree:
     """A delta that makes `new` of `old`, never larger than `new` itself."""
-    kind = cast(type, type(new))
+    kind = new.__class__
     if kind is not type(old) or depth > _DEEPEST:
         return new
     if kind is str:
@@ -46,7 +46,7 @@ def appended(length: int, items: list[Tree]) -> Tree:
 def _text(old: str, new: str) -> Tree:
     if len(old) < _SMALL or old[:_SMALL] != new[:_SMALL] or len(new) < 4 * _SMALL:
         return new
-    shared = len(old) if new.startswith(old) else len(commonprefix([old, new]))
+    shared = len(old) if new.startswith(old) else len(commonprefix([old, new]))  # noqa: RUF071
     return {"$parts": [[0, shared], {"new": new[shared:]}]}
 
 
@@ -94,7 +94,7 @@ def _list(old: list[Tree], new: list[Tree], depth: int) -> Tree:
 
 def patch(old: Tree, delta: Tree) -> Tree:
     """The tree that a delta makes of `old`, which is left as it is."""
-    if cast(type, type(delta)) is not dict:
+    if delta.__class__ is not dict:
         return delta
     try:
         if "$parts" in delta:
@@ -110,11 +110,11 @@ def patch(old: Tree, delta: Tree) -> Tree:
 
 
 def _from_parts(old: Any, parts: list[Any]) -> Tree:
-    kind = cast(type, type(old))
+    kind = old.__class__
     pieces: list[Any] = []
     length = 0
     for part in parts:
-        if cast(type, type(part)) is list:
+        if part.__class__ is list:
             start, stop = part
             if not 0 <= start <= stop <= len(old):
                 raise ValueError(part)
@@ -122,7 +122,7 @@ def _from_parts(old: Any, parts: list[Any]) -> Tree:
         else:
             piece = part["new"] if "new" in part else [patch(old[part["at"]], part["edit"])]
         length += len(piece)
-        if cast(type, type(piece)) is not kind or length > _LONGEST:
+        if piece.__class__ is not kind or length > _LONGEST:
             raise ValueError(part)
         pieces.append(piece)
     if kind is str:
@@ -137,11 +137,11 @@ def _from_parts(old: Any, parts: list[Any]) -> Tree:
 
 def difference(one: Any, other: Any, path: str = "") -> tuple[str, Any, Any] | None:
     """The path of the first place where two pieces of plain data differ, and what each holds there."""
-    kind = cast(type, type(one))
+    kind = one.__class__
     if kind is not type(other) or kind not in (dict, list, tuple):
         same = kind is type(other) and identical(encode(one), encode(other))
         return None if same else (path, one, other)
-    ours, theirs = (one, other) if kind is dict else (dict(enumerate(one)), dict(enumerate(other)))
+    ours, theirs = keyed(one), keyed(other)
     for key in {**ours, **theirs}:
         if key not in ours or key not in theirs:
             return path + step_into(key), ours.get(key), theirs.get(key)

@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 import orjson
 
 from .chain import Row
+from .errors import require
+from .url import is_url, parse
 
 Request = Literal["pause", "cancel"]
 
@@ -93,9 +95,16 @@ class Log(Protocol):
 
 def open_log(where: str | os.PathLike[str], *, readonly: bool = False, create: bool = True) -> Log:
     """The log at a path, at `:memory:` or at a `postgresql://` URL."""
+    where, create = os.fspath(where), create and not readonly
+    if is_url(where):
+        url = parse(where)
+        require("psycopg", extra="postgres")
+        from .postgres import PostgresLog
+
+        return PostgresLog(url, readonly=readonly, create=create)
     from .sqlite import SqliteLog
 
-    return SqliteLog(os.fspath(where), readonly=readonly, create=create and not readonly)
+    return SqliteLog(where, readonly=readonly, create=create)
 
 
 def memories_in(row: Row) -> tuple[str, list[dict[str, Any]]]:

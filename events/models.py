@@ -158,6 +158,7 @@ class CallEvent(InStep):
     base: int | None = None
     nanos: int = 0
     tokens: int = 0
+    metered: bool = False  # it has a price but no reserve, so a spent budget would have refused it
 
 
 class CallStarted(CallEvent):

@@ -5,7 +5,7 @@ import os
 import re
 from base64 import b64decode, b64encode
 from typing import Any, cast
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from .tree import Tree
 
@@ -13,6 +13,16 @@ _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENT
 _LOCATION_NAME = re.compile(r"_(PATH|FILE|DIR)$", re.I)
 _SHORTEST_IN_ENVIRONMENT = 12
 _SHORTEST_DECLARED = 4  # anything shorter would be found in ordinary text
+
+_of_ledgers: list[str] = []  # how the passwords in this process's ledger URLs are spelt
+
+
+def declare_passwords(passwords: list[tuple[str, str]]) -> None:
+    """A short password, such as `postgres`, is ordinary text, and is a secret only where it stands as in its URL."""
+    for written, setting in passwords:
+        long = len(unquote(written)) >= _SHORTEST_IN_ENVIRONMENT
+        spellings = {written, unquote(written)} if long else {setting.format(written)}
+        _of_ledgers.extend(spellings.difference(_of_ledgers))
 
 
 def placeholder(name: str) -> str:
@@ -30,6 +40,8 @@ class Secrets:
         return bool(self._names)
 
     def scan(self) -> None:
+        for spelling in _of_ledgers:
+            self.add(spelling, "ledger password")
         for name in sorted(filter(_SECRET_NAME.search, os.environ)):
             value = os.environ.get(name, "")
             if len(value) >= _SHORTEST_IN_ENVIRONMENT and not _LOCATION_NAME.search(name):
@@ -56,7 +68,7 @@ class Secrets:
         return tree if masked == tree else masked
 
     def _masked(self, tree: Tree) -> Tree:
-        kind = cast(type, type(tree))
+        kind = tree.__class__
         if kind is str:
             return self.mask_text(tree)
         if kind is list:

@@ -46,9 +46,17 @@ def step_into(key: object) -> str:
     return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]"
 
 
+def keyed(container: Any) -> dict[Any, Any]:
+    """A mapping as it is, and a sequence by index."""
+    pairs: Any = (
+        container.items() if hasattr(container, "items") else zip(range(len(container)), container, strict=True)
+    )
+    return dict(pairs)
+
+
 def encode(value: Any, depth: int = 0) -> Tree:
     """The tree of a value. It shares nothing mutable with the value."""
-    kind = cast(type, type(value))
+    kind = value.__class__
     if kind is str:
         return value if value.isascii() or _is_unicode(value) else {"$text": json.dumps(value)}
     if kind is int:
@@ -129,7 +137,7 @@ def _model(model: BaseModel, depth: int) -> Tree:
 
 
 def _other(value: Any, depth: int) -> Tree:
-    kind = cast(type, type(value))
+    kind = value.__class__
     if isinstance(value, BaseModel):
         return _model(value, depth)
     if isinstance(value, Enum):
@@ -236,7 +244,7 @@ def tag_of(tree: dict[str, Tree]) -> str | None:
 
 def decode(tree: Tree) -> Any:
     """The plain data that a tree stands for, in new containers."""
-    kind = cast(type, type(tree))
+    kind = tree.__class__
     if kind is list:
         return [decode(item) for item in tree]
     if kind is not dict:
@@ -253,7 +261,7 @@ def decode(tree: Tree) -> Any:
 
 
 def canonical(tree: Tree) -> bytes:
-    """The same bytes for equal trees, in any key order. The standard library's floats, unlike orjson's, never change."""
+    """The same bytes for equal trees, in any key order. Unlike orjson's, json's floats never change."""
     return json.dumps(tree, sort_keys=True, separators=(",", ":")).encode()
 
 
@@ -268,7 +276,7 @@ def jsonable(value: Any) -> Any:
 
 
 def _untagged(tree: Tree) -> Any:
-    kind = cast(type, type(tree))
+    kind = tree.__class__
     if kind is list:
         return [_untagged(item) for item in tree]
     if kind is not dict:

@@ -30,3 +30,8 @@ def in_force(rules: Sequence[Rule], overrides: Sequence[Rule]) -> list[Rule]:
     """The rules to check, in order, each with its reason."""
     merged = overridden(rules, overrides)
     return [rule.model_copy(update={"reason": rule.reason or REASONS[rule.kind]}) for rule in merged]
+
+
+def dollar_limit(rules: Sequence[Rule]) -> float | None:
+    limits = [rule.limit for rule in rules if rule.kind == "budget" and rule.limit is not None]
+    return min(limits) / 1e9 if limits else None

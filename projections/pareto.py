@@ -157,4 +157,5 @@ class _CostTable:
 
 def _dominating(costs: "NDArray[Any]", cost: "NDArray[Any]") -> "NDArray[Any]":
     """Which rows are nowhere worse than `cost`, and somewhere better."""
-    return (costs <= cost).all(axis=1) & (costs < cost).any(axis=1)
+    dominating: Any = (costs <= cost).all(axis=1) & (costs < cost).any(axis=1)
+    return dominating

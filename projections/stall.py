@@ -19,7 +19,7 @@ class Score:
 
 @dataclass(slots=True)
 class Stall:
-    """Counts the scored iterations in a row that did not beat the best before them, once for each `min_delta` in use."""
+    """Counts the scored iterations in a row that did not beat the best before them, for each `min_delta` in use."""
 
     minimize: bool = False
     best: Score | None = None

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import time
+from functools import partial
 from pathlib import Path
 
 from ..errors import BadInput, LedgerError, StorageFailed
@@ -37,7 +38,7 @@ def connect(path: str, *, readonly: bool) -> sqlite3.Connection:
         mode = "immutable=1"
     target = path if path == ":memory:" else f"{Path(path).as_uri()}?{mode}"
     connection = sqlite3.connect(target, _PATIENCE, isolation_level=None, check_same_thread=False, uri=True)
-    connection.text_factory = lambda raw: raw.decode(errors="replace")  # so that damage is the chain's to report
+    connection.text_factory = partial(bytes.decode, errors="replace")  # so that damage is the chain's to report
     try:
         for pragma in ["query_only = ON"] if readonly else ["synchronous = FULL", "fullfsync = ON"]:
             connection.execute(f"PRAGMA {pragma}")

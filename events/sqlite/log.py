@@ -5,7 +5,7 @@ import socket
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar, cast
 
@@ -58,12 +58,12 @@ class SqliteLog:
             if condition == "empty":
                 raise BadInput(f"{self.location} is empty, not a ledger. Check the path, or start a run there first.")
         if self._readonly:
-            self._complete = condition == "ready"
+            self._complete = condition != "incomplete"
             return
         with self._writing():
             file.use_wal(self._db())
-            if condition != "ready" and schema.condition(self._db(), self.location) != "ready":
-                self._transaction(schema.migrate)
+            if condition != "ready" and (condition := schema.condition(self._db(), self.location)) != "ready":
+                self._transaction(schema.guard if condition == "unguarded" else schema.migrate)
 
     def _db(self) -> sqlite3.Connection:
         if self._connection is None:
@@ -119,7 +119,7 @@ class SqliteLog:
             room = MAX_EVENT_BYTES // 4
             cursor = self._db().execute(f"SELECT {ROW} FROM events WHERE {clause}", values)
             for row in cursor:
-                rows.append(tuple.__new__(Row, row))
+                rows.append(Row._make(row))
                 if (room := room - len(row[6])) < 0:
                     break
             cursor.close()
@@ -136,7 +136,7 @@ class SqliteLog:
         return f"{socket.gethostname()}:{os.stat(self._path).st_ino}:{self._path}"
 
     def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None) -> None:
-        batch = cast(list[Row], rows) if type(rows) is list else None
+        batch = cast(list[Row], rows) if isinstance(rows, Sized) else None
         if batch and len(batch) == 1 and snapshot is None and b'"memories"' not in batch[0].payload:
             # Nearly every step: one statement, which commits by itself.
             with self._mutex, self._writing():

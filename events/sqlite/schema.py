@@ -1,9 +1,10 @@
-"""The tables of a SQLite ledger. sqlite-utils is slow to import, so it is loaded only when there is something to make."""
+"""The tables of a SQLite ledger. sqlite-utils is slow to import, so it is loaded only to make them."""
 
 import sqlite3
 from typing import Any, Literal
 
 from ..errors import BadInput
+from ..indexing import TOKENIZER
 from .memories import index_all
 
 SCHEMA = 1
@@ -18,11 +19,11 @@ _GUARDS = {
 }
 _SEARCH_PARTS = [f"memories_fts_{part}" for part in ("data", "idx", "docsize", "config")]
 _CACHES = ["snapshots", "tallies", "memories", "memories_fts", *_SEARCH_PARTS]
-_NAMES = {"_sqlite_migrations", "events", "events_by_run", "events_openings", "requests", *_GUARDS, *_CACHES}
+_NAMES = {"_sqlite_migrations", "events", "events_by_run", "events_openings", "requests", *_CACHES}
 _MIGRATIONS = {"events_table"}
 
 
-def condition(connection: sqlite3.Connection, location: str) -> Literal["empty", "incomplete", "ready"]:
+def condition(connection: sqlite3.Connection, location: str) -> Literal["empty", "incomplete", "unguarded", "ready"]:
     """How much of a ledger a database is. One that is something else is refused."""
     names = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
     if not names:
@@ -36,7 +37,16 @@ def condition(connection: sqlite3.Connection, location: str) -> Literal["empty",
     (version,) = connection.execute("PRAGMA user_version").fetchone()
     if version > SCHEMA or applied - _MIGRATIONS:
         raise BadInput(f"{location} was written by a newer version of loopledger. Upgrade to open it.")
-    return "ready" if names >= _NAMES and applied == _MIGRATIONS else "incomplete"
+    if not (names >= _NAMES and applied == _MIGRATIONS):
+        return "incomplete"
+    return "ready" if names >= _GUARDS.keys() else "unguarded"
+
+
+def guard(connection: sqlite3.Connection) -> None:
+    """Apart from `migrate`, because after someone has dropped the triggers the snapshots are evidence."""
+    for name, when in _GUARDS.items():
+        refuse = "SELECT RAISE(ABORT, 'events are append-only')"
+        connection.execute(f"CREATE TRIGGER IF NOT EXISTS {name} {when} BEGIN {refuse}; END")
 
 
 def migrate(connection: sqlite3.Connection) -> None:
@@ -57,10 +67,7 @@ def migrate(connection: sqlite3.Connection) -> None:
     migrations.apply(db)
     db["events"].create_index(["run_id", "seq"], "events_by_run", unique=True, if_not_exists=True)
     db.execute("CREATE INDEX IF NOT EXISTS events_openings ON events (pos) WHERE kind = 'started' OR kind = 'forked'")
-    for name, when in _GUARDS.items():
-        db.execute(
-            f"CREATE TRIGGER IF NOT EXISTS {name} {when} BEGIN SELECT RAISE(ABORT, 'events are append-only'); END"
-        )
+    guard(connection)
     db["requests"].create({"run_id": str, "action": str}, pk="run_id", if_not_exists=True)
     db.execute(f"PRAGMA user_version = {SCHEMA}")
     _drop_caches(connection)
@@ -70,7 +77,7 @@ def migrate(connection: sqlite3.Connection) -> None:
     db["memories"].create_index(["scope"])
     db["memories"].create_index(["run_id", "number"])
     # Contentless, which sqlite-utils cannot ask for: the text is in `memories` already.
-    db.execute("CREATE VIRTUAL TABLE memories_fts USING fts5(scope, text, content='', tokenize='porter unicode61')")
+    db.execute(f"CREATE VIRTUAL TABLE memories_fts USING fts5(scope, text, content='', tokenize='{TOKENIZER}')")
     index_all(connection, connection)
 
 
