@@ -35,7 +35,7 @@ def search(
     found = "SELECT id FROM memories WHERE scope = ? AND id < ? ORDER BY id DESC LIMIT ?"
     if words:
         quoted = " ".join('text:"{}"'.format(word.replace('"', '""').replace("\0", " ")) for word in words)
-        match = f'scope:"{match}" {quoted}'
+        match = f'scope:"{match}" AND ({quoted})'  # with no AND, words that hold no token would match everything
         found = "SELECT rowid FROM memories_fts WHERE memories_fts MATCH ? AND rowid < ? ORDER BY rowid DESC LIMIT ?"
     query = f"SELECT id, run_id, seq, body FROM memories WHERE id IN ({found}) ORDER BY id DESC"
     return list(map(IndexedMemory._make, connection.execute(query, (match, before or 2**63 - 1, limit))))
