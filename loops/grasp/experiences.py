@@ -35,6 +35,7 @@ def absorb(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str,
         strategy, success = _credit(state, move, accepted, settings)
         memory = ctx.remember(
             f"{move}: {move.reason}" + ("" if accepted else f" Rejected: {verdict.cause}."),
+            title="" if strategy else f"a dead end met by {move.strategy}",
             strategy=strategy,
             success=success,
             importance=weight,
@@ -66,5 +67,7 @@ def _credit(state: Puzzle, move: Move, accepted: bool, settings: Settings) -> tu
     """Whose success or failure a move is. A decision counts only once it is backtracked, or the puzzle solved."""
     if move.kind == "backtrack" and state.undone:
         return state.undone.strategy, False
+    if not accepted and state.contradiction and move.strategy in settings.sound:
+        return "", False  # the deduction was right, and the position wrong
     is_decision = move.kind == "guess" or (accepted and move.strategy not in settings.sound)
     return move.strategy, None if is_decision else accepted

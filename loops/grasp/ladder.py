@@ -16,7 +16,7 @@ from .strategies.wings import xy_wing
 
 GUESS, BACKTRACK, PLAYER = "guess", "backtrack", "player"
 ADVANCED_TIER = 4
-_ENOUGH_EXPERIENCES = 6
+_ENOUGH_EXPERIENCES = 10
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def _found(strategy: Strategy, board: Board, ctx: Context[Any]) -> list[Move]:
     for move in moves:
         if not isinstance(move, Move) or move.kind not in ("place", "eliminate"):
             raise LedgerError(
-                f"The strategy {strategy.name!r} gave {move!r:.80}. "
+                f"the strategy {strategy.name!r} gave {move!r:.80}. "
                 "It must yield moves made by Move.place(...) or Move.eliminate(...)."
             )
     if strategy.sound:

@@ -27,7 +27,9 @@ def generate(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[st
     asking = settings.interactive and not state.automatic
     available = [strategy for strategy in settings.ladder if strategy.name not in state.barred]
     # A hint should be the simplest move there is, so experience does not reorder the ladder for a player.
-    ladder = rungs(available, ()) if asking else rungs(available, state.postponed, state.preferred)
+    # Nor for a puzzle's first climb past the singles, which lets a postponed strategy earn its place back.
+    plain = asking or all(settings.tiers.get(name, 1) <= 1 for name in state.tallies)
+    ladder = rungs(available, () if plain else state.postponed, "" if asking else state.preferred)
     moves, tried = climb(ladder, board, ctx)
     recent = state.recent[-settings.history_window :]
     batch = ranked(moves, board, recent, ctx.iteration)

@@ -41,7 +41,7 @@ def read_puzzles(source: Path | bytes | str, name: str = "the input") -> list[st
         try:
             name, source = str(source), source.read_bytes()
         except OSError as error:
-            raise BadInput(f"Cannot read {source}: {error.strerror}.") from None
+            raise BadInput(f"cannot read {source}: {error.strerror}.") from None
     try:
         text = source if isinstance(source, str) else source.decode()
     except UnicodeDecodeError as error:
@@ -54,7 +54,7 @@ def read_puzzles(source: Path | bytes | str, name: str = "the input") -> list[st
     except _Fault as fault:
         raise BadInput(f"{name}, line {fault.line}: {fault.cause}.") from None
     if not puzzles:
-        raise BadInput(f"No puzzle in {name}. A puzzle is 81 cells on one line, or nine lines of nine.")
+        raise BadInput(f"no puzzle in {name}. A puzzle is 81 cells on one line, or nine lines of nine.")
     return puzzles
 
 

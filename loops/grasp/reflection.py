@@ -7,7 +7,7 @@ from ...engine import Context
 from .board import listed
 from .experiences import features
 from .insights import Insight, breakthroughs, cited, patterns, shifts, surge
-from .ladder import GUESS, STRATEGIES, unrewarding
+from .ladder import GUESS, SHIPPED, STRATEGIES, unrewarding
 from .settings import Settings
 from .state import Played, Puzzle
 
@@ -78,7 +78,8 @@ def _with_this_run(record: dict[str, tuple[int, int]], state: Puzzle) -> dict[st
     both = dict(record)
     for name, tally in state.tallies.items():
         successes, experiences = record.get(name, (0, 0))
-        both[name] = successes + tally.moves, experiences + tally.moves + tally.misses + tally.rejected
+        wrong = 0 if name in SHIPPED else tally.rejected
+        both[name] = successes + tally.moves, experiences + tally.moves + tally.misses + wrong
     return both
 
 

@@ -29,7 +29,7 @@ class Metrics:
 def metrics(run: Run[Any]) -> Metrics:
     """The figures of a run from `ledger.run`, or from `ledger.get` at any event."""
     if run.loop != "grasp":
-        raise BadInput(f"The run {run.id!r} belongs to the loop {run.loop!r}, not to grasp.")
+        raise BadInput(f"the run {run.id!r} belongs to the loop {run.loop!r}, not to grasp.")
     state = Puzzle.model_validate(run.state)
     tallies = state.tallies.values()
     return Metrics(

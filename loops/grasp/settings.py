@@ -31,7 +31,7 @@ class Settings:
             _check(strategy)
         names = [strategy if isinstance(strategy, str) else strategy.name for strategy in self.strategies]
         if twice := next((name for name in names if names.count(name) > 1), None):
-            raise BadInput(f"The strategy {twice!r} is listed twice.")
+            raise BadInput(f"the strategy {twice!r} is listed twice.")
 
     @cached_property
     def ladder(self) -> list[Strategy]:
@@ -51,9 +51,9 @@ class Settings:
 def _check(strategy: object) -> None:
     if isinstance(strategy, Strategy):
         if not strategy.name or strategy.name in (*STRATEGIES, BACKTRACK, PLAYER):
-            raise BadInput(f"A strategy of your own needs a name of its own, and {strategy.name!r} is not one.")
+            raise BadInput(f"a strategy of your own needs a name of its own, and {strategy.name!r} is not one.")
     elif not isinstance(strategy, str):
         raise BadInput(f"{strategy!r} is not a strategy. Wrap a function as Strategy(name, function).")
     elif strategy not in STRATEGIES:
         near = "".join(f" Did you mean {name}?" for name in get_close_matches(strategy, STRATEGIES, n=1))
-        raise BadInput(f"There is no strategy {strategy!r}.{near} The strategies are {', '.join(STRATEGIES)}.")
+        raise BadInput(f"there is no strategy {strategy!r}.{near} The strategies are {', '.join(STRATEGIES)}.")

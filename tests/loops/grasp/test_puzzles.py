@@ -97,7 +97,7 @@ BAD = {
     "[[1,2,\n3": "line 2: the JSON is not valid",
     "[" * 5000: "nested too deeply",
     '{"cells": 1}': "no key `grid` or `puzzle`",
-    "# nothing\n": "No puzzle in the input",
+    "# nothing\n": "no puzzle in the input",
 }
 
 
