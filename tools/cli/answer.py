@@ -1,15 +1,26 @@
 """`loopledger answer`."""
 
 import json
+import re
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from ...engine import Ledger, Run
 from ...events import BadInput
 from .terminal import DEFAULT_DB, Db, Json, RunId, emit, say, writing
 from .views import next_step, run_object
+
+
+class _Answer(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.ignore_unknown_options = any(re.match(r"-\d", word) for word in args)  # a negative number is no option
+        return super().parse_args(ctx, args)
+
+
+command_class = _Answer
 
 
 def command(

@@ -1,7 +1,7 @@
 """Turns a module's function `command` into a command, with two things that typer lacks.
 
-A parameter whose type is a dataclass, such as `RunOptions` or `Limits`, stands for an option for each of its fields. And
-while a `Json` option is on, only `emit` reaches standard output.
+A parameter whose type is a dataclass, such as `RunOptions` or `Limits`, stands for an option for each of its fields.
+And while a `Json` option is on, only `emit` reaches standard output.
 """
 
 import inspect
@@ -47,7 +47,7 @@ def _parameters(function: Callable[..., Any]) -> Iterator[inspect.Parameter]:
 def _flattened(function: Callable[..., Any]) -> Callable[..., None]:
     flat: dict[str, inspect.Parameter] = {}
 
-    def gather(group: Callable[..., Any]) -> Callable[[Mapping[str, Any]], Any]:
+    def gather(group: Any) -> Callable[[Mapping[str, Any]], Any]:
         """Add a group's options, and return what calls it with their values. The first to claim a name keeps it."""
         parameters = list(_parameters(group))
         own = {each.name: each for each in parameters if not is_dataclass(each.annotation) and each.name not in flat}

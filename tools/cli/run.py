@@ -1,14 +1,21 @@
 """`loopledger run`: a user's loop, or by its name one that ships."""
 
+import json
+import sys
+from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, cast
 
 import typer
 from typer.core import TyperCommand
 
+from ...events import BadInput
 from .declaring import command_in
-from .running import RunOptions
+from .loading import Loops, is_local
+from .running import Job, RunOptions, drive
 from .shipped import SHIPPED
+from .terminal import brief
 
 
 class _Run(TyperCommand):
@@ -38,5 +45,52 @@ def _only_options(words: Sequence[str], command: Any) -> bool:
 command_class = _Run
 
 
-def command(options: RunOptions, loop: Annotated[str, typer.Argument(metavar="LOOP")]) -> None:
-    """Start a run, or go on with the one that has this --id."""
+def _shipped(incomplete: str) -> list[str]:
+    return [name for name in SHIPPED if name.startswith(incomplete)]
+
+
+def command(
+    options: RunOptions,
+    loop: Annotated[
+        str,
+        typer.Argument(
+            metavar="LOOP", help=f"file.py:name, module:name, or one of {', '.join(SHIPPED)}.", autocompletion=_shipped
+        ),
+    ],
+    input: Annotated[
+        str | None,
+        typer.Argument(metavar="INPUT", help="A JSON file with the initial state, or a list of them. - is stdin."),
+    ] = None,
+) -> None:
+    """Start a run, or go on with the one that has this --id.
+
+    A shipped loop has its own input and further options: see `loopledger run grasp --help`, and so on.
+    """
+    states = [None] if input is None else _initial_states(input)
+    found = Loops().named(loop)
+    drive([Job(found, state) for state in states], options, reference=None if is_local(found.source) else loop)
+
+
+def _initial_states(path: str) -> list[Any]:
+    name = "standard input" if path == "-" else path
+    try:
+        read = json.loads(sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes(), object_pairs_hook=_once)
+    except OSError as error:
+        raise BadInput(f"cannot read {name}: {error.strerror}. INPUT is a JSON file with the initial state.") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        advice = " Put many states in one list: [{...}, {...}]." if str(error).startswith("Extra data") else ""
+        raise BadInput(f"{name} is not valid JSON: {error}.{advice}") from None
+    states = cast(list[Any], read) if isinstance(read, list) else [read]
+    for state in states:
+        if not isinstance(state, dict):
+            raise BadInput(f"{name} must hold an object of the state's fields, or a list of them, not {brief(state)}.")
+    return states
+
+
+def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, times in Counter(key for key, _ in pairs).most_common(1):
+        if times > 1:
+            raise ValueError(f"an object has the key {key!r} {times} times")
+    return dict(pairs)

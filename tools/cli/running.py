@@ -12,20 +12,22 @@ A shipped loop has one module, `shipped/<name>.py`, with a function `command`. I
         loop = grasp_loop(history_window=window)
         drive([Job(loop, {"grid": grid}) for grid in read(puzzles)], options)
 
-`drive` sees to ids, progress, signals, printing, JSON and the exit status. Raise `LedgerError` before it for bad input.
-The limits (`options.limits.budget` and so on, None unless given) become the run's `stop=`. A parameter of the command's
-own with a shared option's name, such as `target`, takes that flag over, and the shared one then stays None.
+`drive` sees to ids, progress, signals, printing, JSON and the exit status. For bad input, raise `LedgerError` first.
+The limits (`options.limits.budget` and so on, None unless given) become the run's `stop=`. A parameter of the
+command's own with a shared option's name, such as `target`, takes that flag over, and the shared one stays None.
 
-The module may also have any of three hooks, which `resume` and `show` use too. In all of them `run.state` is plain data.
+The module may also have any of three hooks, which `resume` and `show` use too. In them, `run.state` is plain data.
 
     def step_line(run: Run, step: Step) -> str | Text | None   # after each step of a lone run, to standard error
-    def run_view(run: Run) -> RenderableType | None            # under the standard facts, in place of the state's fields
+    def run_view(run: Run) -> RenderableType | None            # under the standard facts, in place of front and state
     def summary(runs: Sequence[Run]) -> RenderableType | None  # after many runs, under the count of their ends
 
-What they return is never read as markup, and its control characters are spelt out; `terminal.py` has `table`, `one_line`
-and `brief`. A hook that raises is passed over, unless $LOOPLEDGER_DEBUG is set. If the loop's `config["interactive"]` is
-true, its questions are put on the terminal and answered from standard input. `resume` and `replay` build the loop with
-`loops.<name>.recipe.rebuild(config)`, and for a run from elsewhere confirm `config["commands"]` and any `base_url` in it.
+What they return is never read as markup, and its control characters are spelt out; `terminal.py` has `table`,
+`one_line` and `brief`. A hook that raises is passed over, unless $LOOPLEDGER_DEBUG is set.
+
+If the loop's `config["interactive"]` is true, its questions are put on the terminal and answered from standard input.
+`resume` and `replay` build the loop with `loops.<name>.recipe.rebuild(config)`. For a run from elsewhere, `resume`
+first has `config["commands"]` and any `base_url` in it confirmed.
 
 In a test, `loopledger.tools.cli.main(["run", "grasp", ...])` returns the exit status, and `capsys` has the output.
 """
@@ -43,6 +45,7 @@ from ...engine.opening import Start, first_event
 from ...engine.reading import check_id
 from ...events import BadInput, Secrets
 from ...events.log import open_log
+from .failures import described
 from .limits import Limits
 from .sitting import Sitting, Turn
 from .terminal import DEFAULT_DB, Db, Json, is_new, shell_line, writing
@@ -99,13 +102,14 @@ def drive(jobs: Sequence[Job], options: RunOptions, *, reference: str | None = N
         for number, job in enumerate(jobs, 1)
     ]
     check_id(turns[-1].id)
-    if is_new(options.db):
+    if is_new(options.db) or len(turns) > 1:
         _rehearse(turns)
     command, *rest = options.context.obj
     again = shell_line(command, *(["--id", name] if options.id is None else []), *rest) if len(jobs) > 1 else None
     with writing(options.db, create=True) as ledger:
-        status = Sitting(ledger, options.db, options.as_json, options.limits, again).take(turns, len(turns))
-    raise typer.Exit(status)
+        sitting = Sitting(ledger, options.db, options.as_json, options.limits)
+        sitting.take(turns[0]) if again is None else sitting.take_all(turns, sitting.take, again)
+    raise typer.Exit(sitting.outcome.status)
 
 
 def tags_of(pairs: Sequence[str] | None) -> dict[str, str]:
@@ -116,8 +120,13 @@ def tags_of(pairs: Sequence[str] | None) -> dict[str, str]:
 
 
 def _rehearse(turns: Sequence[Turn]) -> None:
-    """Meet whatever the engine would refuse while there is still no file to leave behind."""
+    """Meet whatever the engine would refuse while there is no file to leave behind, and no job has been paid for."""
     with closing(open_log(":memory:")) as log:
         known = Secrets()
-        for turn in turns:
-            first_event(log, turn.id, turn.loop, turn.start, known)
+        for number, turn in enumerate(turns, 1):
+            try:
+                first_event(log, turn.id, turn.loop, turn.start, known)
+            except BadInput as error:
+                raise BadInput(f"job {number} of the input: {error}" if len(turns) > 1 else str(error)) from None
+            except Exception as error:  # from the model's own validators and defaults
+                raise BadInput(f"run {turn.id!r} cannot begin: {described(error)}") from None

@@ -15,7 +15,7 @@ import re
 import shlex
 import sys
 from collections.abc import Generator, Iterable, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from typing import Annotated, Any, TextIO
 
 import typer
@@ -24,7 +24,8 @@ from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
-from ...engine import Ledger
+from ...engine import Ledger, LedgerError
+from ...engine.ledger import reader_of
 from ...events.tree import jsonable
 
 DEFAULT_DB = "loopledger.db"
@@ -33,7 +34,22 @@ Db = Annotated[
     str, typer.Option("--db", envvar="LOOPLEDGER_DB", metavar="FILE", help="The ledger: a file or a postgresql:// URL.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line, and nothing else.")]
-RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.", show_default=False)]
+At = Annotated[int | None, typer.Option("--at", metavar="SEQ", help="The run as it was just after this event.")]
+
+
+def known_ids(ctx: typer.Context, incomplete: str) -> list[str]:
+    """For the shell's completion, which is given only ids that need no quoting."""
+    with suppress(LedgerError), reading(ctx.params.get("db") or DEFAULT_DB) as ledger:
+        return [
+            each
+            for each in reader_of(ledger).log.run_ids()
+            if each.startswith(incomplete) and shlex.quote(each) == each
+        ]
+    return []
+
+
+RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.", autocompletion=known_ids)]
+AnyRunId = Annotated[str | None, typer.Argument(metavar="ID", help="The run's id.", autocompletion=known_ids)]
 
 # Controls but the newline, the marks that reorder or break a line, and halves of a surrogate pair.
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -57,6 +73,8 @@ def is_new(db: str) -> bool:
 
 
 def _expanded(db: str) -> str:
+    if not db:
+        raise LedgerError("--db is empty. Give a file, such as runs.db.")
     return os.path.expanduser(db)  # a shell leaves the tilde in `--db=~/runs.db`
 
 
@@ -107,7 +125,7 @@ def console(stream: TextIO) -> Console:
 
 
 def say(*parts: RenderableType) -> None:
-    """Print to standard output, each part on its own lines. Text is left to the terminal to wrap, so it can be copied."""
+    """Print to standard output, a part a line. Text is left to the terminal to wrap, so it can be copied."""
     _print(sys.stdout, parts)
 
 

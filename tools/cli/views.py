@@ -70,17 +70,19 @@ def money(spend: Spend) -> str:
 
 def figures(run: Run) -> list[str]:
     """Those that it has."""
-    best, spent, stall = run.best, run.spent, run.stall
-    return [
-        part for part in (best and f"best {best.score:g}", stall and f"stall {stall}", spent and money(spent)) if part
-    ]
+    best = run.best
+    parts = (best and f"best {best.score:g}", run.stall and f"stall {run.stall}", money(run.spent) if run.spent else "")
+    return [part for part in parts if part]
+
+
+def end_of(run: Run) -> Text:
+    """Its status, or if it has finished, its reason."""
+    return Text(one_line(run.reason), _COLOURS["finished"]) if run.reason else status_of(run)
 
 
 def run_line(run: Run) -> Text:
-    end = Text(one_line(run.reason), "green") if run.reason else status_of(run)
-    return Text.assemble(
-        one_line(run.id), "  ", end, "  ", " · ".join([count(run.iterations, "iteration"), *figures(run)])
-    )
+    measures = " · ".join([count(run.iterations, "iteration"), *figures(run)])
+    return Text.assemble(one_line(run.id), "  ", end_of(run), "  ", measures)
 
 
 def tally(runs: Sequence[Run]) -> list[RenderableType]:
@@ -117,8 +119,12 @@ def run_view(run: Run) -> Iterator[RenderableType]:
         yield from ("", Text("State", "bold"), _grid((name, brief(value, 200)) for name, value in run.state.items()))
 
 
+def position(run: Run) -> str:
+    return f"phase {run.phase!r}, iteration {run.iterations + 1}"
+
+
 def _sentence(run: Run) -> str:
-    place = f"phase {run.phase!r}, iteration {run.iterations + 1}"
+    place = position(run)
     if run.explanation:
         return one_line(run.explanation)
     if run.error:
@@ -184,3 +190,8 @@ def next_step(run: Run, db: str, loop: str | None = None) -> list[str]:
         traceback = about("log", run.id, "--kind", "failed", db=db)
         return [f"For the traceback: {traceback}", f"Mend the cause, then: {resume}"]
     return [f"To resume: {resume}"] if run.status in ("paused", "interrupted") else []
+
+
+def verdict(run_id: str, ok: bool, detail: str) -> Text:
+    """A check's result for one run."""
+    return Text.assemble(("ok    ", "green") if ok else ("FAILED", "red"), "  ", one_line(f"{run_id}  {detail}"))

@@ -1,0 +1,114 @@
+"""Events as lines for people. The columns have fixed widths, since `log --follow` cannot see what is coming."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from textwrap import indent
+from typing import Any, cast
+
+from rich.text import Text
+
+from ... import events
+from ...engine import Spend
+from ...events.models import CallEvent, Observation
+from ...events.tree import Tree, decode
+from ...projections import LoopState
+from .terminal import brief, count, one_line, safe
+from .views import money, spelt
+
+_VALUE = 60  # characters of each value; `--json` and `--field` give the whole
+_STYLES = {"failed": "red", "finished": "green", "asked": "yellow", "paused": "yellow"}
+
+
+class EventLines:
+    def __init__(self, now: LoopState) -> None:
+        self._seq = max(len(str(now.seq)), 3)
+        self._phase = max(len("phase"), *(len(one_line(name)) for name in now.definition.phases))
+
+    def heading(self, field: str | None) -> Text:
+        return Text(self._columns("seq", "time", "iter", "phase") + f"{'kind':13}  {one_line(field or 'what')}", "bold")
+
+    def line(self, event: events.Event, view: LoopState, detail: str | None) -> Text:
+        """`view` is the run just after the event."""
+        clock = f"{datetime.fromtimestamp(min(max(event.at // 10**6, 0), 2**34)):%H:%M:%S}"
+        if detail is None:
+            detail = " · ".join(one_line(part) for part in _details(event, view) if part)
+        if isinstance(event, events.Failed):
+            detail += "\n" + indent(safe(event.error.traceback.rstrip()), "    ")
+        columns = self._columns(event.seq, clock, event.iteration, one_line(event.phase))
+        kind = f"{event.kind:13}  " if detail else event.kind
+        return Text.assemble((columns, "dim"), (kind, _STYLES.get(event.kind, "")), detail)
+
+    def _columns(self, seq: object, clock: str, iteration: object, phase: str) -> str:
+        return f"{seq:>{self._seq}}  {clock:8}  {iteration:>4}  {phase:{self._phase}}  "
+
+
+def _details(event: events.Event, view: LoopState) -> Iterator[str]:
+    match event:
+        case events.Started() | events.Forked() | events.Revised():
+            yield from _terms(event, view)
+        case events.Step():
+            yield from map(_measured, event.observations or ())
+            yield from _changes(event.changes or {})
+            yield f"{len(event.memories)} remembered" if event.memories else ""
+            yield f"finishes as {event.finish}" if event.finish else ""
+        case CallEvent():
+            yield from _call(event, view)
+        case events.Asked():
+            yield f"{event.question}: {event.text}"
+        case events.Answered():
+            yield from (f"{event.question}: {_value(event.value)}", f"by {event.by}", event.why)
+        case events.Failed():
+            yield f"{event.error.type}: {one_line(event.error.message, 200)}"
+        case events.Finished():
+            yield f"{event.reason}: {event.explanation}"
+            yield count(len(event.memories), "lesson") if event.memories else ""
+        case _:
+            pass
+
+
+def _terms(event: events.Started | events.Forked | events.Revised, view: LoopState) -> Iterator[str]:
+    if isinstance(event, events.Started):
+        yield f"loop {event.definition.name}, seed {event.seed}"
+    elif isinstance(event, events.Forked):
+        yield f"as {event.run_id}, from {event.parent.run_id} at event {event.parent.seq}"
+        yield from _changes(event.changes)
+    else:
+        yield "the loop changed" if event.definition else ""
+        yield from _changes(event.changes)
+        yield from (f"dropped {name}" for name in event.dropped)
+    yield ", ".join(map(spelt, view.rules))
+
+
+def _call(event: CallEvent, view: LoopState) -> Iterator[str]:
+    given = "" if event.arguments is None else f" {_value(view.arguments.latest(event.name))}"
+    cost = Spend.exactly(event.nanos, event.tokens)
+    if not isinstance(event, events.CallFinished):
+        yield from (event.name + given, f"reserves {money(cost)}" if cost else "")
+        return
+    if event.error:
+        yield f"{event.name}{given} {event.outcome}: {event.error.type}: {one_line(event.error.message, 200)}"
+    else:
+        yield f"{event.name}{given} " + (f"-> {_value(event.result)}" if event.outcome == "ok" else "was cut off")
+    yield money(cost) if cost else ""
+
+
+def _measured(seen: Observation) -> str:
+    score = [] if seen.score is None else [f"score {seen.score:g}" + ("" if seen.eligible else " (not eligible)")]
+    return ", ".join([*score, *(f"{name} {value:g}" for name, value in (seen.objectives or {}).items())])
+
+
+def _changes(deltas: Mapping[str, Tree], prefix: str = "") -> Iterator[str]:
+    for name, delta in deltas.items():
+        tagged = cast(dict[str, Any], delta) if isinstance(delta, dict) else {}
+        if "$keys" in tagged:
+            yield from _changes(tagged["$keys"], f"{prefix}{name}.")
+            yield from (f"dropped {prefix}{name}.{key}" for key in tagged.get("$drop", ()))
+        elif "$parts" in tagged:
+            added = [_value(part["new"]) for part in tagged["$parts"] if "new" in part]
+            yield f"{prefix}{name} " + (f"gains {added[-1]}" if added else "edited")
+        else:
+            yield f"{prefix}{name} = {_value(delta)}"
+
+
+def _value(tree: Tree) -> str:
+    return brief(decode(tree), _VALUE)

@@ -1,0 +1,61 @@
+"""`loopledger resume`."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from ...engine import Run
+from ...engine.opening import Start, check_loop
+from ...engine.run import view_of
+from ...events import BadInput, RunHeld
+from .limits import Limits
+from .loading import Loops, is_local
+from .selection import readable_runs
+from .shipped import SHIPPED
+from .sitting import Sitting, Turn
+from .terminal import DEFAULT_DB, AnyRunId, Db, Json, note, writing
+from .trust import confirm
+
+
+def command(
+    limits: Limits,
+    run_id: AnyRunId = None,
+    everything: Annotated[bool, typer.Option("--all", help="Take up every run whose process died.")] = False,
+    loop: Annotated[
+        str | None, typer.Option(metavar="REF", help="The loop's code, in place of the recorded reference.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Trust the commands in a run that began elsewhere.")] = False,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Go on with a run that was paused, failed or died."""
+    if everything == (run_id is not None):
+        raise BadInput("give either a run's id or --all.")
+    loops = Loops()
+    with writing(db) as ledger:
+        sitting = Sitting(ledger, db, as_json, limits)
+
+        def take(run: Run) -> None:
+            found = loops.of(run, loop)
+            check_loop(view_of(run), found)
+            stop = limits.rules([*run.stop, *found.stop], found.objectives)
+            if (loop or run.source) in SHIPPED:
+                confirm(ledger, run, yes=yes)
+            sitting.take(Turn(run.id, found, Start(stop=stop), reference=None if is_local(found.source) else loop))
+
+        def take_if_free(listed: Run) -> None:
+            with sitting.outcome.carrying_on(), suppress(RunHeld):  # another host may be at the same work
+                if (run := ledger.get(listed.id)).status == "interrupted":
+                    take(run)
+
+        if run_id is None:
+            runs = loops.only_of(loop, readable_runs(ledger, sitting.outcome, "interrupted"))
+            sitting.take_all(runs[::-1], take_if_free) if runs else note("No run is interrupted.")
+        elif (run := ledger.get(run_id)).status == "finished":  # which needs none of its code
+            stop = limits.rules(run.stop, run.pareto.directions)
+            sitting.report(run)
+            sitting.say_if_limits_differ(run, view_of(run).definition.stop, stop)
+        else:
+            take(run)
+    raise typer.Exit(sitting.outcome.status)
