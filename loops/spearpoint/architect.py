@@ -41,7 +41,7 @@ class Brief(BaseModel):
 
 
 def default_architect(brief: Brief) -> list[Candidate]:
-    """Drop what ablation showed to hurt; failing that, try one new option of each component."""
+    """Drop what ablation showed to hurt; failing that, try a new option of each component, or several at once."""
     current, components = brief.candidate, brief.components
     rejected = {key(known.candidate) for known in brief.measured if known.rejected}
     hurting = [
@@ -49,7 +49,7 @@ def default_architect(brief: Brief) -> list[Candidate]:
         for finding in brief.findings
         if finding.contribution.high is not None and finding.contribution.high < 0
     ]
-    removals = [current | change for change in [_merged(hurting), *hurting]]
+    removals = [current | change for change in [_merged(hurting), *hurting] if change]
     if removals := [removal for removal in removals if key(removal) not in rejected]:
         return removals
 
@@ -73,17 +73,20 @@ def default_architect(brief: Brief) -> list[Candidate]:
     ahead = sorted((m for m in brief.measured if m.scores.snr > brief.scores.snr), key=lambda m: m.scores.snr)
     together = current | _merged([{n: new for n, (_, new) in changes(current, m.candidate).items()} for m in ahead])
     fresh = [*singles.values(), *([] if key(together) in seen else [together])]
-    if not singles:
-        fresh += itertools.islice((far for far in _farther(current, moves) if key(far) not in seen), len(components))
+    seen.add(key(together))
+    farther = (far for far in _farther(current, moves) if key(far) not in seen)
+    fresh += itertools.islice(farther, len(components) - len(singles))
     return [*fresh, *(known.candidate for known in ahead if not known.rejected)]
 
 
 def _farther(current: Candidate, moves: list[tuple[str, Any]]) -> Iterator[Candidate]:
     """Candidates two changes away, then three and so on: the way out of a local optimum."""
     for size in range(2, len({name for name, _ in moves}) + 1):
-        for several in itertools.combinations(moves, size):
-            if len(change := dict(several)) == size:
-                yield current | change
+        # Every mix of the most promising moves comes before any that holds a less promising one.
+        for last, move in enumerate(moves):
+            for others in itertools.combinations(moves[:last], size - 1):
+                if len(change := dict([*others, move])) == size:
+                    yield current | change
 
 
 def _merged(parts: list[Candidate]) -> Candidate:

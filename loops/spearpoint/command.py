@@ -1,7 +1,9 @@
 """A system behind a shell command: the question goes in as JSON, and the answer comes out as metric lines or JSON."""
 
 import json
+import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,9 +91,10 @@ def _printed(output: str) -> dict[str, Any]:
 
 
 def _failure(done: Finished, problem: str | None) -> Attempt:
-    try:
-        usd = Attempt(passed=False, usd=_printed(done.stdout).get("usd")).usd
-    except ValueError:
-        usd = None
+    metrics = read_metrics(done.stdout)
+    usd = metrics.get("usd", metrics.get("spent_usd"))
+    with suppress(MetricError):
+        usd = _printed(done.stdout).get("usd")
+    usd = usd if isinstance(usd, int | float) and 0 <= usd < math.inf else None
     said = done.stderr.strip().rpartition("\n")[2]
     return Attempt(passed=False, usd=usd, error=f"the command {problem}" + (f": {clip(said, 300)}" if said else ""))

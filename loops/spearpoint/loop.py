@@ -53,13 +53,13 @@ def spearpoint_loop(
         settings = Settings(**given)
     except ValidationError as error:
         raise explain(error) from None
+    check_budget(settings, declared_price(effect(attempt)), settings.budget_usd)
     return build(Phases(settings, attempt, null_attempt, architect, executor))
 
 
 def build(phases: Phases, config: dict[str, Any] | None = None) -> Loop[Search]:
     """With a `config`, the loop can be built again from its record."""
     settings = phases.settings
-    _check_budget(settings, declared_price(effect(phases.attempt)))
     loop = Loop(
         settings.name,
         state=Search,
@@ -80,10 +80,10 @@ def build(phases: Phases, config: dict[str, Any] | None = None) -> Loop[Search]:
     return loop
 
 
-def _check_budget(settings: Settings, price: float | None) -> None:
+def check_budget(settings: Settings, price: float | None, budget: float) -> None:
     calls = settings.trials * (1 if settings.batch else len(settings.suite))
-    if price and round(calls * price, 9) > settings.budget_usd:
+    if price and round(calls * price, 9) > budget:
         raise BadInput(
-            f"the budget of ${settings.budget_usd:g} is too small for one evaluation, which reserves "
+            f"the budget of ${budget:g} is too small for one evaluation, which reserves "
             f"${calls * price:g} ({calls} calls at ${price:g}). Raise budget_usd, or use fewer tasks or trials."
         )

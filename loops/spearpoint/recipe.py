@@ -11,7 +11,7 @@ from ...engine import Loop, effect
 from ...events import BadInput
 from .attempt import Amount
 from .command import Command
-from .loop import build
+from .loop import build, check_budget
 from .phases import Phases
 from .settings import Cap, Settings, explain
 from .state import Search
@@ -26,8 +26,11 @@ class _CommandSettings(Settings):
     reserve_usd: Amount | None = None
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """The file's settings with its tasks read in, so that a run's record needs no file to be built again."""
+def read_config(path: Path, budget: float | None = None) -> dict[str, Any]:
+    """The file's settings with its tasks read in, so that a run's record needs no file to be built again.
+
+    `budget` is the one that the run will have in place of the file's.
+    """
     try:
         config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -42,9 +45,10 @@ def read_config(path: Path) -> dict[str, Any]:
             table["tasks"] = read_tasks(path.parent / name)
     config["folder"] = str((path.parent / str(config.get("folder", "."))).resolve())
     try:
-        _CommandSettings.model_validate(config)
+        settings = _CommandSettings.model_validate(config)
     except ValidationError as error:
         raise BadInput(f"{path}: {explain(error)}") from None
+    check_budget(settings, settings.reserve_usd, settings.budget_usd if budget is None else budget)
     commands = {name: config.pop(name) for name in ("command", "null_command") if name in config}
     return config | {"commands": commands}
 

@@ -80,7 +80,7 @@ def spearpoint_report(ledger: Ledger, run_id: str) -> SpearpointReport:
     def located(front: list[Point]) -> list[ParetoPoint]:
         return [ParetoPoint(candidate=p.candidate, **dict(search.evaluation(p.candidate).scores.axes)) for p in front]
 
-    lines = [line for past in search.history for line in iteration_lines(past)]
+    lines = history_lines(search)
     return SpearpointReport(
         convergence_reason=run.reason,
         iterations_completed=run.iterations,
@@ -111,13 +111,18 @@ def search_of(run: Run[Any]) -> Search:
     raise BadInput(f"the run {run.id!r} belongs to the loop {run.loop!r}, which is not a Spearpoint search")
 
 
-def iteration_lines(past: Iteration) -> list[str]:
-    found = ", ".join(f"{f.component} {f.contribution.mean:+.3f} {f.verdict}" for f in past.findings)
-    return [
-        f"{past.iteration}. {past.outcome}. {past.decision}",
-        *([f"   Ablation: {found}"] if found else []),
-        *(f"   {_submitted(entry)}" for entry in past.submissions),
-    ]
+def history_lines(search: Search) -> list[str]:
+    """Each iteration in words. A finding is given once for each candidate."""
+    lines: list[str] = []
+    known: set[str] = set()
+    for past in search.history:
+        fresh = [finding for finding in past.findings if finding.component not in known]
+        found = ", ".join(f"{f.component} {f.contribution.mean:+.3f} {f.verdict}" for f in fresh)
+        lines += [f"{past.iteration}. {past.outcome}. {past.decision}"]
+        lines += [f"   Ablation before it: {found}"] if found else []
+        lines += [f"   {_submitted(entry)}" for entry in past.submissions]
+        known = set() if past.decision.kept else known | {finding.component for finding in fresh}
+    return lines
 
 
 def summary_lines(run: Run[Any]) -> list[str]:

@@ -5,12 +5,17 @@ import io
 import json
 import re
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from ...events import BadInput
 
 _Row = tuple[int, list[str]]
+_TITLE_ROWS = 10
+_LONE_COLUMNS = ("prompt", "question", "text", "input", "task", "query")
+_NOTE = re.compile(r"^\d|:$|\d{4}")  # "Exported:" and "March 2026" are no names of columns
 
 
 def read_tasks(path: str | Path) -> list[Any]:
@@ -22,6 +27,7 @@ def read_tasks(path: str | Path) -> list[Any]:
         raise BadInput(f"cannot read the tasks in {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise BadInput(f"{path} is not UTF-8 text: save it as CSV UTF-8 or as JSON Lines") from None
+    text = re.sub(r"\A```\w*(\n.*\n)```\s*\Z", r"\1", text, flags=re.DOTALL)  # as pasted from a chat
     try:
         tasks = _json_lines(text) if path.suffix.lower() in (".jsonl", ".ndjson", ".json") else _table(text)
     except (ValueError, csv.Error) as error:
@@ -85,13 +91,8 @@ def _rows(text: str, delimiter: str, strict: bool = False) -> list[_Row]:
     return rows
 
 
-def _usual_width(rows: list[_Row]) -> int:
-    counts = Counter(len(cells) for _, cells in rows)
-    return max(counts, key=lambda width: (counts[width], width), default=0)
-
-
 def _fit(rows: list[_Row]) -> float:
-    """How well a delimiter fits: the share of rows that it splits, and no wider than their header."""
+    """How well a delimiter fits: the share of rows that it splits no wider than their header."""
     if not rows:
         return 0
     start = _header_row(rows)
@@ -100,12 +101,19 @@ def _fit(rows: list[_Row]) -> float:
 
 
 def _header_row(rows: list[_Row]) -> int:
-    """The first row that is as wide as the table and is not a title."""
-    width = _usual_width(rows)
-    for index, (line, cells) in enumerate(rows[: min(10, len(rows) - 1)]):
-        following, below = rows[index + 1]
-        alone = sum(map(bool, cells)) == 1
-        set_apart = following > line + 1 and len(rows) > index + 2 and rows[index + 2][0] == following + 1
-        if len(cells) >= width and not (alone and (width > 2 or (set_apart and len(below) >= len(cells)))):
+    """The first row that is not a title or a note above the table."""
+    for index, ((line, cells), (next_line, below)) in enumerate(pairwise(rows[:_TITLE_ROWS])):
+        set_apart = next_line > line + 1
+        if sum(map(bool, cells)) > 1:
+            narrow, dated = len(cells) < len(below), any(map(_NOTE.search, cells))
+            title = set_apart + narrow + dated >= 2
+        elif cells[-1].lower() in _LONE_COLUMNS and not set_apart:
+            title = False
+        else:
+            # A stray delimiter in a single column of prose must not turn its heading into a title.
+            split = [len(later) > 1 for _, later in rows[index + 1 :]]
+            starts_table = True in split[:_TITLE_ROWS] and fmean(split[split.index(True) :]) >= 0.5
+            title = starts_table or (set_apart and below[0].isidentifier() and cells[-1].lower() not in _LONE_COLUMNS)
+        if not title:
             return index
     return 0

@@ -1,0 +1,87 @@
+import pytest
+
+from loopledger.engine import LedgerError, effect, stop
+from loopledger.loops.spearpoint import Attempt, Battlefield
+
+LADDER = {"components": {"n": list(range(8))}, "architect": lambda brief: {"n": brief.candidate["n"] + 1}}
+
+
+def climbing(candidate, task, seed):
+    return task % 8 < candidate["n"]
+
+
+def test_it_ends_at_max_iterations_while_still_improving(search):
+    report = search(climbing, **LADDER, tasks=range(80), max_iterations=3)
+    assert (report.convergence_reason, report.iterations_completed) == ("max_iterations", 3)
+    assert [past.outcome for past in report.iteration_history] == ["IMPROVED"] * 3
+    assert search.run.best.state.candidate == report.best_candidate == {"n": 3}
+
+
+def test_it_ends_as_soon_as_the_target_snr_is_reached(search):
+    report = search(climbing, **LADDER, tasks=range(80), max_iterations=100, target_snr=0.5)
+    assert (report.convergence_reason, report.iterations_completed, report.final_snr) == ("snr_achieved", 4, 0.5)
+    assert [past.outcome for past in report.iteration_history] == ["IMPROVED"] * 3 + ["SOTA_ACHIEVED"]
+
+
+def test_it_keeps_the_front_after_each_iteration(search):
+    report = search(climbing, **LADDER, tasks=range(80), max_iterations=3)
+    assert [[point.candidate["n"] for point in front] for front in report.pareto_history] == [[1], [2], [3]]
+    assert report.pareto_frontier == report.pareto_history[-1]
+
+
+def test_it_remembers_findings_and_each_iteration(search):
+    report = search(climbing, **LADDER, tasks=range(80), max_iterations=2)
+    assert report.memory_summary == {"short_term_count": 5, "long_term_count": 5, "episodic_count": 2}
+    assert [past.memory_stats["episodic_count"] for past in report.iteration_history] == [1, 2]
+
+
+def test_the_same_front_three_times_is_convergence(search):
+    report = search(lambda candidate, task, seed: task < 20 and candidate["a"] == "off")
+    assert (report.convergence_reason, report.iterations_completed) == ("pareto_stable", 3)
+    assert [[point.candidate for point in front] for front in report.pareto_history] == [[{"a": "off"}]] * 3
+
+
+def test_a_changing_front_is_not_convergence_so_patience_ends_it(search):
+    def cheaper(candidate, task, seed):
+        return {"passed": task < 20, "usd": 0.01 - candidate["n"] / 1000}
+
+    report = search(cheaper, **LADDER, patience=4)
+    assert (report.convergence_reason, report.iterations_completed) == ("patience_exhausted", 4)
+    assert [(past.outcome, past.kept) for past in report.iteration_history] == [("MAINTAINED", True)] * 4
+
+
+def test_patience_counts_from_the_last_improvement(search):
+    report = search(lambda c, task, seed: task < 20 and c["a"] == "on", patience=2, max_iterations=100)
+    assert report.convergence_reason == "patience_exhausted"
+    assert [past.outcome for past in report.iteration_history] == ["IMPROVED", "MAINTAINED", "MAINTAINED"]
+
+
+@pytest.mark.parametrize("budget", [0.01, 0.13, 0.5])
+@pytest.mark.parametrize("dearer", [0, 0.0003])
+def test_the_budget_is_never_exceeded(search, budget, dearer):
+    def paid(candidate, task, seed):
+        return {"passed": climbing(candidate, task, seed), "usd": 0.0013 + dearer * candidate["n"]}
+
+    field = Battlefield(name="held-out", tasks=range(100, 140), score_to_beat=0.9)
+    report = search(paid, **LADDER, tasks=range(80), budget_usd=budget, enable_campaign=True, battlefields=[field])
+    assert report.convergence_reason == "budget_exhausted"
+    assert 0 < report.total_cost_usd <= budget
+    assert report.total_cost_usd == pytest.approx(sum(paid(*call)["usd"] for call in search.calls))
+    assert ("too small for one evaluation" in str(report)) == (budget == 0.01)
+
+
+def test_a_budget_under_one_evaluations_reserve_is_refused_before_any_attempt(search):
+    with pytest.raises(LedgerError, match=r"\$1 is too small for one evaluation, which reserves \$2 \(40 calls"):
+        search(attempt=effect(lambda *_: Attempt(passed=True), reserve=0.05), budget_usd=1)
+
+
+def test_a_short_budget_goes_to_the_weakest_remembered_component_and_to_a_proposal(search):
+    def paid(candidate, task, seed):
+        return {"passed": task < 20 + 15 * (candidate["c"] == "off") - 5 * (candidate["a"] == "off"), "usd": 0.01}
+
+    system = {"components": {name: ["off", "on"] for name in "abc"}, "start": dict.fromkeys("abc", "on")}
+    search(paid, **system, max_iterations=1)
+    report = search(paid, **system, stop=[stop.budget(usd=1.3)])
+    assert [f["component"] for f in report.iteration_history[0].phase_results["ablate"]["findings"]] == ["c"]
+    assert report.best_candidate == {"a": "on", "b": "on", "c": "off"}
+    assert report.iteration_history[0].cost_usd == pytest.approx(0.8)

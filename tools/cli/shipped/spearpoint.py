@@ -1,0 +1,69 @@
+"""`loopledger run spearpoint`, and how its runs are shown."""
+
+from collections.abc import Generator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from ....engine import Run
+from ....events import BadInput, Step, require
+from ....loops.spearpoint.recipe import read_config, rebuild
+from ....loops.spearpoint.report import history_lines, search_of, summary_lines
+from ..running import Job, RunOptions, drive
+
+
+def command(
+    options: RunOptions,
+    config: Annotated[
+        Path, typer.Argument(metavar="CONFIG.toml", help="The command, its components, the start and the tasks.")
+    ],
+    workers: Annotated[int, typer.Option(metavar="N", min=1, help="Make N attempts at a time.")] = 1,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Make the attempts on the workers of this Dask scheduler.")
+    ] = None,
+) -> None:
+    """Improve a system behind a shell command, keeping only the changes whose gain is beyond the noise."""
+    if scheduler and workers > 1:
+        raise BadInput("give --workers or --scheduler, not both: a cluster has its own workers.")
+    settings = read_config(config, options.limits.budget)
+    with _executor(workers, scheduler) as executor:
+        drive([Job(rebuild(settings, executor), {})], options)
+
+
+@contextmanager
+def _executor(workers: int, scheduler: str | None) -> Generator[Executor | None]:
+    if scheduler:
+        try:
+            client = require("distributed", extra="dask").Client(scheduler)
+        except (OSError, ValueError) as error:
+            raise BadInput(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
+        with client:
+            yield client.get_executor(pure=False)
+    elif workers > 1:
+        with ThreadPoolExecutor(workers) as threads:  # each only waits for its command
+            yield threads
+    else:
+        yield None
+
+
+def step_line(run: Run, step: Step) -> str | None:
+    if step.phase == "analyze":
+        past = search_of(run).history[-1]
+        return f"{past.iteration:>3}  {past.outcome:<13}  {past.decision}"
+    if step.phase == "evaluate" and step.iteration == 1 and (scores := search_of(run).scores):
+        errors = f". {scores.errors} ended in an error; the first: {scores.first_error}" if scores.errors else ""
+        return f"     {'START':<13}  SNR {scores.snr:.4f} from {scores.attempts} attempts{errors}"
+    return None
+
+
+def run_view(run: Run) -> RenderableType:
+    history, summary = history_lines(search_of(run)), summary_lines(run)
+    return Group(
+        *map(Text, [*history, ""] if history else []),
+        *(Text(line, "yellow" if line.startswith("Warning") else "") for line in summary),
+    )
