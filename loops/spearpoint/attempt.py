@@ -29,6 +29,10 @@ class Attempt(BaseModel):
     error: str | None = None
 
 
+class CannotRun(Exception):
+    """The system could not even be started. If it never has been, that is a mistake to mend and no result."""
+
+
 def key(value: Any) -> str:
     """A JSON value's identity: the order of keys does not count, and true is not 1."""
     return json.dumps(value, sort_keys=True, ensure_ascii=False)

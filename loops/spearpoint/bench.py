@@ -7,17 +7,15 @@ from copy import deepcopy
 from typing import Any, cast
 
 from ...engine import CallFailed, Context, Effect, LedgerError, Spend, effect
-from .attempt import Attempt, Candidate, key
+from ...events import BadInput
+from .attempt import Attempt, Candidate, CannotRun, key
 from .routing import LEVELS, ROUTING, complexity, route
 from .scoring import Evaluation, evaluate
 from .settings import Settings, as_data
 from .state import Search
 
 # These say that the executor broke, and nothing about the candidate.
-_EXECUTOR_FAULTS = {
-    *("BrokenExecutor", "BrokenProcessPool", "BrokenThreadPool", "PicklingError"),
-    *("KilledWorker", "CommClosedError", "ClosedClientError", "CancelledError", "FutureCancelledError"),
-}
+_EXECUTOR_FAULTS = ("BrokenProcessPool", "BrokenThreadPool", "PicklingError")
 
 _Order = tuple[Candidate, list[int], int]  # what the system is given, the places of its tasks, the seed
 
@@ -115,6 +113,10 @@ class Bench:
                 raise LedgerError(
                     f"the executor could not make an attempt ({result.type}: {result.message}). Resume the run with "
                     "one that works; processes need an attempt defined at the top of a module."
+                ) from result
+            if result.type == CannotRun.__name__ and not self.purse.opened:
+                raise BadInput(
+                    f"{result.message}. If you change the command, use `run` again, not `resume`."
                 ) from result
             self.purse.failures[name] = f"{result.type}: {result.message}"[:400]
         else:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from ..metrics import MetricError, read_metrics, read_score, read_spend
 from ..shell import Finished, clip, run_command
-from .attempt import Attempt, Candidate, spell
+from .attempt import Attempt, Candidate, CannotRun, spell
 from .settings import explain
 
 _METRICS = [name for name in Attempt.model_fields if name != "error"]
@@ -60,7 +60,7 @@ class Command:
 
     def _run(self, candidate: Candidate, seed: int, asked: dict[str, Any], keep: int = 16_384) -> Finished:
         options = {f"LOOPLEDGER_OPTION_{re.sub(r'[^A-Z0-9]', '_', n.upper())}": spell(o) for n, o in candidate.items()}
-        return run_command(
+        done = run_command(
             self.command,
             cwd=self.folder,
             stdin=json.dumps({"candidate": candidate, **asked, "seed": seed}) + "\n",
@@ -68,6 +68,9 @@ class Command:
             timeout=self.timeout,
             keep=keep,
         )
+        if done.status in (126, 127):  # the shell found no such program, or may not run it
+            raise CannotRun(_failure(done, done.problem).error)
+        return done
 
 
 def _printed(output: str) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def _judge(settings: Settings, search: Search, old: Evaluation, new: Evaluation)
     blocked = "; ".join(f"{check.name}: {check.detail}" for check in failed([*search.checks, *checks]))
     kept = False
     if new.broken:
-        outcome, why = Outcome.FAILED, f"every attempt raised: {new.scores.first_error}"
+        outcome, why = Outcome.FAILED, f"every attempt ended in an error: {new.scores.first_error}"
     elif change.mean <= 0:
         worse = change.mean < REGRESSION
         outcome, why = (Outcome.REGRESSED, "it scores lower") if worse else (Outcome.MAINTAINED, "it scores no higher")

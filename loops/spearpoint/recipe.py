@@ -3,13 +3,13 @@
 import tomllib
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from ...engine import Loop, effect
 from ...events import BadInput
-from .attempt import Amount
+from .attempt import Amount, CannotRun
 from .command import Command
 from .loop import build, check_budget
 from .phases import Phases
@@ -19,7 +19,7 @@ from .suites import read_tasks
 
 
 class _CommandSettings(Settings):
-    command: str
+    command: Annotated[str, Field(min_length=1)]
     null_command: str | None = None
     folder: str
     timeout: Cap = 600
@@ -64,6 +64,10 @@ def rebuild(config: dict[str, Any], executor: Executor | None = None) -> Loop[Se
         command = Command(line, settings.folder, settings.timeout)
         return command.attempt_batch if settings.batch else command.attempt
 
-    attempt = effect(system(settings.command), reserve=settings.reserve_usd)
+    attempt = effect(
+        system(settings.command),
+        reserve=settings.reserve_usd,
+        failed_cost=lambda error: 0 if isinstance(error, CannotRun) else None,
+    )
     null = system(settings.null_command) if settings.null_command else None
     return build(Phases(settings, attempt, null, None, executor), config)

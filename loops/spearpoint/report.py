@@ -140,7 +140,7 @@ def summary_lines(run: Run[Any]) -> list[str]:
     return [
         "Best: " + ", ".join(f"{name} = {spell(option)}" for name, option in search.candidate.items()),
         f"SNR {best.snr:.3f}, from {search.evaluations[0].scores.snr:.3f} at the start; CLEAR {best.clear:.3f}; "
-        f"{len(search.evaluations)} candidates measured",
+        f"candidates measured: {len(search.evaluations)}",
         f"pass^1 {steady.pass_at_1:.3f}{always}; reasoning paradox: {paradox}",
         f"Cost {figure(best.axes.cost, '${:.4g}')}, latency {figure(best.axes.latency, '{:.3g} s')}, "
         f"assurance {figure(best.axes.assurance)}, Ihsan {figure(best.ihsan)}",

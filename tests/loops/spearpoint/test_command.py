@@ -64,6 +64,15 @@ def test_bad_input_gets_its_cause_and_starts_nothing(run, tmp_path, config, task
     assert message in err
 
 
+def test_a_mistyped_command_stops_the_run_at_no_cost_until_it_is_mended(run):
+    config = "reserve_usd = 0.02\n" + CONFIG
+    status, _, err = run(config.replace("echo usd", "ecoh usd"), "--id", "typo")
+    assert status != 0
+    assert "ecoh: not found" in err
+    result = json.loads(run(config, "--id", "typo", "--json")[1])
+    assert (result["reason"], result["spent"]["usd"]) == ("snr_achieved", 0.06)
+
+
 def test_the_budget_flag_is_the_one_that_must_cover_an_evaluation(run):
     config = "budget_usd = 0.01\nreserve_usd = 0.02\n" + CONFIG
     assert run(config, "--budget", "1")[0] == 0
@@ -89,7 +98,7 @@ def test_a_commands_answer_is_read(tmp_path, line, fields):
 @pytest.mark.parametrize(
     ("line", "error"),
     [
-        ("no-such-program", "exited with status 127"),
+        ("exit 3", "exited with status 3"),
         ("echo Oops >&2; exit 1", "exited with status 1: Oops"),
         ("echo usd=1 passed=maybe", "printed 'maybe' for passed"),
         ("echo 'seconds: 12 ms'", "printed '12 ms' for seconds"),

@@ -1,8 +1,7 @@
 """`loopledger run spearpoint`, and how its runs are shown."""
 
-from collections.abc import Generator
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from ....engine import Run
-from ....events import BadInput, Step, require
+from ....engine.cluster import connect
+from ....events import BadInput, Step
 from ....loops.spearpoint.recipe import read_config, rebuild
 from ....loops.spearpoint.report import history_lines, search_of, summary_lines
 from ..running import Job, RunOptions, drive
@@ -31,24 +31,9 @@ def command(
     if scheduler and workers > 1:
         raise BadInput("give --workers or --scheduler, not both: a cluster has its own workers.")
     settings = read_config(config, options.limits.budget)
-    with _executor(workers, scheduler) as executor:
+    # Threads are enough, since each only waits for its command.
+    with connect(scheduler) if scheduler else ThreadPoolExecutor(workers) if workers > 1 else nullcontext() as executor:
         drive([Job(rebuild(settings, executor), {})], options)
-
-
-@contextmanager
-def _executor(workers: int, scheduler: str | None) -> Generator[Executor | None]:
-    if scheduler:
-        try:
-            client = require("distributed", extra="dask").Client(scheduler)
-        except (OSError, ValueError) as error:
-            raise BadInput(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
-        with client:
-            yield client.get_executor(pure=False)
-    elif workers > 1:
-        with ThreadPoolExecutor(workers) as threads:  # each only waits for its command
-            yield threads
-    else:
-        yield None
 
 
 def step_line(run: Run, step: Step) -> str | None:
