@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -24,11 +26,13 @@ class Branch:
     git: Git
     name: str
     key: str
+    alone: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def check(self) -> tuple[str, str]:
         """The branch's commit and the folder that has it checked out, or "". Refuses a branch of another run's."""
         form = "--format=%(refname)%00%(objectname)%00%(worktreepath)%00%(contents:subject)"
-        lines = self.git("for-each-ref", form, f"refs/heads/{self.name}", f"refs/{self.name}/owner").split("\n")
+        with self.alone():
+            lines = self.git("for-each-ref", form, f"refs/heads/{self.name}", f"refs/{self.name}/owner").split("\n")
         refs = {ref: fields for ref, *fields in (line.split("\0") for line in lines)}
         tip, folder, _ = refs.get(f"refs/heads/{self.name}", ("", "", ""))
         _, _, owner = refs.get(f"refs/{self.name}/owner", ("", "", ""))

@@ -136,7 +136,7 @@ class Calls:
     def _open(self) -> Generator[tuple[Worktree, Branch]]:
         key = run_key(self.uid)
         with interruptible(), claim_worktree(Path(self.settings.repo), key) as worktree:
-            yield worktree, Branch(worktree.git, branch_name(self.run_id), key)
+            yield worktree, Branch(worktree.git, branch_name(self.run_id), key, worktree.alone)
 
     def _commit(self, proposal: Proposal, worktree: Worktree, branch: Branch, best: str) -> None:
         git, tree = worktree.git, worktree.tree()

@@ -33,8 +33,8 @@ class Worktree:
     @contextmanager
     def holding(self, commit: str) -> Generator[None]:
         try:
-            with self._alone() as git:
-                git("worktree", "add", "--force", "--force", "--detach", "--no-checkout", self.path, commit)
+            with self.alone():
+                self.git("worktree", "add", "--force", "--force", "--detach", "--no-checkout", self.path, commit)
             inside = self.git.at(self.path)
             inside("reset", "--quiet", "--hard")
             # A copy of the index that the command cannot mark files "unchanged" in.
@@ -70,17 +70,17 @@ class Worktree:
             subprocess.run(["chmod", "-R", "u+rwX", self.path.parent], capture_output=True)
             shutil.rmtree(self.path.parent)
         self.path.parent.mkdir()  # git finds a missing worktree only if the folder above it exists
-        with self._alone() as git, suppress(GitError):  # it may never have been registered
-            git("worktree", "remove", "--force", "--force", self.path)
+        with self.alone(), suppress(GitError):  # it may never have been registered
+            self.git("worktree", "remove", "--force", "--force", self.path)
         self.path.parent.rmdir()
 
     @contextmanager
-    def _alone(self) -> Generator[Git]:
-        # Git fails if it lists the worktrees while another run is adding or removing one.
+    def alone(self) -> Generator[None]:
+        """Git fails if it lists the worktrees while another run is adding or removing one."""
         lock = os.open(self._common, os.O_RDONLY)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            yield self.git
+            yield
         finally:
             os.close(lock)
 
