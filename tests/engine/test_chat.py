@@ -217,6 +217,19 @@ def test_the_newer_name_of_the_token_limit_replaces_the_older(ledger):
     assert "max_tokens" not in server.requests[0]
 
 
+def test_a_prompt_and_a_reader_fit_the_effect_to_another_signature(ledger):
+    with chat_server() as server:
+        ask = chat("m", price=PRICE, base_url=server.url, prompt=lambda word: word * 2).then(Reply.whole_text)
+        loop = Loop("fitted", state=Asked, stop=[stop.max_iterations(1)])
+
+        @loop.phase
+        def question(state, ctx):
+            return {"error": ctx.call(ask, "Hi")}
+
+        run = ledger.run(loop, Asked())
+    assert (server.requests[0]["messages"][0]["content"], run.state.error, run.spent.usd) == ("HiHi", "Hello.", COST)
+
+
 def test_chats_run_side_by_side_in_an_async_phase(ledger):
     loop = Loop("many", state=Asked, stop=[stop.max_iterations(1)])
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from typing import Any
 
 import pytest
 from openai import AsyncOpenAI, InternalServerError, OpenAI
@@ -15,6 +16,10 @@ from ..chat_server import chat_server, completion, failure
 
 TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
 START = {"messages": [{"role": "user", "content": "Keep adding."}]}
+
+
+class PlainChat(BaseModel):
+    messages: list[dict[str, Any]]
 
 
 class Chat(BaseModel):
@@ -36,8 +41,8 @@ def metered(create, **terms):
     return effect(create, reserve=Spend(tokens=200), cost=lambda reply: Spend(tokens=reply.usage.total_tokens), **terms)
 
 
-def agent(url, turns, mode="sync", seen=None, dropped=frozenset({"reasoning_content"})):
-    loop = Loop("agent", state=Chat, stop=[stop.max_iterations(turns)])
+def agent(url, turns, mode="sync", seen=None, dropped=frozenset({"reasoning_content"}), model=Chat):
+    loop = Loop("agent", state=model, stop=[stop.max_iterations(turns)])
     client = (AsyncOpenAI if mode == "async" else OpenAI)(base_url=url, api_key="none", max_retries=0)
     create = metered(client.chat.completions.create)
 
@@ -94,6 +99,12 @@ def test_a_field_that_the_message_type_lacks_is_refused_by_name_and_its_reply_st
             ledger.run(agent(server.url, 1, dropped=None), START, id="agent")
         assert ledger.run(agent(server.url, 1), START, id="agent").reason == "max_iterations"
     assert len(server.requests) == 1
+
+
+def test_plain_messages_keep_every_field_that_the_server_sent(ledger):
+    with chat_server(answer=calling_add) as server:
+        ledger.run(agent(server.url, 2, dropped=None, model=PlainChat), START)
+    assert server.requests[1]["messages"][1] == calling_add(server.requests[0])["choices"][0]["message"]
 
 
 def test_the_clients_errors_are_retried_by_type_and_caught_alike_on_replay(ledger):

@@ -115,11 +115,25 @@ def _colours(pixels: Pixels) -> list[tuple[int, ...]]:
 
 def _blocks(pixels: Pixels) -> list[Block]:
     """The rectangles of flat colour in an image, other than its background."""
-    masks = {colour: _distance(pixels, colour) <= _SAME for colour in _colours(pixels)}
     background = _background(pixels)
-    return [
-        Block("", box, colour) for colour, mask in masks.items() if colour != background for box in _cut(mask, 0, 0)
-    ]
+    blocks: list[Block] = []
+    for colour in _colours(pixels):
+        if colour != background:
+            off = _distance(pixels, colour)
+            blocks += [Block("", box, colour) for box in _cut(off <= _SAME, 0, 0) if _is_flat(off[_area(box)])]
+    return blocks
+
+
+def _is_flat(off: Pixels) -> bool:
+    """A large letter does not fill its outline, and a band of a gradient has few pixels of just its colour."""
+    outline = np.concatenate([off[0], off[-1], off[:, 0], off[:, -1]])
+    filled = (off <= _SAME).mean()
+    return bool((outline <= _SAME).mean() > 0.6 and filled > 0.3 and (off <= 1).mean() > 0.6 * filled)
+
+
+def _area(box: Box) -> tuple[slice, slice]:
+    x, y, width, height = box
+    return slice(y, y + height), slice(x, x + width)
 
 
 def _background(pixels: Pixels) -> tuple[int, ...]:
@@ -129,7 +143,7 @@ def _background(pixels: Pixels) -> tuple[int, ...]:
 
 
 def _cut(mask: Mask, x: int, y: int) -> Iterator[Box]:
-    """Split along empty rows and columns until nothing splits, and keep the pieces that are mostly filled."""
+    """Split along empty rows and columns until nothing splits."""
     height, width = mask.shape
     rows, columns = _spans(mask.sum(axis=1)), _spans(mask.sum(axis=0))
     if rows != [(0, height)]:
@@ -138,7 +152,7 @@ def _cut(mask: Mask, x: int, y: int) -> Iterator[Box]:
     elif columns != [(0, width)]:
         for start, end in columns:
             yield from _cut(mask[:, start:end], x + start, y)
-    elif mask.mean() > 0.4:
+    else:
         yield x, y, width, height
 
 
@@ -165,24 +179,19 @@ def _advice(elements: list[Block], blocks: list[Block], seen: Pixels, goal: Pixe
     elements = [each for element in elements if (each := _on_screen(element, goal))]
     pairs: dict[Block, Block] = {}
     for _, element, block in sorted((_unlikeness(each, block), each, block) for each in elements for block in blocks):
-        if element not in pairs and block not in pairs.values() and _stands_out(element, block, background, wanted):
+        if element not in pairs and block not in pairs.values():
             pairs[element] = block
+    differs = _distance(seen, goal) > _SAME
     for element in elements:
-        if block := pairs.get(element):
+        # Where the pixels already agree, a match is wrong or beside the point.
+        if (block := pairs.get(element)) and any(differs[_area(each.box)].any() for each in (element, block)):
             if _gap(element.box, block.box) > 1:
                 yield f"{element.name} is {_place(element.box)}, and should be {_place(block.box)}"
             if _gap(element.colour, block.colour) > _SAME:
                 yield f"{element.name} has the background {_hex(element.colour)}, and should have {_hex(block.colour)}"
     for block in blocks:
-        x, y, width, height = block.box
-        area = (slice(y, y + height), slice(x, x + width))
-        if block not in pairs.values() and (_distance(seen[area], goal[area]) > _SAME).mean() > 0.5:
+        if block not in pairs.values() and differs[_area(block.box)].mean() > 0.5:
             yield f"a block of {_hex(block.colour)} is missing: it should be {_place(block.box)}"
-
-
-def _stands_out(element: Block, block: Block, *backgrounds: tuple[int, ...]) -> bool:
-    """An element in a page's background colour shows as no block, so it is matched only where it sits on one."""
-    return _gap(element.box, block.box) <= 1 or all(_gap(element.colour, colour) > _SAME for colour in backgrounds)
 
 
 def _on_screen(element: Block, window: Pixels) -> Block | None:

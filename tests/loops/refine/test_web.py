@@ -7,7 +7,6 @@ import pytest
 from PIL import Image
 
 from loopledger.engine import LedgerError
-from loopledger.loops.refine import refine_loop
 from loopledger.loops.refine.web import Browser, accessibility, behaviour, likeness, page_weight
 
 from ...chat_server import chat_server
@@ -39,6 +38,16 @@ def test_likeness_falls_with_the_difference_and_says_what_to_move_and_recolour(b
     assert moved["feedback"] == ["#box is 100x60 at (60, 30), and should be 100x60 at (20, 30)"]
     assert blank["feedback"] == ["a block of #cc0000 is missing: it should be 100x60 at (20, 30)"]
     assert 1 > recoloured["confidence"] > moved["confidence"] > 0.5 > blank["confidence"]
+
+
+def test_letters_gradients_borders_and_unseen_boxes_draw_no_false_advice(browser):
+    page = """<header style="background: #123; color: #fff; font: bold 40px sans-serif">Shop
+        <a style="background: #123">Go</a></header>
+        <div style="height: 60px; background: linear-gradient(90deg, #66f, #e49)"></div>
+        <p style="height: 40px; background: #fd8; border: 4px solid #000; border-radius: 8px"></p>"""
+    check = likeness(browser, browser.screenshot(page, SIZE))
+    assert check(page.replace("#fd8", "#8df"))["feedback"] == ["p has the background #88ddff, and should have #ffdd88"]
+    assert len(check("<p>")["feedback"]) == 2
 
 
 def test_a_high_density_jpeg_is_a_target_too(browser):
@@ -114,13 +123,11 @@ def test_a_draft_reaches_neither_a_server_nor_a_file_outside_its_assets(browser)
     assert (result["confidence"], result["passed"]) == (pytest.approx(1 / 3), False)
 
 
-def test_a_script_that_never_ends_is_an_error_and_the_next_draft_is_judged(ledger):
-    with Browser(timeout=2) as browser:
-        check = page_weight(browser)
-        loop = refine_loop(generate=lambda task: "<script>for (;;);</script>", validate=check, refine=lambda *_: "<p>")
-        run = ledger.run(loop, {"task": ""})
-    assert "Timeout" in run.state.history[0].error
-    assert run.reason == "threshold_met"
+def test_a_script_that_never_ends_is_an_error_and_the_next_draft_is_judged(browser, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(Exception, match="Timeout 300ms exceeded"):
+        patch.setattr(browser, "_timeout", 0.3)
+        page_weight(browser)("<script>for (;;);</script>")
+    assert page_weight(browser)("<p>")["confidence"] == 1
 
 
 def test_a_missing_browser_says_how_to_get_one(tmp_path):

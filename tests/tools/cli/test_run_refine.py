@@ -88,7 +88,10 @@ def test_a_screenshot_judges_the_draft_as_a_page(capsys):
         (["task.txt", *WRITERS, "--screenshot", "task.txt"], "cannot be read as an image"),
     ],
 )
-def test_bad_input_is_named_before_anything_runs_or_is_written(capsys, words, cause):
-    assert refine(*words) == 2
+def test_bad_input_is_named_before_anything_runs_or_is_written(capsys, monkeypatch, words, cause):
+    with chat_server() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        assert refine(*words) == 2
+    assert server.requests == []
     assert cause in capsys.readouterr().err
     assert [path.name for path in Path().iterdir()] == ["task.txt"]

@@ -73,10 +73,10 @@ class Chat:
 
 
 def command(
-    options: RunOptions,
     commands: Commands,
     chat: Chat,
-    task_file: Annotated[str | None, typer.Argument(metavar="[INPUT]", help="A file with the task, or -.")] = None,
+    options: RunOptions,
+    task_file: Annotated[str | None, typer.Argument(metavar="INPUT", help="A file with the task, or -.")] = None,
     task: Annotated[str | None, _option("TEXT", "The task itself, in place of INPUT.", "--task")] = None,
     draft: Annotated[str | None, _option("FILE", "Start from this draft, and generate none.")] = None,
     out: Annotated[Path | None, _option("FILE", "Write the best draft here.")] = None,

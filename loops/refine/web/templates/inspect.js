@@ -34,12 +34,17 @@ function backdrop(element) {
 }
 
 function boxes() {
+  const standsOut = (each) => backdrop(each) && String(backdrop(each)) !== String(backdrop(each.parentElement));
   return all("body *")
-    .filter((each) => visible(each) && rgba(getComputedStyle(each).backgroundColor)[3] && backdrop(each))
+    .filter((each) => visible(each) && standsOut(each))
     .slice(0, 200)
     .map((each) => {
+      // Inside the borders, since that is the block of colour that a screenshot shows.
+      const style = getComputedStyle(each);
+      const [left, top, right, bottom] = ["Left", "Top", "Right", "Bottom"].map((side) => parseFloat(style[`border${side}Width`]));
       const { x, y, width, height } = each.getBoundingClientRect();
-      return [selector(each), [x, y, width, height].map(Math.round), backdrop(each).map(Math.round)];
+      const box = [x + left, y + top, width - left - right, height - top - bottom];
+      return [selector(each), box.map(Math.round), backdrop(each).map(Math.round)];
     });
 }
 
