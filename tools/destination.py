@@ -15,10 +15,11 @@ File = str | os.PathLike[str] | BinaryIO
 
 @contextmanager
 def writing(ledger: Ledger, to: File) -> Generator[BinaryIO]:
-    if not isinstance(to, str | os.PathLike):
-        yield to
-        return
     try:
+        if not isinstance(to, str | os.PathLike):
+            yield to
+            to.flush()
+            return
         if os.path.exists(to) and not os.path.isfile(to):  # a pipe or a device cannot be swapped for another
             with open(to, "wb") as stream:
                 yield stream
@@ -36,8 +37,11 @@ def writing(ledger: Ledger, to: File) -> Generator[BinaryIO]:
         finally:
             with suppress(FileNotFoundError):
                 os.remove(partial)
+    except BrokenPipeError:
+        raise
     except OSError as error:
-        raise BadInput(f"cannot write {os.fspath(to)}: {error.strerror}.") from None
+        name = os.fspath(to) if isinstance(to, str | os.PathLike) else getattr(to, "name", "the export")
+        raise BadInput(f"cannot write {name}: {error.strerror or error}.") from None
 
 
 def _is_ledger(path: str, ledger: Ledger) -> bool:

@@ -29,7 +29,6 @@ def command(
     if not imported.added:
         say(f"The ledger already has all {count(had, 'event')} of run {imported.id!r}.")
     else:
-        say(
-            f"Imported {count(imported.added, 'event')} of run {imported.id!r}{f', after the {had:,} here' * (had > 0)}."
-        )
+        earlier = f" The ledger had the {had:,} before them." if had else ""
+        say(f"Imported {count(imported.added, 'event')} of run {imported.id!r}.{earlier}")
     say(f"Head {imported.head}")
