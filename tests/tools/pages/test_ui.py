@@ -1,0 +1,148 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+from contextlib import closing
+from http.client import HTTPConnection
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+from loopledger.engine import Ledger
+from loopledger.tools import report
+from loopledger.tools.cli import main
+
+
+def ask(url, path="/", method="GET", **headers):
+    with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
+        connection.request(method, path, headers=headers)
+        reply = connection.getresponse()
+        return reply.status, reply.read().decode()
+
+
+def listed(server, query=""):
+    return re.findall(r'href="/run\?id=([^"]+)"', ask(server.url, f"/?{query}")[1])
+
+
+def test_only_this_machines_own_names_are_answered(server, ledger, polish):
+    ledger.start(polish, id="private")
+    assert server.server_address[0] == "127.0.0.1"
+    for host in ("localhost", "LOCALHOST:9000", "127.0.0.1:1"):
+        assert "private" in ask(server.url, Host=host)[1]
+    for host in ("example.org", "localhost.example.org", "127.0.0.1.example.org:80", "localhost:80@example.org", ""):
+        for path in ("/", "/run?id=private"):
+            status, body = ask(server.url, path, Host=host)
+            assert status == 403 and "private" not in body
+
+
+def test_a_request_that_is_not_for_a_page_gets_its_status_and_cause(server, ledger, polish):
+    ledger.start(polish, id="tagline")
+    for method in ("POST", "PUT", "DELETE"):
+        assert ask(server.url, "/run?id=tagline", method)[0] == 405
+    assert ask(server.url, "/run?id=tagline", "HEAD") == (200, "")
+    for path, status, cause in [
+        ("/run?id=taglin", 404, "Did you mean"),
+        ("/run?id=%00%ff", 404, "There is no run"),
+        ("/run", 404, "There is no run"),
+        ("/runs.db", 404, "no such page"),
+        ("/?page=0", 400, "whole number"),
+        ("/run?id=tagline&from=x", 400, "whole number"),
+    ]:
+        reply = ask(server.url, path)
+        assert reply[0] == status and cause in reply[1]
+
+
+def test_the_list_is_newest_first_filtered_and_paged_and_survives_damage(server, ledger, polish, tamper, monkeypatch):
+    assert "no runs yet" in ask(server.url)[1]
+    ledger.run(polish, id="b-done")
+    for id in ("c-edited", "d-headless", "a-paused"):
+        ledger.run(polish, id=id, steps=1)
+    tamper("UPDATE events SET hash = x'00' WHERE run_id = 'c-edited' AND seq = 5")
+    tamper("DELETE FROM events WHERE run_id = 'd-headless' AND seq = 1")
+    assert listed(server) == ["a-paused", "c-edited", "b-done", "d-headless"]
+    assert ask(server.url)[1].count('class="pill damaged"') == 2
+    assert (listed(server, "status=paused"), listed(server, "search=DONE")) == (["a-paused"], ["b-done"])
+    monkeypatch.setattr("loopledger.tools.pages.listing._PAGE", 3)
+    assert "page=2" in ask(server.url)[1] and listed(server, "page=2") == ["d-headless"]
+
+
+def test_an_open_page_follows_its_run_and_keeps_what_is_open_and_focused(server, ledger, polish, page):
+    ledger.run(polish, id="../a b?&#", steps=2)
+    page.goto(server.url)
+    page.click("tbody a")
+    page.focus("#timeline summary:has-text('Iteration 1')")
+    page.keyboard.press("Enter")
+    ledger.resume(polish, "../a b?&#")
+    page.wait_for_selector("#verdict >> text=patience_exhausted")
+    assert page.locator("#timeline .row[open] > summary b").all_text_contents() == ["Iteration 1"]
+    assert page.evaluate("document.activeElement.textContent").startswith("Iteration 1")
+
+
+def test_a_page_is_not_drawn_again_until_its_run_moves(server, ledger, polish):
+    ledger.start(polish, id="r")
+    shown = {"X-Shown": re.search('data-mark="(.+?)"', ask(server.url, "/run?id=r")[1])[1]}
+    assert ask(server.url, "/run?id=r", **shown) == (204, "")
+    ledger.resume(polish, "r", steps=1)
+    assert ask(server.url, "/run?id=r", **shown)[0] == 200
+
+
+def test_the_ui_command_serves_until_interrupted_and_leaves_the_ledger_as_it_was(tmp_path, polish):
+    with Ledger(tmp_path / "loopledger.db") as ledger:
+        ledger.run(polish, id="r")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    words = [sys.executable, "-m", "loopledger.tools.cli", "ui", "--port=0", "--json", "--db=loopledger.db"]
+    with subprocess.Popen(
+        words,
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it as ignored
+    ) as process:
+        try:
+            assert "patience_exhausted" in ask(json.loads(process.stdout.readline())["url"], "/run?id=r")[1]
+            process.send_signal(signal.SIGINT)
+            assert process.wait(30) == 0
+        finally:
+            process.kill()
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch, ledger, polish):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LOOPLEDGER_DB", "runs.db")
+    ledger.run(polish, id="r")
+
+
+def test_the_report_command_writes_the_page_and_warns_of_damage(folder, ledger, tamper, capsys):
+    assert main(["report", "r", "-o", "r.html"]) == 0
+    assert Path("r.html").read_text(encoding="utf-8") == report(ledger, "r")
+    tamper("DELETE FROM events WHERE seq = 4")
+    assert main(["report", "r", "-o", "r.html", "--json"]) == 0
+    shown = capsys.readouterr()
+    assert json.loads(shown.out) == {"id": "r", "file": "r.html", "verified": False}
+    assert "damaged at event 4" in shown.err and "damaged at event 4" in Path("r.html").read_text(encoding="utf-8")
+
+
+def test_bad_input_to_either_command_is_named_and_harms_no_file(folder, ledger, server, capsys):
+    Path("kept.html").write_text("kept")
+    for words, cause in [
+        (["report", "nobody", "-o", "kept.html"], "no run 'nobody'"),
+        (["report", "r", "-o", "runs.db"], "would be lost"),
+        (["report", "r", "-o", "missing/r.html"], "cannot write"),
+        (["report", "r", "--json"], "-o FILE"),
+        (["ui", "--db", "missing.db"], "no ledger at missing.db"),
+        (["ui", "--port", str(server.server_address[1])], "Choose another with --port"),
+    ]:
+        assert main(words) == 2
+        assert cause in capsys.readouterr().err
+    assert Path("kept.html").read_text() == "kept" and ledger.verify("r").ok and not Path("missing.db").exists()
+
+
+def test_a_report_reads_any_back_end_and_holds_no_trace_of_where_it_is(where, polish):
+    with Ledger(where) as ledger:
+        ledger.run(polish, id="r")
+    with Ledger(where, readonly=True) as ledger:
+        html = report(ledger, "r")
+    assert "All 18 events passed" in html and where not in html

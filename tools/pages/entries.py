@@ -1,0 +1,187 @@
+"""One line of the timeline: a step or a turn in the run's life, with its change of state and its calls."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...events import Answered, Asked, CallFinished, Event, Failed, Finished, Forked, Revised, Started, Step
+from ...events.models import CallEvent, Failure, Observation
+from ...events.tree import Tree
+from ...projections import LoopState, Spend
+from ...projections.spend import NOTHING
+from .changes import Change, changes
+from .gauges import stated
+from .wording import brief, clip, count, figure, preview, prose
+
+_CALLS = 20  # shown for a step, and as many again that went wrong
+_NOTES = 8
+_TEXT = 1200
+
+
+@dataclass(slots=True)
+class _Attempts:
+    name: str
+    arguments: Tree = None
+    cost: Spend = NOTHING
+    last: CallFinished | None = None
+    errors: list[Failure] = field(default_factory=list[Failure])
+
+
+@dataclass(slots=True)
+class Calls:
+    """The calls made since the last entry."""
+
+    kept: dict[str, _Attempts] = field(default_factory=dict[str, _Attempts])
+    made: int = 0
+    troubled: bool = False
+    cost: Spend = NOTHING
+
+    def add(self, event: CallEvent, view: LoopState, cost: Spend) -> None:
+        finished = event if isinstance(event, CallFinished) else None
+        error = finished.error if finished else None
+        first = event.arguments is not None
+        self.made += first
+        self.cost += cost
+        self.troubled = self.troubled or error is not None
+        if event.key not in self.kept and len(self.kept) < _CALLS * (2 if error else 1):
+            self.kept[event.key] = _Attempts(event.name, view.arguments.latest(event.name) if first else None)
+        if attempts := self.kept.get(event.key):
+            attempts.cost += cost
+            attempts.last = finished
+            if error and len(attempts.errors) < 3:
+                attempts.errors.append(error)
+
+
+class Moment(NamedTuple):
+    """All that an entry is made from. It is cheap to make, where an entry is not."""
+
+    event: Event
+    first: int  # the seq of its first call, or its own
+    took: int
+    before: dict[str, Tree]
+    after: dict[str, Tree]
+    calls: Calls
+    improved: bool
+
+
+class Call(NamedTuple):
+    name: str
+    outcome: str
+    cost: Spend
+    took: int
+    details: list[tuple[str, str]]
+
+
+class Entry(NamedTuple):
+    kind: str
+    first: int
+    seq: int
+    at: int
+    iteration: int
+    title: str
+    summary: str
+    took: int
+    cost: Spend
+    scores: list[tuple[bool, float]]  # each with whether it is eligible
+    improved: bool
+    closes: bool
+    notes: list[tuple[str, str]]
+    changes: list[Change]
+    calls: list[Call]
+    calls_made: int
+
+
+def entry(moment: Moment) -> Entry:
+    event, calls = moment.event, moment.calls
+    step = event if isinstance(event, Step) else None
+    changed = changes(moment.before, moment.after)
+    summary, notes = _told(event)
+    return Entry(
+        kind=event.kind,
+        first=moment.first,
+        seq=event.seq,
+        at=event.at,
+        iteration=event.iteration,
+        title=brief(event.phase) if step or isinstance(event, CallEvent) else event.kind.capitalize(),
+        summary=brief(summary, 200),
+        took=moment.took,
+        cost=calls.cost,
+        scores=[(seen.eligible, seen.score) for seen in (step and step.observations) or () if seen.score is not None],
+        improved=moment.improved,
+        closes=bool(step and step.closes),
+        notes=notes,
+        changes=changed,
+        calls=[_call(attempts, min(_TEXT, 10 * _TEXT // len(calls.kept))) for attempts in calls.kept.values()],
+        calls_made=max(calls.made, len(calls.kept)),
+    )
+
+
+def _told(event: Event) -> tuple[str, list[tuple[str, str]]]:
+    """An event in a few words, and its labelled particulars."""
+    match event:
+        case Step():
+            notes = _some("Measured", [_measured(seen) for seen in event.observations or ()])
+            notes += _some("Remembered", [clip(memory.text, 300) for memory in event.memories or ()])
+            if event.finish:
+                notes.append(("Ended the run", brief(event.finish)))
+            return ", ".join(event.changes or ()) or "no change of state", notes
+        case Started():
+            return f"with seed {event.seed}", _limits(event)
+        case Forked():
+            return f"from {event.parent.run_id} at event {event.parent.seq:,}", _limits(event)
+        case Revised():
+            return "the loop changed" if event.definition else "limits or fields changed", _limits(event)
+        case Asked():
+            return event.text, [("Question", clip(event.text, _TEXT))]
+        case Answered():
+            notes = [("Answer", prose(event.value, _TEXT)), ("By", brief(event.by)), ("Why", clip(event.why, _TEXT))]
+            return preview(event.value, 200), [note for note in notes if note[1]]
+        case Failed():
+            return f"in {event.phase}: {failure(event.error)}", [("Error", traceback(event.error))]
+        case Finished():
+            return event.explanation, []
+        case CallEvent():
+            return "the step has not completed", []
+        case _:
+            return f"at {event.phase}", []
+
+
+def _some(label: str, texts: list[str]) -> list[tuple[str, str]]:
+    shown = texts if len(texts) <= _NOTES else [*texts[: _NOTES - 1], f"… and {len(texts) - _NOTES + 1:,} more"]
+    return [(label, "\n".join(shown))] if shown else []
+
+
+def _limits(event: Started | Forked | Revised) -> list[tuple[str, str]]:
+    own = event.definition.stop if not isinstance(event, Forked) and event.definition else []
+    return _some("The loop's limits", [*map(stated, own)]) + _some("This run's limits", [*map(stated, event.overrides)])
+
+
+def _measured(seen: Observation) -> str:
+    parts = [] if seen.score is None else [f"score {figure(seen.score)}"]
+    parts += [f"{name} {figure(value)}" for name, value in (seen.objectives or {}).items()]
+    if seen.candidate is not None:
+        parts.append(f"candidate {preview(seen.candidate, 120)}")
+    return brief(", ".join(parts + ["baseline"] * seen.baseline + ["not eligible"] * (not seen.eligible)), 400)
+
+
+def failure(error: Failure) -> str:
+    return clip(f"{error.type}: {error.message}", _TEXT)
+
+
+def traceback(error: Failure) -> str:
+    """Its end, where the cause is."""
+    text = error.traceback.rstrip() or failure(error)
+    return text if len(text) <= 4000 else f"({count(len(text) - 4000, 'earlier character')}) …{text[-4000:]}"
+
+
+def _call(attempts: _Attempts, room: int) -> Call:
+    last = attempts.last
+    given: dict[str, Tree] = attempts.arguments or {}
+    arguments = [prose(value, room // 2) for value in given.get("args", [])[:_NOTES]]
+    arguments += [f"{name}={preview(value, room // 2)}" for name, value in given.get("kwargs", {}).items()]
+    details = [("Arguments", brief("\n".join(arguments), room))] if arguments else []
+    details += [("Error", brief(failure(error), room // 2)) for error in attempts.errors]
+    if last and last.outcome == "ok":
+        details.append(("Result", prose(last.result, room)))
+    outcome = {"retry": "failed", "cut": "cut off"}.get(last.outcome, last.outcome) if last else "no result"
+    outcome = "retried" if outcome == "ok" and attempts.errors else outcome
+    return Call(brief(attempts.name), outcome, attempts.cost, last.took if last else 0, details)

@@ -1,0 +1,114 @@
+"""Fills the templates. Every value passes through `visible` and is then escaped, so recorded text stays text."""
+
+import shlex
+from functools import cache
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from markupsafe import Markup
+
+from ...engine import Ledger
+from ...engine.ledger import reader_of
+from ...engine.verify import Verification
+from ...events.tree import Tree
+from . import wording
+from .charts import Front, score_chart, spend_chart
+from .diagram import Diagram
+from .digest import Digest
+from .entries import failure, traceback
+from .gauges import gauges
+from .timeline import rows
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_CITED = 3  # experiences quoted under a lesson
+_FIELDS = 60
+_STATE = 30_000  # characters, shared among a state's fields
+
+
+def report(ledger: Ledger, id: str) -> str:
+    """A run as one HTML page that needs no network and has no script. A damaged run gets a page that says so."""
+    return run_page(ledger, id)[0]
+
+
+def run_page(ledger: Ledger, id: str, start: int = 1, live: str | None = None) -> tuple[str, Verification]:
+    """`start` is the event that the timeline opens at. A page that is served has a `live` mark of what it shows."""
+    reader = reader_of(ledger)
+    reader.exists(id)  # refuses what could not be an id
+    held = reader.log.held(id)  # asked before the events are read, since a runner may leave meanwhile
+    verification = ledger.verify(id)
+    # Only what was verified is shown: nothing past a fault, and nothing that a runner has added since.
+    digest = Digest(verification.events, start)
+    page: dict[str, Any] = {"id": id, "verification": verification, "live": live}
+    if not verification.events:
+        return fill("unreadable.html", **page), verification
+    view = ledger.project(id, digest, at=verification.events).view
+    status: str = view.status
+    if (verification.seq or 0) > view.seq:
+        status = "damaged"
+    elif status == "running" and not (held or reader.log.held(id)):
+        status = "interrupted"
+    entries = digest.timeline.entries()
+    best_state = view.best_state
+    if view.stall.best and best_state is None and verification.ok:
+        best_state = reader.load(id, view.stall.best.seq).state
+    html = fill(
+        "run.html",
+        **page,
+        view=view,
+        status=status,
+        digest=digest,
+        score=score_chart(digest),
+        spend=spend_chart(digest),
+        front=Front(view.pareto) if view.pareto.leading else None,
+        diagram=Diagram(digest, halted=status != "running"),
+        gauges=gauges(view),
+        best_state=None if best_state is None else _fields(best_state),
+        last_state=_fields(view.state),
+        timeline=list(rows(entries)),
+        shown={entry.seq for entry in entries},
+        left_out=view.seq - sum(entry.seq - entry.first + 1 for entry in entries),
+        evidence=_evidence(ledger, digest) if verification.ok else {},
+    )
+    return html, verification
+
+
+def _fields(state: dict[str, Tree]) -> list[tuple[str, str]]:
+    room = min(8000, _STATE // max(1, min(len(state), _FIELDS)))
+    fields = [(wording.brief(name), wording.prose(value, room)) for name, value in islice(state.items(), _FIELDS)]
+    return fields + [("…", wording.count(len(state) - _FIELDS, "more field"))] * (len(state) > _FIELDS)
+
+
+def _evidence(ledger: Ledger, digest: Digest) -> dict[int, str]:
+    """The text of the first experiences that each lesson cites, by number."""
+    cited = {number for lesson in digest.lessons for number in lesson.evidence[:_CITED]}
+    earlier = islice(ledger.bank(digest.view.bank).trajectory(digest.view.id), max(cited | {0}))
+    return {memory.number: wording.brief(memory.text, 200) for memory in earlier if memory.number in cited}
+
+
+def fill(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def _shown(value: object) -> object:
+    return wording.visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader(__name__.rpartition(".")[0]),
+        autoescape=True,
+        finalize=_shown,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    words = (wording.brief, wording.clip, wording.clock, wording.duration, wording.figure, wording.money, wording.prose)
+    filters: dict[str, Any] = {word.__name__: word for word in (*words, failure, traceback, shlex.quote)}
+    filters.update(counted=wording.count, commas="{:,}".format)
+    environment.filters.update(filters)
+    return environment
