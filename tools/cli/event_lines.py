@@ -34,7 +34,8 @@ class EventLines:
             detail = " · ".join(one_line(part) for part in _details(event, view) if part)
         if isinstance(event, events.Failed):
             detail += "\n" + indent(safe(event.error.traceback.rstrip()), "    ")
-        columns = self._columns(event.seq, clock, event.iteration, one_line(event.phase))
+        between = event.kind == "finished" and view.closed_at is not None  # it names an iteration that never began
+        columns = self._columns(event.seq, clock, *(("", "") if between else (event.iteration, one_line(event.phase))))
         kind = f"{event.kind:13}  " if detail else event.kind
         return Text.assemble((columns, "dim"), (kind, _STYLES.get(event.kind, "")), detail)
 

@@ -99,7 +99,7 @@ def _at(tree: Tree, path: list[str]) -> Any:
     value: Any = tree if tree is _ABSENT else jsonable(decode(tree))
     for key in path:
         try:
-            value = cast(Any, value)[int(key) if isinstance(value, list) else key]
+            value = cast(list[Any], value)[int(key)] if isinstance(value, list) else value[key]
         except (LookupError, TypeError, ValueError):
             return _ABSENT
     return value

@@ -1,5 +1,6 @@
 """The first Ctrl-C or SIGTERM pauses the run at its next safe point. A second ends the process at once."""
 
+import os
 import signal
 import threading
 import time
@@ -23,6 +24,7 @@ class Interruption:
         self._ledger = ledger
         self._first: float | None = None
         self._raising = False
+        self._process = os.getpid()
         self._handlers: dict[int, Any] = {}
 
     def __enter__(self) -> None:
@@ -35,13 +37,15 @@ class Interruption:
 
     def _handle(self, number: int, _: object) -> None:
         """It may strike while the runner holds a lock, so it takes none: the watching thread does the work."""
-        if self._first is None:
+        if os.getpid() != self._process:  # a phase's forked worker, which ends when its pool or its runner says so
+            if number == signal.SIGTERM:
+                _die(number)
+        elif self._first is None:
             self._first, self.signalled = time.monotonic(), True
             if self._raising:
                 raise KeyboardInterrupt
         elif time.monotonic() - self._first > _ECHO:
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
+            _die(number)
 
     @contextmanager
     def at_once(self) -> Generator[None]:
@@ -83,3 +87,8 @@ class Interruption:
             if log.held(run_id) and not log.requested(run_id):
                 self._ledger.pause(run_id)
         end_commands()
+
+
+def _die(number: int) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)

@@ -27,6 +27,7 @@ from rich.text import Text
 from ...engine import Ledger, LedgerError
 from ...engine.ledger import reader_of
 from ...events.tree import jsonable
+from ...events.url import is_url, without_password
 
 DEFAULT_DB = "loopledger.db"
 
@@ -69,7 +70,7 @@ def writing(db: str, *, create: bool = False) -> Ledger:
 
 def is_new(db: str) -> bool:
     """Whether opening it to write would create a file."""
-    return "://" not in db and not os.path.exists(_expanded(db))
+    return not is_url(db) and not os.path.exists(_expanded(db))
 
 
 def _expanded(db: str) -> str:
@@ -102,12 +103,16 @@ def shell_line(*words: str, db: str | None = None) -> str:
     """A loopledger command to paste into a shell. A URL's password is left out."""
     if db is not None and db != (os.environ.get("LOOPLEDGER_DB") or DEFAULT_DB):
         words = (words[0], "--db", db, *words[1:]) if "--" in words else (*words, "--db", db)
-    return " ".join(map(_quoted, ("loopledger", *words)))
+    shown = ["loopledger"]
+    for word in words:
+        if word.startswith("--db="):
+            shown.append("--db=" + without_password(word.removeprefix("--db=")))
+        else:
+            shown.append(without_password(word) if shown[-1] == "--db" else word)
+    return " ".join(map(_quoted, shown))
 
 
 def _quoted(word: str) -> str:
-    if re.match(r"(--db=)?postgres(ql)?://", word):
-        word = re.sub(r"(?<=[?&])(ssl)?password=[^&]*&?", "", re.sub(r"(://[^:@/]*):.*@", r"\1@", word)).rstrip("?&")
     if one_line(word) == word:
         return shlex.quote(word)
     spelt = (chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}" for byte in os.fsencode(word))

@@ -33,9 +33,12 @@ def confirm(ledger: Ledger, run: Run, *, yes: bool) -> None:
 def _acts(settings: Any) -> Iterator[str]:
     if not isinstance(settings, dict):
         return
-    for key, value in cast(dict[str, Any], settings).items():
+    settings = cast(dict[str, Any], settings)
+    for key, value in settings.items():
         if key == "commands" and isinstance(value, dict):
             yield from (f"run as {name}: {line}" for name, line in cast(dict[str, Any], value).items())
+        elif key in ("folder", "repo") and settings.get("commands"):
+            yield f"work in {value}"
         elif key == "base_url" and value and os.environ.get("OPENAI_API_KEY"):
             yield f"send $OPENAI_API_KEY to {value}"
         else:
