@@ -118,7 +118,7 @@ def mapped(door: Door, calls: Sequence[Call], executor: futures.Executor | None,
         work()
     else:
         threads: list[futures.Future[None]] = []
-        while len(threads) < len(calls) and not any(thread.done() for thread in threads):  # a cluster can grow
+        while calls and not any(thread.done() for thread in threads):  # a cluster can grow meanwhile
             width = min(len(calls), cluster.threads() if cluster else _workers(executor))
             threads += [in_thread(work) for _ in range(width - len(threads))]
             futures.wait(threads, 1)

@@ -12,7 +12,7 @@ _FOR_A_SERVER = re.compile(r"\s*([a-z][\w+:-]*://|postgres(ql)?:|(\w+=\S+ +)+(ho
 # As libpq splits a URL, but only where an unescaped character cannot have pushed part of a password elsewhere.
 _URL = re.compile(
     r"""(?P<scheme>postgres(ql)?://)
-    (?:(?P<user>[^:@/?]*) (?::(?P<password>(?![^@]*\?[^@]*password=)[^@/]*))? @)?
+    (?:(?P<user>[^:@/?]*) (?::(?P<password>(?![^@]*\?[^@]*password=)[^@/]*))? @)? (?![^/]*@)
     (?P<place>(?:(?:\[[^]@/]*\]|[^:@/?,\[]*)(?::\d*)?(?:,|(?=[/?]|$)))*? (?:/[^@?]*)?)
     (?:\?(?P<query>.*))?""",
     re.VERBOSE,

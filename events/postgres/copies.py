@@ -1,5 +1,6 @@
 """A PostgreSQL ledger copied into SQLite: whole as a backup, or its memories alone to stand in for lost caches."""
 
+import os
 import sqlite3
 from contextlib import closing, suppress
 
@@ -13,7 +14,7 @@ from .server import Connection
 
 def backup(db: Connection, path: str) -> None:
     try:
-        with closing(file.connect(path, readonly=False)) as copy, copy, db.transaction():
+        with closing(file.connect(os.path.abspath(path), readonly=False)) as copy, copy, db.transaction():
             db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
             copy.execute("BEGIN")
             schema.migrate(copy)
