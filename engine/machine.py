@@ -108,7 +108,7 @@ def check_move(machine: Machine, view: LoopState, event: Event) -> None:
         trigger = f"end:{event.reason}"
     else:
         trigger = f"resume:{event.phase}" if event.kind == "resumed" else _TRIGGERS.get(event.kind, event.kind)
-    moves = machine.get_transitions(trigger, position)
+    moves = machine.events[trigger].transitions.get(position) if trigger in machine.events else None
     if not moves:
         raise IllegalMove(f"the machine of run {view.id!r} has no move {trigger!r} from {position!r}")
     in_place = event.phase == view.phase and event.iteration == view.iterations + 1

@@ -123,8 +123,7 @@ class LiveState(Generic[S]):
 
     def advance(self, returned: Any, stored: Trees) -> Trees:
         """Take what a phase returned, and give the deltas against the stored state."""
-        changes = returned if type(returned) is dict else self._as_changes(returned)  # pyright: ignore[reportUnknownVariableType]
-        changes = cast(dict[str, Any], changes)
+        changes: dict[str, Any] = returned if returned.__class__ is dict else self._as_changes(returned)
         values, watches, seen = self._values, self._watches, self.value.__dict__
         for name in changes:
             if name not in values:
@@ -134,19 +133,23 @@ class LiveState(Generic[S]):
             # A replay can meet a field that was added to the model after the step was recorded.
             if (
                 name not in changes
+                and (seen.get(name, self) is not value or (name in watches and watches[name].changed(value)))
                 and name in stored
-                and (seen.get(name, self) is not value or (name in watches and watches[name].added(value) != []))
             ):
                 self._check_unchanged(name, seen.get(name), stored[name])
         if not self._codec.by_field:
             return self._advance_whole(changes, stored)
         deltas: Trees = {}
+        plain = self._codec.plain
         for name, value in changes.items():
-            if name in watches and self._grow(name, value, stored.get(name), deltas):
-                continue
-            tree, back = self._codec.write_field(name, value)
-            self._hold(name, back)
-            self._note(name, stored.get(name), tree, deltas)
+            old = stored.get(name)
+            if type(value) is plain.get(name):  # comes back as it is
+                values[name] = value
+                self._note(name, old, encode(value), deltas)
+            elif name not in watches or not self._grow(name, value, old, deltas):
+                tree, back = self._codec.write_field(name, value)
+                self._hold(name, back)
+                self._note(name, old, tree, deltas)
         self.value = self._codec.instance(values)
         return deltas
 
@@ -160,8 +163,9 @@ class LiveState(Generic[S]):
         raise BadInput(f"it returned a {type(returned).__name__}. Return a dict of the fields that change, or None.")
 
     def _note(self, name: str, old: Tree, new: Tree, deltas: Trees) -> None:
-        if not identical(old, new):
-            refuse_secret(self._secrets, f"state.{name}", new)
+        if old != new or not identical(old, new):
+            if self._secrets.mask(new) is not new:
+                refuse_secret(self._secrets, f"state.{name}", new)
             deltas[name] = diff(old, new)
 
     def _check_unchanged(self, name: str, value: Any, stored: Tree) -> None:

@@ -41,6 +41,10 @@ class Watch:
         self._members += added
         self._descend(added)
 
+    def changed(self, value: Any) -> bool:
+        """Whether the value that is being watched may have been changed."""
+        return self.added(value) != [] if self._members else bool(value)
+
     def added(self, value: Any) -> list[Any] | None:
         """The members that `value` has after those being watched, if it begins with exactly those, unchanged."""
         now, before = members(value), self._members

@@ -31,7 +31,7 @@ def diff(old: Tree, new: Tree, depth: int = 0) -> Tree:
     if kind is not type(old) or depth > _DEEPEST:
         return new
     if kind is str:
-        return _text(old, new)
+        return new if len(new) < 4 * _SMALL else _text(old, new)
     if kind not in (list, dict) or (whole := size(new)) < _SMALL:
         return new
     delta = _list(old, new, depth) if kind is list else _object(old, new, depth)
@@ -44,7 +44,7 @@ def appended(length: int, items: list[Tree]) -> Tree:
 
 
 def _text(old: str, new: str) -> Tree:
-    if len(old) < _SMALL or old[:_SMALL] != new[:_SMALL] or len(new) < 4 * _SMALL:
+    if len(old) < _SMALL or old[:_SMALL] != new[:_SMALL]:
         return new
     shared = len(old) if new.startswith(old) else len(commonprefix([old, new]))  # noqa: RUF071
     return {"$parts": [[0, shared], {"new": new[shared:]}]}

@@ -97,7 +97,7 @@ class LoopState:
     def _change(self, changes: dict[str, Tree]) -> None:
         self.state = state = self.state.copy()
         for name, delta in changes.items():
-            state[name] = patch(state.get(name), delta)
+            state[name] = patch(state.get(name), delta) if delta.__class__ is dict else delta
 
     def _other(self, event: Event) -> None:
         match event:

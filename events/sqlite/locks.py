@@ -73,6 +73,13 @@ class LockFile:
         finally:
             self._writer.release()
 
+    def ring(self) -> None:
+        """Tell runners that there is a request. Listening costs them far less than a query after every step."""
+        os.pwrite(self._descriptor, os.urandom(8), 0)
+
+    def last_ring(self) -> bytes:
+        return os.pread(self._descriptor, 8, 0)
+
     def hold(self, run_id: str) -> bool:
         byte = _byte(run_id)
         with _registry:

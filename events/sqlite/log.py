@@ -5,8 +5,9 @@ import socket
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence, Sized
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from ..chain import MAX_EVENT_BYTES, Row
@@ -19,6 +20,8 @@ from .memories import ROW
 T = TypeVar("T")
 
 _INSERT = "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, CAST(? AS TEXT), ?)"
+_UNLOCKED = nullcontext()
+_as_row = cast(Callable[[Any], Row], partial(cast(Any, tuple).__new__, Row))  # `Row._make`, at twice the speed
 _OPENING = "(kind = 'started' OR kind = 'forked')"
 
 
@@ -31,7 +34,7 @@ class SqliteLog:
         self._connection: sqlite3.Connection | None = None
         self._stand_in: sqlite3.Connection | None = None
         self._locks: LockFile | None = None
-        self._holds: set[str] = set()
+        self._holds: dict[str, bytes | None] = {}  # for each, the last ring after which it had no request
         self._closed = False
         self._complete = True
         try:
@@ -79,7 +82,7 @@ class SqliteLog:
         return self._stand_in
 
     def _writing(self) -> AbstractContextManager[None]:
-        return self._locks or nullcontext()
+        return self._locks or _UNLOCKED
 
     def _transaction(self, work: Callable[[sqlite3.Connection], object]) -> None:
         db = self._db()
@@ -119,7 +122,7 @@ class SqliteLog:
             room = MAX_EVENT_BYTES // 4
             cursor = self._db().execute(f"SELECT {ROW} FROM events WHERE {clause}", values)
             for row in cursor:
-                rows.append(Row._make(row))
+                rows.append(_as_row(row))
                 if (room := room - len(row[6])) < 0:
                     break
             cursor.close()
@@ -136,12 +139,12 @@ class SqliteLog:
         return f"{socket.gethostname()}:{os.stat(self._path).st_ino}:{self._path}"
 
     def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None) -> None:
-        batch = cast(list[Row], rows) if isinstance(rows, Sized) else None
+        batch: Any = rows if isinstance(rows, list) else None
         if batch and len(batch) == 1 and snapshot is None and b'"memories"' not in batch[0].payload:
             # Nearly every step: one statement, which commits by itself.
-            with self._mutex, self._writing():
+            with self._mutex, self._locks or _UNLOCKED:
                 try:
-                    return self._insert(self._db(), batch[0])
+                    return self._insert(self._connection or self._db(), batch[0])
                 except sqlite3.Error as error:
                     raise file.explained(error, self.location) from error
 
@@ -186,14 +189,14 @@ class SqliteLog:
             self._db()
             if run_id in self._holds or (self._locks and not self._locks.hold(run_id)):
                 return False
-            self._holds.add(run_id)
+            self._holds[run_id] = None
             return True
 
     def release(self, run_id: str) -> None:
         with self._mutex:
             if run_id in self._holds and self._locks:
                 self._locks.release(run_id)
-            self._holds.discard(run_id)
+            self._holds.pop(run_id, None)
 
     def held(self, run_id: str) -> bool:
         with self._mutex:
@@ -208,9 +211,16 @@ class SqliteLog:
                 db.execute("INSERT OR IGNORE INTO requests VALUES (?, ?)", (run_id, action))
 
         self._write(work)
+        if self._locks:
+            self._locks.ring()
 
     def requested(self, run_id: str) -> Request | None:
+        ring = self._locks.last_ring() if self._locks else None
+        if ring is not None and self._holds.get(run_id) == ring:
+            return None
         found = self._cached("SELECT action FROM requests WHERE run_id = ?", run_id)
+        if not found and run_id in self._holds:
+            self._holds[run_id] = ring
         return found[0][0] if found else None
 
     def memories(
