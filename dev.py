@@ -19,6 +19,7 @@ PINS = ROOT / "requirements-dev.txt"
 
 def call(*command: str | Path) -> None:
     environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # the tests start hundreds of processes
     if status := subprocess.call(command, cwd=ROOT, env=environment, stdout=sys.stderr if "pip" in command else None):
         sys.exit(status)
 

@@ -1,0 +1,39 @@
+"""Measures one engine once, in this process: `contender.py ENGINE JOB FILE STEPS`. Prints JSON.
+
+Each `with_*.py` has `run(path, work, growing)`, which starts or resumes a loop of five phases and never returns, and
+`read(path)`, which reads its history and counts the records. Each step calls `work` with its number and stores the
+result. The process then dies in `work`, so what is resumed is always a crashed run.
+"""
+
+import json
+import os
+import sys
+import time
+from importlib import import_module
+from typing import NoReturn
+
+
+def report(**figures: float) -> NoReturn:
+    print(json.dumps(figures), flush=True)
+    os._exit(0)
+
+
+def main(engine: str, job: str, path: str, steps: int) -> None:
+    module = import_module(f"with_{engine}")
+    began = time.perf_counter()
+    if job == "read":
+        report(rate=module.read(path) / (time.perf_counter() - began))
+
+    def work(number: int) -> str:
+        nonlocal began
+        if number == steps:
+            report(seconds=time.perf_counter() - began, rate=steps / (time.perf_counter() - began))
+        if number == 0 and job != "resume":
+            began = time.perf_counter()
+        return f"{number:0200}"
+
+    module.run(path, work, job == "grow")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], sys.argv[3], int(sys.argv[4]))
