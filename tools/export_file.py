@@ -14,6 +14,7 @@ from ..events.chain import GENESIS, MAX_EVENT_BYTES, Row, link
 _VERSION = 1
 _LONGEST_LINE = MAX_EVENT_BYTES + 2**12
 _PAYLOAD = b',"payload":'
+_YEAR_9999 = 253_370_764_800 * 10**6  # a later time could not be shown as a date
 
 _Int = Annotated[int, Field(ge=0, lt=2**63)]
 _Hash = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
@@ -36,7 +37,7 @@ class _Line(_Strict):
     seq: _Int
     kind: str
     version: _Int
-    at: _Int
+    at: Annotated[int, Field(ge=0, lt=_YEAR_9999)]
     active: _Int
     hash: _Hash
     payload: Any
@@ -114,7 +115,7 @@ class ExportFile:
         for payload in _spellings(text, line.payload):
             if link(previous, *columns, payload) == digest:
                 return Row(*columns, payload, digest)
-        raise self.refusal(f"the hash of event {seq} does not match its contents, so it was edited")
+        raise self.refusal(f"the hash of event {seq} does not match its contents: a value or the keys' order changed")
 
 
 def _spellings(text: bytes, payload: Any) -> Iterator[bytes]:

@@ -263,3 +263,14 @@ def test_memory_does_not_grow_with_the_length_of_the_run(tmp_path, monkeypatch):
         tracemalloc.stop()
         assert other.get("a").iterations == 200
     assert peak < path.stat().st_size / 5
+
+
+def test_a_fork_moves_through_postgresql_unchanged(ledger, climb, postgres_url):
+    ledger.run(climb, {"note": "é\0"}, id="a")
+    ledger.fork("a", "b", at=9)
+    ledger.resume(climb, "b")
+    assert [load(postgres_url, exported(ledger, run_id)).added for run_id in "bab"] == [28, 17, 0]
+    with Ledger(postgres_url, readonly=True) as there:
+        for run_id in "ab":
+            assert exported(there, run_id) == exported(ledger, run_id)
+            assert there.verify(run_id).ok

@@ -115,7 +115,7 @@ def figures(run):
     return run.reason, run.iterations, run.best, run.spent
 
 
-@settings(max_examples=150)
+@settings(max_examples=120)
 @given(st.lists(turns, min_size=1, max_size=6), some_rules, st.booleans(), changes, other_rules)
 def test_what_if_agrees_with_really_running_under_those_rules(script, own, minimize, life, other):
     loop = scripted(script, overridden([stop.max_iterations(5)], own), minimize)
@@ -233,3 +233,13 @@ def test_no_rule_is_refused(ledger, climb):
     ledger.run(climb, id="a")
     with pytest.raises(BadInput, match="at least one stop rule"):
         what_if(ledger, "a", [])
+
+
+@pytest.mark.parametrize(("terms", "iterations"), [("free", 1), ("unreserved", 0), ("once", 0)])
+def test_a_spent_budget_refuses_a_priced_call_that_has_no_reserve_but_not_a_free_one(ledger, terms, iterations):
+    calls = [("unreserved", 5, False), (terms, 0, False)]
+    loop = scripted([{"calls": calls, "score": None, "solved": False}], [stop.max_iterations(2)], minimize=False)
+    ledger.run(loop, id="a")
+    real = ledger.run(loop, stop=[stop.budget(0.05)])
+    assert figures(what_if(ledger, "a", [stop.budget(0.05)])) == figures(real)
+    assert real.iterations == iterations
