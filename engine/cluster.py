@@ -128,8 +128,14 @@ def connect(address: str) -> Generator[Executor]:
     except (OSError, ValueError, TypeError) as error:
         advice = "Start one with `dask scheduler`, and give its address as tcp://HOST:PORT."
         raise BadInput(f"cannot reach a Dask scheduler at {address}: {error}. {advice}") from None
-    with client:
-        yield client.get_executor()
+    chatter = logging.getLogger("distributed.client")
+    level = chatter.level
+    chatter.setLevel(logging.CRITICAL)  # it logs tracebacks for a lost scheduler, which the run reports in a line
+    try:
+        with client:
+            yield client.get_executor()
+    finally:
+        chatter.setLevel(level)
 
 
 def _dask() -> Any:

@@ -19,7 +19,7 @@ from ..secrets import declare_passwords
 from ..url import Url
 from . import copies, memories, schema
 from .rows import Spool, insert, is_stored, select
-from .server import Connection, connect, explained
+from .server import Connection, connect, explained, transaction
 from .session import Hold, Session, is_locked, try_lock
 
 T = TypeVar("T")
@@ -125,7 +125,7 @@ class PostgresLog:
             hold = self._hold(run_id)
             if not (sent and last and is_stored(db, last)):  # the connection may have broken after the commit
                 sent, hold.writing = True, last and last.hash
-                with nullcontext() if alone else db.transaction():
+                with nullcontext() if alone else transaction(db):
                     memories.index(db, ((insert(db, row), row) for row in batch))
                     if snapshot:
                         db.execute(_SNAPSHOT, snapshot)

@@ -5,7 +5,7 @@ from typing import Literal, LiteralString
 from ..chain import Row
 from ..errors import BadInput
 from . import memories, rows
-from .server import Connection
+from .server import Connection, transaction
 from .session import LOCK
 
 _MARK = "loopledger "
@@ -73,7 +73,7 @@ def condition(db: Connection, location: str) -> Literal["empty", "incomplete", "
 
 def migrate(db: Connection, *, rebuild: bool = False) -> None:
     """Make whatever is missing, and fill the caches anew if one of them was. Runners may be writing meanwhile."""
-    with db.transaction():
+    with transaction(db):
         db.execute(f"SELECT pg_advisory_xact_lock({LOCK})", [""])  # no run has this id
         missing = _PARTS.keys() - _present(db)
         for name, statement in _PARTS.items():

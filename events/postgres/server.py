@@ -3,12 +3,14 @@
 import os
 import threading
 import weakref
-from contextlib import suppress
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 
 from ..errors import BadInput, LedgerError, StorageFailed
 from ..url import FORM, Url
@@ -50,6 +52,18 @@ def connect(url: Url) -> Connection:
         db.close()
         raise
     return db
+
+
+@contextmanager
+def transaction(db: Connection) -> Generator[None]:
+    """psycopg's own logs an error when Ctrl-C leaves a statement running. Such a connection is simply dropped."""
+    try:
+        db.execute("BEGIN")
+        yield
+        db.execute("COMMIT")
+    finally:
+        if db.pgconn.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+            db.rollback()
 
 
 def explained(error: psycopg.Error, location: str) -> LedgerError:

@@ -81,7 +81,11 @@ class Session:
                     raise
                 if not delay:
                     _logger.warning("Lost the connection to %s. Trying again for %g s.", self._url.shown, PATIENCE)
-                time.sleep(delay := min(1, delay * 2 or 0.05))
+                try:
+                    time.sleep(delay := min(1, delay * 2 or 0.05))
+                except KeyboardInterrupt:
+                    self._give_up(error)
+                    raise
         return self._db
 
     def _connect(self) -> None:
