@@ -25,7 +25,7 @@ def test_a_signal_lets_the_call_finish_and_pauses(number):
     with launched("run", "counter.py", "--id", "my run", "--db", "a b.db", "--json") as process:
         until(lambda: len(calls()) == 2)
         process.send_signal(number)
-        line_with("Pausing", process.stderr)
+        line_with("to go on", process.stderr)
         os.remove("block-1")
         paused = ended(process)
     assert (paused.status, paused.object["status"], paused.object["state"]["n"]) == (3, "paused", 2)
@@ -39,7 +39,7 @@ def test_a_second_signal_stops_at_once_and_loses_nothing_committed():
     with launched("run", "counter.py", "--id", "a") as process:
         until(lambda: len(calls()) == 2)
         process.send_signal(signal.SIGINT)
-        assert line_with("Pausing", process.stderr).endswith("loopledger resume a\n")
+        assert line_with("to go on", process.stderr).endswith("loopledger resume a\n")
         process.send_signal(signal.SIGINT)
         stopped = ended(process)
     assert (stopped.status, stopped.err, get("a").status, get("a").iterations) == (-2, "", "interrupted", 1)
@@ -80,6 +80,17 @@ def test_resume_all_takes_up_the_killed_runs_that_nobody_holds():
     chosen = cli("resume", "--all", "--loop", "counter.py", "--json")
     assert (chosen.status, [run["id"] for run in chosen.objects]) == (0, ["lost", "held"])
     assert cli("verify").status == 0
+
+
+def test_a_password_in_the_url_is_in_no_message(postgres_url, postgres_server):
+    write("boom")
+    failed = cli("run", "counter.py", "--id", "a", "--db", postgres_url)
+    os.remove("boom")
+    commands = ["list", "show a", "log a", "resume a", "verify --rebuild", "replay", "fork a --id b", "backup copy.db"]
+    others = [cli(*words.split(), "--db", postgres_url) for words in [*commands, "cancel b", "show c"]]
+    assert [said.status for said in (failed, *others)] == [1, *[0] * 9, 2]
+    assert "loopledger resume a --db postgresql://tests@127.0.0.1" in failed.err
+    assert not any(postgres_server.password in said.out + said.err for said in (failed, *others))
 
 
 def test_another_process_pauses_follows_and_cancels():

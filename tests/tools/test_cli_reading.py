@@ -140,7 +140,7 @@ def test_a_backup_is_a_whole_ledger_and_never_overwrites():
     head = cli("run", "counter.py", "--id", "a", "--json").object["head"]
     assert cli("backup", "copy.db", "--json").object == {"file": "copy.db", "bytes": os.path.getsize("copy.db")}
     assert cli("verify", "a", "--head", head, "--db", "copy.db").status == 0
-    assert cli("backup", "copy.db").status == 2
+    assert [cli("backup", file).status for file in ("copy.db", "", "no/copy.db", "x" * 300)] == [2] * 4
 
 
 READERS = ["list", "show a", "log a", "verify", "replay a"]
@@ -201,17 +201,19 @@ def test_the_shell_completes_commands_loops_flags_and_ids(monkeypatch, typed, of
     assert cli().out.split() == offered.split()
 
 
-def flags_of(command):
-    return {flag for option in command.params for flag in option.opts if flag.startswith("--")}
+def undocumented(command, text):
+    """The options of which the text has no spelling."""
+    known = set(re.findall(r"(?<![\w-])--?\w[\w-]*", text))
+    return [option.opts for option in command.params if option.opts[0].startswith("-") and not known & {*option.opts}]
 
 
-def test_the_manual_has_every_command_and_flag():
+def test_the_manual_has_every_command_and_option():
     page = (DOCS / "command-line.md").read_text()
-    manual = "".join(path.read_text() for path in DOCS.glob("*.md"))
-    commands = app.COMMANDS | {f"run {name}": f"shipped.{name}" for name in SHIPPED}
-    for name, module in commands.items():
-        assert re.search(rf"^\| `{name}[ `]", page, re.MULTILINE), f"{name} is not in docs/command-line.md"
-        flags = flags_of(declaring.command_in(module, name))
-        assert "--db" in flags, f"{name} does not load"
-        assert not flags - set(re.findall(r"--[\w-]+", manual)), f"flags of {name} are not in docs/"
-    assert all(flag in page for flag in flags_of(typer.main.get_command(app.app)))
+    assert undocumented(typer.main.get_command(app.app), page) == []
+    for name, module in (app.COMMANDS | {f"run {name}": f"shipped.{name}" for name in SHIPPED}).items():
+        row = re.search(rf"^\| `{name}[ `].*", page, re.MULTILINE)
+        assert row, f"{name} is not in docs/command-line.md"
+        linked = "".join((DOCS / other).read_text() for other in re.findall(r"\]\(([\w-]+\.md)", row[0]))
+        command = declaring.command_in(module, name)
+        assert command.params, f"{name} does not load"
+        assert undocumented(command, page + linked) == [], name

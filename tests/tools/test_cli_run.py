@@ -179,6 +179,7 @@ def test_a_finished_run_with_new_limits_gives_the_fork_that_goes_on():
         ("counter.py --min-delta 1", "--min-delta needs --patience"),
         ("asker.py --pareto-stable 2", "--pareto-stable needs a loop that declares objectives"),
         ("counter.py --tag acme", "--tag takes KEY=VALUE"),
+        ("counter.py --tag a=\udcff", "not valid UTF-8"),
         ("counter.py --id ''", "1 to 200 characters"),
         (f"counter.py --seed {2**70}", "fits 64 bits"),
         ("counter.py --db ''", "--db is empty"),

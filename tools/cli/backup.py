@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ...events import BadInput
 from .terminal import DEFAULT_DB, Db, Json, emit, reading, say
 
 
@@ -15,6 +16,9 @@ def command(
 ) -> None:
     """Copy the whole ledger to one file, even while runs are going."""
     with reading(db) as ledger:
-        ledger.backup(file)
+        try:
+            ledger.backup(file)
+        except OSError as error:
+            raise BadInput(f"cannot write {file!r}: {error.strerror}.") from None
     size = os.path.getsize(file)
     emit({"file": file, "bytes": size}) if as_json else say(f"Wrote {file} ({size:,} bytes).")

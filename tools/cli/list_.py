@@ -21,7 +21,7 @@ def command(
     status: Annotated[str | None, typer.Option("--status", metavar="STATUS", help=f"One of {_STATUSES}.")] = None,
     tag: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only runs with all these tags.")] = None,
     limit: Annotated[
-        int | None, typer.Option(metavar="N", min=0, max=2**62, help=f"The newest N. The table has {_ROWS} by default.")
+        int | None, typer.Option(metavar="N", min=1, max=2**62, help=f"The newest N. The table has {_ROWS} by default.")
     ] = None,
     db: Db = DEFAULT_DB,
     as_json: Json = False,

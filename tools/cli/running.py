@@ -34,17 +34,15 @@ In a test, `loopledger.tools.cli.main(["run", "grasp", ...])` returns the exit s
 
 import secrets
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NoReturn
 
 import typer
 
-from ...engine import Loop
-from ...engine.opening import Start, first_event
+from ...engine import Ledger, Loop
+from ...engine.opening import Start
 from ...engine.reading import check_id
-from ...events import BadInput, Secrets
-from ...events.log import open_log
+from ...events import BadInput
 from .failures import described
 from .limits import Limits
 from .sitting import Sitting, Turn
@@ -121,11 +119,10 @@ def tags_of(pairs: Sequence[str] | None) -> dict[str, str]:
 
 def _rehearse(turns: Sequence[Turn]) -> None:
     """Meet whatever the engine would refuse while there is no file to leave behind, and no job has been paid for."""
-    with closing(open_log(":memory:")) as log:
-        known = Secrets()
+    with Ledger(":memory:") as ledger:
         for number, turn in enumerate(turns, 1):
             try:
-                first_event(log, turn.id, turn.loop, turn.start, known)
+                ledger.start(turn.loop, id=turn.id, **vars(turn.start))
             except BadInput as error:
                 raise BadInput(f"job {number} of the input: {error}" if len(turns) > 1 else str(error)) from None
             except Exception as error:  # from the model's own validators and defaults

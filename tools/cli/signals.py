@@ -76,7 +76,7 @@ class Interruption:
             return
         with suppress(OSError):  # Ctrl-C ends whatever reads a pipe, too
             progress.hide()  # now, since a second signal leaves no time to give the cursor back
-            note("", f"Pausing at the next safe point. Ctrl-C again stops at once; either way, resume with: {resume}")
+            note("", "Pausing at the next safe point. Ctrl-C again stops at once.", f"Either way, to go on: {resume}")
         while not over.wait(_POLL):
             self._ask_to_pause(run_id)
 

@@ -68,11 +68,13 @@ class Sitting:
             run = self._advance(turn)
             while run.question and self._answered_here(turn, run):
                 run = self._advance(turn)
-        self.report(run)
-        if before and before.kind == "finished":
-            self.say_if_limits_differ(run, turn.loop.stop, turn.start.stop)
-        elif not self._again or run.question:
-            note(*next_step(run, self._db, turn.reference))
+        try:
+            self.report(run)
+        finally:  # Ctrl-C also ends whatever was reading standard output
+            if before and before.kind == "finished":
+                self.say_if_limits_differ(run, turn.loop.stop, turn.start.stop)
+            elif not self._again or run.question:
+                note(*next_step(run, self._db, turn.reference))
 
     def report(self, run: Run) -> None:
         self.outcome.worsen(0 if run.status == "finished" else FAILED if run.error else HALTED)
@@ -87,24 +89,14 @@ class Sitting:
             note(f"Error: run {run.id!r} failed in {position(run)}: {described(run.error)}")
 
     def _advance(self, turn: Turn) -> Run:
-        before, start = self._log.last(turn.id), turn.start
+        before = self._log.last(turn.id)
         resume = self._again or about("resume", turn.id, db=self._db, loop=turn.reference)
         try:
             with (
                 Progress(self._ledger, turn.id, self._place, lines=not self._place) as progress,
                 self._interruption.watching(turn.id, resume, progress),
             ):
-                self._ledger.run(
-                    turn.loop,
-                    start.initial,
-                    id=turn.id,
-                    seed=start.seed,
-                    stop=start.stop,
-                    deps=turn.deps,
-                    tags=start.tags,
-                    bank=start.bank,
-                    on_step=progress.step,
-                )
+                self._ledger.run(turn.loop, id=turn.id, deps=turn.deps, on_step=progress.step, **vars(turn.start))
         except KeyboardInterrupt:  # a call was cut off, and the engine has paused the run
             self._interruption.signalled = True
         except (Exception, SystemExit) as error:
