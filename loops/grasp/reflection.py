@@ -40,8 +40,9 @@ def reflect(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str
     first = not state.counts.reflections
     record = _bank_record(ctx, settings) if first else state.record
     postponed = unrewarding(settings.ladder, _with_this_run(record, state))
-    if moves and (newly := [name for name in postponed if name not in state.postponed]):
-        insights.append(_postponing(newly, _with_this_run(record, state), moves))
+    newly = [name for name in postponed if name not in state.postponed]
+    if newly and (without := [move for move in moves if move.accepted and move.strategy not in newly]):
+        insights.append(_postponing(newly, _with_this_run(record, state), without))
     if stalled and not state.idle:
         insights += _stuck(state, settings)
     # A search meets the same kind of stall again and again, so the bank is asked only about the first of them.
@@ -85,8 +86,8 @@ def _with_this_run(record: dict[str, tuple[int, int]], state: Puzzle) -> dict[st
 
 def _postponing(names: list[str], record: dict[str, tuple[int, int]], moves: Sequence[Played]) -> Insight:
     rates = listed(f"{name} ({record[name][0]} of {record[name][1]})" for name in names)
-    text = f"Seldom successful, so tried last from now on: {rates}."
-    return Insight(kind="strategy", text=text, confidence=0.8, evidence=cited(moves[-1:]))
+    text = f"Seldom successful, and not needed for these moves, so postponed: {rates}."
+    return Insight(kind="strategy", text=text, confidence=0.8, evidence=cited(moves))
 
 
 def _stuck(state: Puzzle, settings: Settings) -> Iterator[Insight]:
