@@ -1,5 +1,6 @@
 """The one way in which events are written: ask the machine, append, fold. Only a run's holder has a journal."""
 
+import os
 import threading
 import time
 from collections.abc import Generator
@@ -36,7 +37,7 @@ class Journal:
         self.view = view
         self.lock = threading.RLock()
         self.sound = True  # False while the view is ahead of the log, and for good if a commit fails
-        self._log, self._id = log, run_id
+        self._log, self._id, self._pid = log, run_id, os.getpid()
         self._machine = machine_of(view) if view.seq else None
         self._room = max(snapshot, _SNAPSHOT_AFTER) - weight
         self._rows: list[Row] = []
@@ -56,6 +57,10 @@ class Journal:
 
     def commit(self) -> None:
         rows, self._rows = self._rows, []
+        if os.getpid() != self._pid:
+            raise RunHeld(
+                f"run {self._id!r} is held by the process that this one was forked from, which alone may write."
+            )
         snapshot = None
         if self._room < 0 or self.view.status != "running":
             snapshot = self._id, snapshots.pack(self.view)

@@ -44,7 +44,7 @@ class Ledger:
     def __init__(self, where: str | os.PathLike[str], *, readonly: bool = False, create: bool = True) -> None:
         self._log = open_log(where, readonly=readonly, create=create)
         where = os.fspath(where)
-        self._reader = Reader(self._log, os.path.abspath(where) if os.path.exists(where) else where)
+        self._reader = Reader(self._log, os.path.realpath(where) if os.path.exists(where) else where)
 
     def __enter__(self) -> Self:
         return self

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import orjson
 
-from ..events import BadInput, Damaged, Event, ValueRefused
+from ..events import BadInput, Damaged, Event, StorageFailed, ValueRefused
 from ..events.chain import GENESIS, Row, unseal
 from ..events.log import Log, open_log
 from ..events.models import Parent
@@ -128,7 +128,7 @@ class Reader:
         return view, size, weight
 
     def _snapshot(self, run_id: str, upto: int) -> tuple[LoopState, int]:
-        with suppress(ValueError, TypeError, LookupError):
+        with suppress(ValueError, TypeError, LookupError, StorageFailed):
             view = snapshots.unpack(stored := self.log.snapshot(run_id) or b"")
             if (
                 view

@@ -1,7 +1,9 @@
 """Checks a run against nothing but its log: the chain, the order of moves, each stop decision, and the caches."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import orjson
 from transitions import Machine
@@ -97,6 +99,8 @@ class _Caches:
         self._fault: tuple[int | None, str] | None = None
         self._snapshot = None
         self._indexed = self._index()
+        self._outcomes: Counter[tuple[str, bool]] = Counter()
+        self._sample: tuple[int, str, str] | None = None  # a memory's id and kind, and a word that must find it
         try:
             stored = log.snapshot(run_id)  # before the events, so that it cannot be ahead of them in a live run
             self._snapshot = None if stored is None else snapshots.unpack(stored)
@@ -118,18 +122,41 @@ class _Caches:
             try:
                 entry = next(self._indexed)
                 same = entry.seq == row.seq and orjson.loads(entry.body) == memory
+                self._note(entry.id, memory)
             except (StopIteration, ValueError, LookupError, TypeError):
                 same = False
             if not same:
                 self._fault = row.seq, "the bank's index differs from the memories in this event"
                 return
 
+    def _note(self, memory_id: int, memory: dict[str, Any]) -> None:
+        kind = memory.get("kind", "experience")
+        if kind == "experience" and memory.get("strategy") and memory.get("success") is not None:
+            self._outcomes[memory["strategy"], memory["success"]] += 1
+        if not self._sample and (words := [w for w in memory["text"].split() if w.isascii() and w.isalpha()]):
+            self._sample = memory_id, kind, words[0]
+
+    def _bank_problem(self, view: LoopState) -> str | None:
+        """The tallies and the search index are shared with other runs, so only this one's part is checked."""
+        extra = self._log.memories_of(self._id, view.memories, 1)
+        if extra and extra[0].seq <= view.seq:
+            return "the bank's index has a memory that no event holds"
+        tallies = self._log.tallies(view.bank) if self._outcomes else {}
+        for (strategy, success), count in self._outcomes.items():
+            tried, succeeded = tallies.get(strategy, (0, 0))
+            if count > (succeeded if success else tried - succeeded):
+                return f"the bank's tally for {strategy!r} lacks outcomes of this run"
+        if self._sample:
+            wanted, kind, word = self._sample
+            if [found.id for found in self._log.memories(view.bank, kind, [word], wanted + 1, 1)] != [wanted]:
+                return "the bank's search index does not find this run's memories"
+        return None
+
     def conclude(self, view: LoopState) -> None:
         if self._snapshot and self._snapshot.seq > view.seq:
             why = f"it is missing: the run's snapshot shows that it once had {self._snapshot.seq} events"
             raise Damaged(self._id, view.seq + 1, why)
-        extra = [] if self._fault else self._log.memories_of(self._id, view.memories, 1)
-        if extra and extra[0].seq <= view.seq:
-            self._fault = None, "the bank's index has a memory that no event holds"
+        if not self._fault and (problem := self._bank_problem(view)):
+            self._fault = None, problem
         if self._fault:
             raise Damaged(self._id, self._fault[0] or view.seq, f"{self._fault[1]}. {_REBUILD}")

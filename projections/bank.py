@@ -10,11 +10,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from heapq import merge
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from ..events import Forked
+from ..events import Forked, StorageFailed
 from ..events.chain import unseal
 from ..events.log import IndexedMemory, Log
 from ..events.models import Memory, Parent
@@ -25,6 +25,7 @@ _KINDS = ("lesson", "experience")
 _WORDS = 32  # of a query
 _MATCHES = 100  # read for each word
 _NEIGHBOURS = 500  # compared by features
+_GARBLED = "the bank's index is garbled. `loopledger verify --rebuild` makes it anew from the events."
 
 
 class Tally(NamedTuple):
@@ -57,7 +58,7 @@ class Bank:
             return []
         else:
             found = dict.fromkeys(islice(self._newest(kind, ()), max(k, _NEIGHBOURS if like else _MATCHES)), 1.0)
-        bodies = [orjson.loads(entry.body) for entry in found]
+        bodies = [_body(entry) for entry in found]
         scores = builtins.list(found.values())
         if like and bodies:
             nearness = _nearness(like, [body.get("features", {}) for body in bodies])
@@ -131,8 +132,18 @@ class Bank:
             before = page[-1].id
 
 
+def _body(entry: IndexedMemory) -> dict[str, Any]:
+    try:
+        return orjson.loads(entry.body) | {"run_id": entry.run_id, "seq": entry.seq}
+    except (ValueError, TypeError):
+        raise StorageFailed(_GARBLED) from None
+
+
 def _memory(entry: IndexedMemory) -> Memory:
-    return Memory.model_validate(orjson.loads(entry.body) | {"run_id": entry.run_id, "seq": entry.seq})
+    try:
+        return Memory.model_validate(_body(entry))
+    except ValueError:
+        raise StorageFailed(_GARBLED) from None
 
 
 def _nearness(like: Mapping[str, float], others: Sequence[Mapping[str, float]]) -> Sequence[float]:

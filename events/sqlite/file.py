@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +22,20 @@ def check_path(path: str, location: str, *, readonly: bool, create: bool) -> Non
         raise BadInput(f"cannot create {location}: the folder {folder} does not exist.")
     if not readonly and not _writable(path):
         raise BadInput(f"cannot write to {location}: the file or its folder is read-only. Copy it elsewhere to go on.")
+    with suppress(FileNotFoundError):
+        if os.path.getsize(path + "-wal") and not os.path.getsize(path):  # SQLite would delete that log without a word
+            raise StorageFailed(
+                f"{location} was cut to nothing, but {location}-wal still holds commits. Restore it from a backup, "
+                "or delete both files to begin anew."
+            )
+
+
+def check_in_place(path: str, inode: int, location: str) -> None:
+    """Commits to a file that was deleted would succeed, and be lost."""
+    with suppress(OSError):
+        if os.stat(path).st_ino == inode:
+            return
+    raise StorageFailed(f"{location} was moved, replaced or deleted while it was open. Put it back, or open it again.")
 
 
 def _writable(path: str) -> bool:
@@ -61,10 +76,18 @@ def use_wal(connection: sqlite3.Connection) -> None:
             time.sleep(0.005)
 
 
-def explained(error: sqlite3.Error | OSError, location: str) -> LedgerError:
+def checkpoint(connection: sqlite3.Connection) -> None:
+    """Bring the main file up to date, for whoever copies it alone. The commits are safe whether or not this works."""
+    with suppress(sqlite3.OperationalError):
+        connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+
+def explained(error: Exception, location: str) -> LedgerError:
     name: str = getattr(error, "sqlite_errorname", "")
     if name == "SQLITE_NOTADB":
         return BadInput(f"{location} is not a ledger: it is no SQLite database. Choose another file.")
+    if isinstance(error, UnicodeDecodeError):  # SQLite's complaint quoted the garbage
+        name, error = "SQLITE_CORRUPT", sqlite3.DatabaseError("malformed database schema")
     if name.startswith("SQLITE_CORRUPT"):
         advice = "It was cut short or garbled. Restore it from a backup, or salvage it with sqlite3's .recover."
     elif name == "SQLITE_FULL" or name.startswith("SQLITE_IOERR"):

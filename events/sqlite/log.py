@@ -37,11 +37,15 @@ class SqliteLog:
         self._holds: dict[str, bytes | None] = {}  # for each, the last ring after which it had no request
         self._closed = False
         self._complete = True
+        self._stand_in_version = self._inode = 0
         try:
-            self._open(create)
+            with _fork:
+                _files.update([self] if self._path != ":memory:" else [])
+            with self._mutex:  # so that a fork in another thread waits
+                self._open(create)
         except BaseException as error:
             self.close()
-            if isinstance(error, sqlite3.Error | OSError):
+            if isinstance(error, sqlite3.Error | OSError | UnicodeDecodeError):
                 raise file.explained(error, where) from None
             raise
 
@@ -49,7 +53,6 @@ class SqliteLog:
         condition = "empty"
         if self._path != ":memory:":
             file.check_path(self._path, self.location, readonly=self._readonly, create=create)
-            _files.add(self)
             if os.path.exists(self._path):
                 condition = schema.condition(self._db(), self.location)
             self._locks = LockFile.open(
@@ -67,19 +70,43 @@ class SqliteLog:
             file.use_wal(self._db())
             if condition != "ready" and (condition := schema.condition(self._db(), self.location)) != "ready":
                 self._transaction(schema.guard if condition == "unguarded" else schema.migrate)
+                file.checkpoint(self._db())
+        if self._path != ":memory:":
+            self._inode = os.stat(self._path).st_ino
 
     def _db(self) -> sqlite3.Connection:
         if self._connection is None:
             if self._closed:
                 raise BadInput(f"the ledger {self.location} is closed. Read what you need inside its `with` block.")
+            self._check_in_place()
             self._connection = file.connect(self._path, readonly=self._readonly)
         return self._connection
+
+    def _check_in_place(self) -> None:
+        if self._inode:
+            file.check_in_place(self._path, self._inode, self.location)
 
     def _caches(self) -> sqlite3.Connection:
         if self._complete:
             return self._db()
-        self._stand_in = self._stand_in or schema.stand_in(self._db())
+        ((version,),) = self._db().execute("PRAGMA data_version").fetchall()
+        if self._stand_in and version != self._stand_in_version:  # a writer has been here, and will have mended them
+            self._stand_in.close()
+            self._stand_in, self._complete = None, schema.condition(self._db(), self.location) != "incomplete"
+            return self._caches()
+        self._stand_in, self._stand_in_version = self._stand_in or schema.stand_in(self._db()), version
         return self._stand_in
+
+    def _mend_caches(self) -> None:
+        if self._readonly:
+            self._complete = False
+        else:
+            self.rebuild()
+
+    def _check_index(self) -> None:
+        with self._mutex:
+            if self._complete and not self._use(lambda: memories.sealed(self._db())):
+                self._mend_caches()
 
     def _writing(self) -> AbstractContextManager[None]:
         return self._locks or _UNLOCKED
@@ -94,13 +121,10 @@ class SqliteLog:
         with self._mutex:
             try:
                 return work()
-            except sqlite3.Error as error:
-                if not (retry and str(error).startswith("no such table")):
+            except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+                if not (retry and isinstance(error, sqlite3.Error) and memories.is_cache_fault(error)):
                     raise file.explained(error, self.location) from error
-            if self._readonly:  # a cache was dropped while the ledger was open
-                self._complete = False
-            else:
-                self.rebuild()
+            self._mend_caches()
             return self._use(work, retry=False)
 
     def _write(self, work: Callable[[sqlite3.Connection], object], retry: bool = True) -> None:
@@ -155,7 +179,11 @@ class SqliteLog:
             if snapshot:
                 db.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?)", snapshot)
 
-        return self._write(work, retry=batch is not None)
+        self._write(work, retry=batch is not None)
+        if batch and batch[-1].kind == "finished":
+            with self._mutex, self._writing():
+                file.checkpoint(self._db())
+        return None
 
     def _insert(self, db: sqlite3.Connection, row: Row) -> None:
         try:
@@ -186,7 +214,8 @@ class SqliteLog:
     def hold(self, run_id: str) -> bool:
         self._check_writable()
         with self._mutex:
-            self._db()
+            self._check_in_place()
+            self._check_index()
             if run_id in self._holds or (self._locks and not self._locks.hold(run_id)):
                 return False
             self._holds[run_id] = None
@@ -206,19 +235,19 @@ class SqliteLog:
 
     def request(self, run_id: str, action: Request | None) -> None:
         def work(db: sqlite3.Connection) -> None:
-            db.execute("DELETE FROM requests WHERE run_id = ? AND action != 'cancel'", (run_id,))
+            db.execute("DELETE FROM requests WHERE run_id = ? AND action IS NOT 'cancel'", (run_id,))
             if action:
                 db.execute("INSERT OR IGNORE INTO requests VALUES (?, ?)", (run_id, action))
 
         self._write(work)
         if self._locks:
-            self._locks.ring()
+            self._use(self._locks.ring)
 
     def requested(self, run_id: str) -> Request | None:
         ring = self._locks.last_ring() if self._locks else None
         if ring is not None and self._holds.get(run_id) == ring:
             return None
-        found = self._cached("SELECT action FROM requests WHERE run_id = ?", run_id)
+        found = self._cached("SELECT action FROM requests WHERE run_id = ? AND action IN ('pause', 'cancel')", run_id)
         if not found and run_id in self._holds:
             self._holds[run_id] = ring
         return found[0][0] if found else None

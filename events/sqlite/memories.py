@@ -7,11 +7,31 @@ from ..chain import Row
 from ..indexing import entries, scope
 from ..log import IndexedMemory
 
-ROW = "run_id, seq, kind, version, at, active, CAST(payload AS BLOB), hash"
+ROW = "run_id, seq, kind, version, at, active, CAST(ifnull(payload, '') AS BLOB), hash"
 
 _SEARCHABLE = "INSERT INTO memories_fts (rowid, scope, text) VALUES (?, ?, ?)"
-_TALLY = """INSERT INTO tallies VALUES (?, ?, 1, ?)
-    ON CONFLICT (bank, strategy) DO UPDATE SET tried = tried + 1, succeeded = succeeded + excluded.succeeded"""
+_TALLY = """INSERT INTO tallies VALUES (?, ?, 1, ?, ?) ON CONFLICT (bank, strategy)
+    DO UPDATE SET tried = tried + 1, succeeded = succeeded + excluded.succeeded, latest = excluded.latest"""
+# No trigger can watch the search index, so it is asked for the oldest memory.
+_SEALED = """SELECT EXISTS (SELECT 1 FROM index_seal) AND NOT EXISTS (
+    SELECT 1 FROM memories WHERE id = 1 AND NOT EXISTS (
+        SELECT 1 FROM memories_fts WHERE memories_fts MATCH printf('scope:"%w"', memories.scope) AND rowid = 1))"""
+_OUT_OF_SHAPE = ("no such table", "no such column", "table ", "vtable constructor failed", "invalid fts5")
+
+
+def is_cache_fault(error: sqlite3.Error) -> bool:
+    """Whether making the caches anew may cure it."""
+    return getattr(error, "sqlite_errorname", "") == "SQLITE_CORRUPT_VTAB" or str(error).startswith(_OUT_OF_SHAPE)
+
+
+def sealed(connection: sqlite3.Connection) -> bool:
+    """False if the index was emptied or edited. It costs the same in a bank of any size."""
+    try:
+        return bool(connection.execute(_SEALED).fetchall()[0][0])
+    except sqlite3.DatabaseError as error:
+        if is_cache_fault(error):
+            return False
+        raise
 
 
 def index(connection: sqlite3.Connection, row: Row) -> None:
@@ -20,7 +40,7 @@ def index(connection: sqlite3.Connection, row: Row) -> None:
         rowid = connection.execute("INSERT INTO memories VALUES (NULL, ?, ?, ?, ?, ?)", values).lastrowid
         connection.execute(_SEARCHABLE, (rowid, entry.scope, entry.text))
         if entry.outcome:
-            connection.execute(_TALLY, entry.outcome)
+            connection.execute(_TALLY, (*entry.outcome, rowid))
 
 
 def index_all(events: sqlite3.Connection, caches: sqlite3.Connection) -> None:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from ..errors import BadInput
 from ..indexing import TOKENIZER
-from .memories import index_all
+from .memories import index_all, sealed
 
 SCHEMA = 1
 
@@ -17,8 +17,15 @@ _GUARDS = {
     "events_no_replace": """BEFORE INSERT ON events WHEN EXISTS (SELECT 1 FROM events WHERE pos = NEW.pos)
         OR EXISTS (SELECT 1 FROM events WHERE run_id = NEW.run_id AND seq = NEW.seq)""",
 }
+# An edit of the bank's index breaks its seal, and whoever next finds it broken makes the index anew.
+_TRIPWIRES = {
+    "memories_updated": "AFTER UPDATE ON memories",
+    "memories_deleted": "AFTER DELETE ON memories",
+    "tallies_updated": "AFTER UPDATE ON tallies WHEN NEW.latest IS OLD.latest",
+    "tallies_deleted": "AFTER DELETE ON tallies",
+}
 _SEARCH_PARTS = [f"memories_fts_{part}" for part in ("data", "idx", "docsize", "config")]
-_CACHES = ["snapshots", "tallies", "memories", "memories_fts", *_SEARCH_PARTS]
+_CACHES = ["snapshots", "tallies", "memories", "memories_fts", *_SEARCH_PARTS, "index_seal"]
 _NAMES = {"_sqlite_migrations", "events", "events_by_run", "events_openings", "requests", *_CACHES}
 _MIGRATIONS = {"events_table"}
 
@@ -37,9 +44,9 @@ def condition(connection: sqlite3.Connection, location: str) -> Literal["empty",
     (version,) = connection.execute("PRAGMA user_version").fetchone()
     if version > SCHEMA or applied - _MIGRATIONS:
         raise BadInput(f"{location} was written by a newer version of loopledger. Upgrade to open it.")
-    if not (names >= _NAMES and applied == _MIGRATIONS):
+    if not (names >= _NAMES and applied == _MIGRATIONS and sealed(connection)):
         return "incomplete"
-    return "ready" if names >= _GUARDS.keys() else "unguarded"
+    return "ready" if names >= {*_GUARDS, *_TRIPWIRES} else "unguarded"
 
 
 def guard(connection: sqlite3.Connection) -> None:
@@ -47,6 +54,8 @@ def guard(connection: sqlite3.Connection) -> None:
     for name, when in _GUARDS.items():
         refuse = "SELECT RAISE(ABORT, 'events are append-only')"
         connection.execute(f"CREATE TRIGGER IF NOT EXISTS {name} {when} BEGIN {refuse}; END")
+    for name, when in _TRIPWIRES.items():
+        connection.execute(f"CREATE TRIGGER IF NOT EXISTS {name} {when} BEGIN DELETE FROM index_seal; END")
 
 
 def migrate(connection: sqlite3.Connection) -> None:
@@ -67,18 +76,20 @@ def migrate(connection: sqlite3.Connection) -> None:
     migrations.apply(db)
     db["events"].create_index(["run_id", "seq"], "events_by_run", unique=True, if_not_exists=True)
     db.execute("CREATE INDEX IF NOT EXISTS events_openings ON events (pos) WHERE kind = 'started' OR kind = 'forked'")
-    guard(connection)
     db["requests"].create({"run_id": str, "action": str}, pk="run_id", if_not_exists=True)
     db.execute(f"PRAGMA user_version = {SCHEMA}")
     _drop_caches(connection)
     db["snapshots"].create({"run_id": str, "body": bytes}, pk="run_id")
-    db["tallies"].create({"bank": str, "strategy": str, "tried": int, "succeeded": int}, pk=("bank", "strategy"))
+    tally = {"bank": str, "strategy": str, "tried": int, "succeeded": int, "latest": int}
+    db["tallies"].create(tally, pk=("bank", "strategy"))
     db["memories"].create({"id": int, "scope": str, "run_id": str, "seq": int, "number": int, "body": str}, pk="id")
     db["memories"].create_index(["scope"])
     db["memories"].create_index(["run_id", "number"])
     # Contentless, which sqlite-utils cannot ask for: the text is in `memories` already.
     db.execute(f"CREATE VIRTUAL TABLE memories_fts USING fts5(scope, text, content='', tokenize='{TOKENIZER}')")
     index_all(connection, connection)
+    db.execute("CREATE TABLE index_seal AS SELECT 1 AS intact")
+    guard(connection)
 
 
 def stand_in(connection: sqlite3.Connection) -> sqlite3.Connection:

@@ -41,8 +41,8 @@ def path(tmp_path):
 
 def tamper(path, *statements, rechain=False):
     with closing(sqlite3.connect(path)) as db, db:
-        for guard in ("update", "delete"):
-            db.execute(f"DROP TRIGGER events_no_{guard}")
+        for (trigger,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'trigger'").fetchall():
+            db.execute(f"DROP TRIGGER {trigger}")
         for statement in statements:
             db.execute(statement)
         previous = GENESIS
