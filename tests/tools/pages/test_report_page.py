@@ -130,7 +130,7 @@ def test_the_keyboard_reaches_a_steps_change_and_its_call(ledger, polish, opened
 
 def test_the_link_to_the_best_iteration_opens_it(ledger, polish, opened):
     page = opened(ledger.run(polish).id)
-    page.click("#verdict >> text=iteration 2")
+    page.click("#verdict a:text-is('iteration 2')")
     page.wait_for_selector(".step:target", timeout=10_000)
     assert texts(page, "#timeline .row[open] > summary b") == ["Iteration 2"]
     assert texts(page, "#best-state dd") == ["line 1 line 2", "[0.2, 0.7]"]
