@@ -245,7 +245,7 @@ class Context(Generic[S]):
         return {strategy: Tally(*tally) for strategy, tally in rates.items()}
 
     def _bank(self) -> Bank:
-        return Bank(self._door.reader.log, self._view.bank, self._view.ancestors)
+        return Bank(self._door.reader.log, self._view.bank, self._view.hidden)
 
     def _open(self) -> Door:
         if self._step != self._view.steps:

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from ..events import BadInput, RunHeld, Secrets
+from ..events import BadInput, RunHeld, Secrets, ValueRefused
 from ..events.log import Request
 from ..events.models import Rule
 from ..events.tree import decode, encode, jsonable
@@ -55,11 +55,19 @@ def answer(reader: Reader, run_id: str, value: Any, question: str | None, by: st
         asked = journal.view.question
         try:
             plain = to_jsonable_python(value)
-        except PydanticSerializationError as error:
+        except (PydanticSerializationError, ValueError) as error:
             raise BadInput(f"an answer must be JSON, or a model: {error}") from None
+        tree = _tree_of(plain, "the answer")  # first, since a schema's check follows any depth
         _check_against(decode(asked and asked.answer_schema), plain, f"the answer to question {question}")
-        fields = {"question": question, "value": encode(plain), "by": by or _user(), "why": why}
+        fields = {"question": question, "value": tree, "by": by or _user(), "why": why}
         journal.write("answered", secrets.mask(fields))
+
+
+def _tree_of(value: Any, path: str) -> Any:
+    try:
+        return encode(value)
+    except ValueRefused as refusal:
+        raise refusal.under(path) from None
 
 
 def _open_question(view: LoopState, named: str | None) -> str:
@@ -106,15 +114,16 @@ def fork(
     schema = decode(view.definition.state_schema)
     if "$ref" in schema:  # a model that contains itself
         schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
-    changes = {name: encode(value) for name, value in state.items()}
+    changes = {name: _tree_of(value, f"state.{name}") for name, value in state.items()}
     for name, tree in changes.items():
         if name not in view.state:
             raise BadInput(f"the state of run {run_id!r} has no field {name!r}.{near(name, list(view.state))}")
         refuse_secret(Secrets(), f"state.{name}", tree)
-    _check_against(schema | {"required": []}, jsonable(dict(state)), "the fork's state")
+    _check_against(schema | {"required": []}, jsonable(dict(state), infinity=float), "the fork's state")
     fields = {
         "uid": new_uid(),
         "parent": {"run_id": view.id, "uid": view.uid, "seq": view.seq, "hash": view.head.hex()},
+        "bypassed": [segment.run_id for segment in reader.segments(run_id) if segment.after >= view.seq],
         "overrides": [rule.stored() for rule in new_overrides(view, stop, view.definition.stop)],
         "changes": changes,
         "seed": view.seed if seed is None else checked_seed(seed),

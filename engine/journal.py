@@ -11,10 +11,11 @@ from ..events import RunHeld, StorageFailed, ValueRefused
 from ..events.chain import MAX_EVENT_BYTES, Row, seal
 from ..events.delta import size
 from ..events.log import Log
+from ..events.models import FORMAT
 from ..events.tree import Tree
 from ..projections import LoopState
 from . import snapshots
-from .machine import check_move, machine_of
+from .machine import check_move, iteration_of, machine_of
 from .reading import Reader, check_id
 
 _SNAPSHOT_AFTER = 24_000  # bytes of events; more where the last snapshot was larger, which keeps the cost linear
@@ -73,8 +74,10 @@ class Journal:
         if kind == "resumed" or kind == "started":
             self._epoch = now - view.active
         active = view.active if self._epoch is None else now - self._epoch
-        payload = {"phase": view.phase, "iteration": view.iterations + 1, **fields}
-        row, event = seal(view.head, self._id, view.seq + 1, kind, time.time_ns() // 1000, active, payload)
+        place = iteration_of(view, kind), view.phase or fields.pop("phase")
+        row, event = seal(
+            view.head, (self._id, view.seq + 1, kind, FORMAT, time.time_ns() // 1000, active, *place), fields
+        )
         if self._machine:
             check_move(self._machine, view, event)
         self.sound = False

@@ -98,6 +98,12 @@ def _machine(table: tuple[tuple[str, tuple[str, ...]], ...], own: tuple[str, ...
     return Machine(model=None, states=states, transitions=moves, initial=phases[0], auto_transitions=False)
 
 
+def iteration_of(view: LoopState, kind: str) -> int:
+    """The iteration to which a run's next event belongs. An end between two iterations is part of the earlier."""
+    begun = view.closed_at is None or view.open_step.calls
+    return view.iterations + bool(kind != "finished" or begun)
+
+
 def check_move(machine: Machine, view: LoopState, event: Event) -> None:
     """Refuse an event that is no legal move from where the run stands."""
     status = view.status
@@ -111,7 +117,7 @@ def check_move(machine: Machine, view: LoopState, event: Event) -> None:
     moves = machine.events[trigger].transitions.get(position) if trigger in machine.events else None
     if not moves:
         raise IllegalMove(f"the machine of run {view.id!r} has no move {trigger!r} from {position!r}")
-    in_place = event.phase == view.phase and event.iteration == view.iterations + 1
+    in_place = event.phase == view.phase and event.iteration == iteration_of(view, event.kind)
     if type(event) is Step:
         in_place = in_place and event.next == moves[0].dest and event.closes == (event.next == machine.initial)
     if not in_place:

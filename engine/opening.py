@@ -38,13 +38,18 @@ def new_uid() -> str:
     return randomness.token_hex(16)
 
 
-def origin(log: Log, uid: str) -> str:
-    return sha256(f"{log.identity()}:{uid}".encode(errors="replace")).hexdigest()[:32]
+def origin(log: Log, uid: str, definition: Definition) -> str:
+    """Covers the settings too, so that it cannot be copied from an export onto other commands."""
+    return sha256(canonical([log.identity(), uid, definition.config])).hexdigest()[:32]
+
+
+def _own_origin(log: Log, view: LoopState, definition: Definition) -> str:
+    return origin(log, view.ancestors[0].uid if view.ancestors else view.uid, definition)
 
 
 def began_here(log: Log, view: LoopState) -> bool:
     """False for a run that was imported or came in a copied file, and for its forks."""
-    return view.origin == origin(log, view.ancestors[0].uid if view.ancestors else view.uid)
+    return view.origin == _own_origin(log, view, view.definition)
 
 
 def checked_seed(seed: Any) -> int:
@@ -78,7 +83,7 @@ def first_event(log: Log, run_id: str, loop: Loop[S], start: Start, secrets: Sec
         "seed": seed,
         "tags": dict(tags),
         "bank": bank,
-        "origin": origin(log, uid),
+        "origin": origin(log, uid, definition),
     }, state
 
 
@@ -167,7 +172,9 @@ def new_overrides(view: LoopState, stop: Sequence[Rule], own: Sequence[Rule]) ->
     return overridden(standing, checked_rules(stop))
 
 
-def revision(view: LoopState, loop: Loop[S], stop: Sequence[Rule], secrets: Secrets) -> tuple[dict[str, Any] | None, S]:
+def revision(
+    log: Log, view: LoopState, loop: Loop[S], stop: Sequence[Rule], secrets: Secrets
+) -> tuple[dict[str, Any] | None, S]:
     """The event that records what has changed since the last runner, if anything has, and the state to go on from."""
     old, new = view.definition, _checked(loop, secrets)
     if new.source is None:
@@ -194,9 +201,11 @@ def revision(view: LoopState, loop: Loop[S], stop: Sequence[Rule], secrets: Secr
             for name, tree in trees.items()
             if name not in view.state or not identical(view.state[name], tree)
         },
+        "origin": new.config != old.config and _own_origin(log, view, new),
         "dropped": [name for name in view.state if name not in trees],
     }
-    refuse_secret(secrets, "state", fields["changes"])
+    for name in fields["changes"]:
+        refuse_secret(secrets, f"state.{name}", trees[name])
     overrides = new_overrides(view, stop, new.stop)
     if not any(fields.values()) and overrides == view.overrides:
         return None, state

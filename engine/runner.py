@@ -75,7 +75,7 @@ class Runner(Generic[S]):
                 self._say_if_limits_changed(start)
             if view.status == "finished" or not going:
                 return False
-            revised, state = opening.revision(view, self._loop, start.stop, self._secrets)
+            revised, state = opening.revision(self._log, view, self._loop, start.stop, self._secrets)
             if view.status == "waiting" and not revised:
                 return False
             if self._log.requested(self._id) == "pause":  # left for a runner that is gone

@@ -1,8 +1,10 @@
 """Rows, and the hash chain that ties each to the one before it. `docs/format.md` gives the framing."""
 
 import struct
+from collections.abc import Callable, Sequence
+from functools import partial
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import orjson
 from pydantic import ValidationError
@@ -13,7 +15,7 @@ from .models import FORMAT, KINDS, Event
 GENESIS = bytes(32)
 MAX_EVENT_BYTES = 64 * 2**20
 
-_numbers = struct.Struct(">qqqqII").pack
+_numbers = struct.Struct(">qqqqqIII").pack
 
 
 class Row(NamedTuple):
@@ -25,23 +27,28 @@ class Row(NamedTuple):
     version: int
     at: int
     active: int
+    iteration: int
+    phase: str
     payload: bytes
     hash: bytes
 
 
-def link(
-    previous: bytes, run_id: str, seq: int, kind: str, version: int, at: int, active: int, payload: bytes
-) -> bytes:
-    """The hash of a row that follows the hash `previous`."""
-    run, name = run_id.encode(), kind.encode()
-    numbers = _numbers(seq, version, at, active, len(run), len(name))
-    return sha256(b"".join((previous, numbers, run, name, sha256(payload).digest()))).digest()
+as_row = cast(Callable[[Any], Row], partial(cast(Any, tuple).__new__, Row))  # `Row._make`, at twice the speed
+
+
+def link(previous: bytes, columns: Sequence[Any]) -> bytes:
+    """The hash of a row that follows the hash `previous`, from its other columns."""
+    run_id, seq, kind, version, at, active, iteration, phase, payload = columns[:9]
+    run_id, kind, phase = run_id.encode(), kind.encode(), phase.encode()
+    numbers = _numbers(seq, version, at, active, iteration, len(run_id), len(kind), len(phase))
+    return sha256(b"".join((previous, numbers, run_id, kind, phase, sha256(payload).digest()))).digest()
 
 
 def seal(
-    previous: bytes, run_id: str, seq: int, kind: str, at: int, active: int, fields: dict[str, Any]
+    previous: bytes, columns: tuple[str, int, str, int, int, int, int, str], fields: dict[str, Any]
 ) -> tuple[Row, Event]:
-    """A new row, and the event that a reader will make of it. Takes `fields` over."""
+    """A new row, from its columns up to the payload, and the event that a reader makes of it. Takes `fields` over."""
+    kind = columns[2]
     try:
         payload = orjson.dumps(fields)
     except orjson.JSONEncodeError as error:
@@ -49,8 +56,7 @@ def seal(
     if len(payload) > MAX_EVENT_BYTES:
         why = f"it takes {len(payload) / 2**20:.0f} MB and the limit is 64 MB. Keep large data in files"
         raise ValueRefused(why, f"the {kind} event")
-    digest = link(previous, run_id, seq, kind, FORMAT, at, active, payload)
-    row = Row(run_id, seq, kind, FORMAT, at, active, payload, digest)
+    row = as_row((*columns, payload, link(previous, (*columns, payload))))
     return row, _event(row, fields)
 
 
@@ -58,7 +64,7 @@ def unseal(row: Row, previous: bytes | None) -> Event:
     """The event in a row. Unless `previous` is None, the row must follow that hash."""
     if previous is not None:
         try:
-            intact = link(previous, *row[:7]) == row.hash
+            intact = link(previous, row) == row.hash
         except (struct.error, TypeError, AttributeError, UnicodeError):
             intact = False
         if not intact:
@@ -82,6 +88,8 @@ def _event(row: Row, fields: dict[str, Any]) -> Event:
         fields["version"],
         fields["at"],
         fields["active"],
+        fields["iteration"],
+        fields["phase"],
         _,
         fields["hash"],
     ) = row

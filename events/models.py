@@ -85,7 +85,7 @@ class Parent(Record):
 
 
 class Event(Record):
-    """One fact about a run. The first seven fields are the row's columns; all others make up its payload."""
+    """One fact about a run. These fields are the row's columns; those of each kind make up its payload."""
 
     run_id: str
     seq: int
@@ -93,9 +93,9 @@ class Event(Record):
     version: int
     at: int  # the clock, since 1970
     active: int  # how long runners have worked on the run
-    hash: bytes
-    phase: str  # the phase that the run was in, or about to begin
     iteration: int
+    phase: str  # the phase that the run was in, or about to begin
+    hash: bytes
 
 
 class Started(Event):
@@ -107,7 +107,7 @@ class Started(Event):
     seed: int
     tags: dict[str, str] = {}
     bank: str
-    origin: str  # lets the ledger in which the run began recognise it
+    origin: str  # lets a ledger recognise settings that were given to it, and not imported
 
 
 class Forked(Event):
@@ -115,6 +115,7 @@ class Forked(Event):
 
     uid: str
     parent: Parent
+    bypassed: list[str] = []  # forks of the parent through which this one was asked for, at an event they inherited
     overrides: list[Rule] = []
     changes: dict[str, Tree] = {}
     seed: int
@@ -128,6 +129,7 @@ class Revised(Event):
     overrides: list[Rule] = []
     changes: dict[str, Tree] = {}
     dropped: list[str] = []
+    origin: str | None = None
 
 
 class InStep(Event):

@@ -17,7 +17,7 @@ import orjson
 from ..events import Forked, StorageFailed
 from ..events.chain import unseal
 from ..events.log import IndexedMemory, Log
-from ..events.models import Memory, Parent
+from ..events.models import Memory
 
 Kind = Literal["experience", "lesson"]
 
@@ -38,11 +38,11 @@ class Tally(NamedTuple):
 
 
 class Bank:
-    def __init__(self, log: Log, name: str, ancestors: Sequence[Parent] = ()) -> None:
-        """A fork passes its `ancestors`, and sees nothing that they wrote after it parted from them."""
+    def __init__(self, log: Log, name: str, hidden: Mapping[str, int] | None = None) -> None:
+        """`hidden` has a fork's ancestors, each with the event after which their memories are not to be seen."""
         self.name = name
         self._log = log
-        self._ancestors = {parent.run_id: parent.seq for parent in ancestors}
+        self._hidden = hidden or {}
 
     def recall(
         self, query: str = "", k: int = 5, *, like: Mapping[str, float] | None = None, kind: Kind | None = None
@@ -92,7 +92,7 @@ class Bank:
     def success_rates(self) -> dict[str, Tally]:
         """For each strategy, how often it was tried and how often it succeeded."""
         tallies = self._log.tallies(self.name)
-        for run_id, seq in self._ancestors.items():
+        for run_id, seq in self._hidden.items():
             for memory in self._own(run_id):
                 if memory.seq > seq and memory.kind == "experience" and memory.success is not None:
                     tried, succeeded = tallies.get(memory.strategy, (0, 0))
@@ -126,7 +126,7 @@ class Bank:
         before = None
         while True:
             page = self._log.memories(self.name, kind, words, before, _MATCHES)
-            yield from (entry for entry in page if entry.seq <= self._ancestors.get(entry.run_id, entry.seq))
+            yield from (entry for entry in page if entry.seq <= self._hidden.get(entry.run_id, entry.seq))
             if len(page) < _MATCHES:
                 return
             before = page[-1].id

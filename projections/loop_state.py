@@ -40,6 +40,7 @@ class LoopState:
     bank: str = ""
     origin: str = ""
     ancestors: list[Parent] = field(default_factory=list[Parent])  # oldest first
+    hidden: dict[str, int] = field(default_factory=dict[str, int])  # runs, with the last event that it may recall
     began: int = 0
 
     seq: int = 0
@@ -108,10 +109,11 @@ class LoopState:
             case Forked():
                 self._identify(event)
                 self.ancestors = [*self.ancestors, event.parent]
+                self.hidden = self.hidden | dict.fromkeys([event.parent.run_id, *event.bypassed], event.parent.seq)
                 self.status, self.finishing, self.question, self.error = "paused", None, None, None
                 self._change(event.changes)
             case Revised():
-                self.definition = event.definition or self.definition
+                self.definition, self.origin = event.definition or self.definition, event.origin or self.origin
                 self._change(event.changes)
                 for name in event.dropped:
                     del self.state[name]

@@ -39,12 +39,14 @@ class _Line(_Strict):
     version: _Int
     at: Annotated[int, Field(ge=0, lt=_YEAR_9999)]
     active: _Int
+    iteration: _Int
+    phase: str
     hash: _Hash
     payload: Any
 
 
 def line_of(row: Row) -> bytes:
-    columns = orjson.dumps(dict(zip(Row._fields[:6], row, strict=False), hash=row.hash.hex()))
+    columns = orjson.dumps(dict(zip(Row._fields[:8], row, strict=False), hash=row.hash.hex()))
     return b"".join((columns[:-1], _PAYLOAD, row.payload, b"}\n"))
 
 
@@ -109,19 +111,16 @@ class ExportFile:
             problem = error.errors()[0]
             place = "".join(f" at {part!r:.80}" for part in problem["loc"])
             raise self.refusal(f"it is not an event{place}: {problem['msg']}") from None
+        try:
+            compact = orjson.dumps([[[[line.payload]]]])[4:-4]  # with the levels that a snapshot adds
+        except orjson.JSONEncodeError:
+            raise self.refusal("it is nested more deeply than any event") from None
         if line.seq != seq:
             raise self.refusal(f"it holds event {line.seq} where event {seq} belongs, so lines were lost or moved")
-        columns, digest = (line.run_id, seq, line.kind, line.version, line.at, line.active), bytes.fromhex(line.hash)
-        for payload in _spellings(text, line.payload):
-            if link(previous, *columns, payload) == digest:
+        columns = (line.run_id, seq, line.kind, line.version, line.at, line.active, line.iteration, line.phase)
+        digest = bytes.fromhex(line.hash)
+        # The bytes on the line, then the compact form, in case another JSON tool has spaced it out. The hash decides.
+        for payload in (text.partition(_PAYLOAD)[2][:-1], compact):
+            if link(previous, (*columns, payload)) == digest:
                 return Row(*columns, payload, digest)
         raise self.refusal(f"the hash of event {seq} does not match its contents: a value or the keys' order changed")
-
-
-def _spellings(text: bytes, payload: Any) -> Iterator[bytes]:
-    """The bytes on the line, then the compact form, in case another JSON tool has spaced it out. The hash decides."""
-    yield text.partition(_PAYLOAD)[2][:-1]
-    try:
-        yield orjson.dumps(payload)
-    except orjson.JSONEncodeError:  # nested deeper than any event
-        return

@@ -19,7 +19,7 @@ def backup(db: Connection, path: str) -> None:
             copy.execute("BEGIN")
             schema.migrate(copy)
             events = ((position, *row) for position, row in rows.scan(db))
-            copy.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, CAST(? AS TEXT), ?)", events)
+            copy.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, CAST(? AS TEXT), ?)", events)
             index_all(copy, copy)
             for table in ("requests", "snapshots"):
                 lost = errors.UndefinedTable, errors.InsufficientPrivilege

@@ -10,8 +10,9 @@ from ..chain import MAX_EVENT_BYTES, Row
 from ..errors import RunHeld
 from .server import Connection
 
-_INSERT = """INSERT INTO events (run_id, seq, kind, version, at, active, payload, hash)
-    VALUES (%s, %s::bigint, %s, %s::bigint, %s::bigint, %s::bigint, convert_from(%s, 'UTF8'), %s) RETURNING pos"""
+_INSERT = """INSERT INTO events (run_id, seq, kind, version, at, active, iteration, phase, payload, hash)
+    VALUES (%s, %s::bigint, %s, %s::bigint, %s::bigint, %s::bigint, %s::bigint, %s, convert_from(%s, 'UTF8'), %s)
+    RETURNING pos"""
 
 
 def insert(db: Connection, row: Row) -> int:
@@ -29,7 +30,8 @@ def is_stored(db: Connection, row: Row) -> bool:
 
 def select(db: Connection, where: LiteralString, order: LiteralString, *values: object) -> list[tuple[int, Row]]:
     """Rows with their positions. The last value is the most rows; the server stops sooner once it has sent 16 MB."""
-    query = f"""SELECT pos, run_id, seq, kind, version, at, active, convert_to(payload, 'UTF8'), hash FROM (
+    query = f"""SELECT pos, run_id, seq, kind, version, at, active, iteration, phase,
+        convert_to(payload, 'UTF8'), hash FROM (
             SELECT *, sum(octet_length(payload)) OVER (ORDER BY {order} ROWS UNBOUNDED PRECEDING) AS weight
             FROM (SELECT * FROM events WHERE {where} ORDER BY {order} LIMIT %s) AS page
         ) AS weighed WHERE weight - octet_length(payload) <= {MAX_EVENT_BYTES // 4} ORDER BY {order}"""

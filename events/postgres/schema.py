@@ -16,7 +16,7 @@ _PARTS: dict[str, LiteralString] = {
     "events": """CREATE TABLE events (
             pos bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, run_id text COLLATE "C" NOT NULL, seq bigint NOT NULL,
             kind text NOT NULL, version bigint NOT NULL, at bigint NOT NULL, active bigint NOT NULL,
-            payload text NOT NULL, hash bytea NOT NULL
+            iteration bigint NOT NULL, phase text NOT NULL, payload text NOT NULL, hash bytea NOT NULL
         ); COMMENT ON TABLE events IS 'loopledger 1'""",
     "events_by_run": "CREATE UNIQUE INDEX events_by_run ON events (run_id, seq)",
     "events_openings": "CREATE INDEX events_openings ON events (pos) WHERE kind IN ('started', 'forked')",

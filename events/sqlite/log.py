@@ -7,10 +7,9 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
-from ..chain import MAX_EVENT_BYTES, Row
+from ..chain import MAX_EVENT_BYTES, Row, as_row
 from ..errors import BadInput, RunHeld
 from ..log import IndexedMemory, Request
 from . import file, memories, schema
@@ -19,9 +18,8 @@ from .memories import ROW
 
 T = TypeVar("T")
 
-_INSERT = "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, CAST(? AS TEXT), ?)"
+_INSERT = "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, CAST(? AS TEXT), ?)"
 _UNLOCKED = nullcontext()
-_as_row = cast(Callable[[Any], Row], partial(cast(Any, tuple).__new__, Row))  # `Row._make`, at twice the speed
 _OPENING = "(kind = 'started' OR kind = 'forked')"
 
 
@@ -146,8 +144,8 @@ class SqliteLog:
             room = MAX_EVENT_BYTES // 4
             cursor = self._db().execute(f"SELECT {ROW} FROM events WHERE {clause}", values)
             for row in cursor:
-                rows.append(_as_row(row))
-                if (room := room - len(row[6])) < 0:
+                rows.append(as_row(row))
+                if (room := room - len(row[8])) < 0:
                     break
             cursor.close()
             return rows

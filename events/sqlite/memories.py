@@ -7,7 +7,7 @@ from ..chain import Row
 from ..indexing import entries, scope
 from ..log import IndexedMemory
 
-ROW = "run_id, seq, kind, version, at, active, CAST(ifnull(payload, '') AS BLOB), hash"
+ROW = "run_id, seq, kind, version, at, active, iteration, phase, CAST(ifnull(payload, '') AS BLOB), hash"
 
 _SEARCHABLE = "INSERT INTO memories_fts (rowid, scope, text) VALUES (?, ?, ?)"
 _TALLY = """INSERT INTO tallies VALUES (?, ?, 1, ?, ?) ON CONFLICT (bank, strategy)

@@ -9,7 +9,7 @@ from .memories import index_all, sealed
 
 SCHEMA = 1
 
-_COLUMNS = ["pos", "run_id", "seq", "kind", "version", "at", "active", "payload", "hash"]
+_COLUMNS = ["pos", "run_id", "seq", "kind", "version", "at", "active", "iteration", "phase", "payload", "hash"]
 _GUARDS = {
     "events_no_update": "BEFORE UPDATE ON events",
     "events_no_delete": "BEFORE DELETE ON events",
@@ -69,7 +69,7 @@ def migrate(connection: sqlite3.Connection) -> None:
 
     @migrations()
     def events_table(db: Any) -> None:  # pyright: ignore[reportUnusedFunction]
-        types = dict.fromkeys(_COLUMNS, int) | {"run_id": str, "kind": str, "payload": str, "hash": bytes}
+        types = dict.fromkeys(_COLUMNS, int) | {"run_id": str, "kind": str, "phase": str, "payload": str, "hash": bytes}
         db["events"].create(types, pk="pos", not_null=_COLUMNS[1:], if_not_exists=True)
 
     db: Any = Database(connection, execute_plugins=False)

@@ -191,3 +191,21 @@ def test_a_fork_that_cannot_be_is_refused_and_leaves_no_run(ledger, walk, new_id
     with pytest.raises(BadInput, match=cause):
         ledger.fork("a", new_id, **options)
     assert [run.id for run in ledger.list()] == ["a"]
+
+
+def test_a_fork_of_a_fork_at_an_inherited_event_recalls_neither_future(ledger):
+    class Seen(BaseModel):
+        texts: list[str] = []
+
+    loop = Loop("recalling", state=Seen, stop=[stop.max_iterations(3)])
+
+    @loop.phase
+    def note(state, ctx):
+        ctx.remember(f"{ctx.run_id} {ctx.iteration}")
+        return {"texts": sorted(memory.text for memory in ctx.recall(k=99))}
+
+    ledger.run(loop, id="a")
+    ledger.fork("a", "b", at=3)
+    ledger.resume(loop, "b")
+    ledger.fork("b", "c", at=2)
+    assert ledger.resume(loop, "c").state.texts == ["a 1", "c 2"]

@@ -47,7 +47,7 @@ def tamper(path, *statements, rechain=False):
             db.execute(statement)
         previous = GENESIS
         for row in db.execute("SELECT * FROM events").fetchall() if rechain else []:
-            previous = link(previous, *row[1:7], row[7].encode())
+            previous = link(previous, (*row[1:9], row[9].encode()))
             db.execute("UPDATE events SET hash = ? WHERE pos = ?", (previous, row[0]))
             db.execute("DELETE FROM snapshots")
 
@@ -69,6 +69,8 @@ def verified(path, **options):
         "at = at + 1",
         "at = 'noon'",
         "active = active + 1",
+        "iteration = 9",
+        "phase = 'other'",
         "payload = payload || ' '",
         "payload = CAST(x'ff' AS TEXT)",
         "hash = zeroblob(32)",
@@ -93,7 +95,7 @@ def test_a_removed_event_is_noticed(path, removed, seq):
         (1, '"limit":3', '"limit":2', 8, "had to end"),
         (1, '"limit":3', '"limit":4', 11, "the stop rules give None"),
         (4, '"next":"add"', '"next":"judge"', 4, "no move 'goto:judge'"),
-        (4, '"iteration":1', '"iteration":5', 4, "in iteration 1"),
+        (4, ',"closes":true', "", 4, "in iteration 1"),
     ],
 )
 def test_a_rewritten_chain_must_still_obey_the_machine_and_the_stop_rules(path, seq, old, new, bad, problem):

@@ -20,7 +20,7 @@ ODD = '\'; DROP TABLE events; -- %s ? \\ "é" 雪 🙂 \n\t'
 
 def row(run_id="a", seq=1, kind="step", payload=b'{"n":1}', **memories):
     payload = orjson.dumps(memories) if memories else payload
-    return Row(run_id, seq, kind, 1, 1_700_000_000_000_000 + seq, seq, payload, os.urandom(32))
+    return Row(run_id, seq, kind, 1, 1_700_000_000_000_000 + seq, seq, 1, "act", payload, os.urandom(32))
 
 
 def remembering(run_id, seq, *memories, bank="b", first=1):
@@ -84,7 +84,7 @@ def shared(where):
 def test_rows_come_back_byte_for_byte_in_order_and_by_page(log):
     payloads = [b'{ "b":1.50,  "a":1e3, "a":2 }', orjson.dumps({"text": ODD + "\0"}), b'"\\ud800"', b"{}"]
     rows = [row(ODD, seq, payload=payload) for seq, payload in enumerate(payloads, 1)]
-    rows.append(Row(ODD, 2**40, "of the future", 2**33, -1, 2**62, b"{}", bytes(32)))
+    rows.append(Row(ODD, 2**40, "of the future", 2**33, -1, 2**62, 2**35, ODD, b"{}", bytes(32)))
     log.append(rows[:1])
     log.append([row("other"), *rows[1:]])
     assert log.read(ODD, -(2**62), 100) == rows
@@ -250,7 +250,7 @@ def test_a_closed_log_says_so(log):
 
 def test_the_database_itself_refuses_to_change_an_event(shared, where):
     shared.append([first := row()])
-    values = "(run_id, seq, kind, version, at, active, payload, hash) VALUES ('a', 1, 'step', 1, 0, 0, '{}', '')"
+    values = f"({', '.join(Row._fields)}) VALUES ('a', 1, 'step', 1, 0, 0, 1, 'act', '{{}}', '')"
     statements = ["UPDATE events SET payload = '{}'", "DELETE FROM events"]
     if where.startswith("postgresql://"):
         statements += ["TRUNCATE events", f"INSERT INTO events {values} ON CONFLICT (run_id, seq) DO UPDATE SET at = 0"]
@@ -366,7 +366,7 @@ for number in range(8):
     if os.fork() == 0:
         os.close(opening)
         os.read(gate, 1)
-        open_log(where).append([Row(str(number), 1, "started", 1, 0, 0, b"{}", b"")])
+        open_log(where).append([Row(str(number), 1, "started", 1, 0, 0, 1, "act", b"{}", b"")])
         os._exit(0)
 os.close(opening)
 print([os.wait()[1] for _ in range(8)], open_log(where).run_ids())

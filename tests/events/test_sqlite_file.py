@@ -40,8 +40,8 @@ def sql(path, *statements):
         "UPDATE events SET payload = '{}'",
         "DELETE FROM events",
         "INSERT OR REPLACE INTO events SELECT * FROM events",
-        "INSERT OR REPLACE INTO events SELECT NULL, run_id, seq, kind, version, at, active, '{}', hash FROM events",
-        "INSERT OR REPLACE INTO events SELECT pos, 'b', seq, kind, version, at, active, '{}', hash FROM events",
+        "INSERT OR REPLACE INTO events SELECT NULL, run_id, seq, kind, 1, 0, 0, 1, 'add', '{}', hash FROM events",
+        "INSERT OR REPLACE INTO events SELECT pos, 'b', seq, kind, 1, 0, 0, 1, 'add', '{}', hash FROM events",
     ],
 )
 def test_the_database_itself_refuses_to_change_an_event(path, statement):
@@ -116,8 +116,11 @@ def test_a_ledger_from_a_newer_version_is_refused(path, statement):
 )
 def test_an_unknown_kind_or_a_newer_version_is_refused_by_name(path, kind, version, named):
     ((seq, previous),) = sql(path, "SELECT seq + 1, hash FROM events ORDER BY seq DESC LIMIT 1")
-    digest = link(previous, "a", seq, kind, version, 0, 0, b"{}")
-    sql(path, f"INSERT INTO events VALUES (NULL, 'a', {seq}, '{kind}', {version}, 0, 0, '{{}}', x'{digest.hex()}')")
+    digest = link(previous, ("a", seq, kind, version, 0, 0, 1, "", b"{}"))
+    sql(
+        path,
+        f"INSERT INTO events VALUES (NULL, 'a', {seq}, '{kind}', {version}, 0, 0, 1, '', '{{}}', x'{digest.hex()}')",
+    )
     with Ledger(path) as ledger, pytest.raises(BadInput, match=named):
         ledger.get("a")
 

@@ -46,7 +46,7 @@ def rewritten(ledger, run_id, edit):
         fields = orjson.loads(row.payload)
         row = row._replace(**{"payload": None} | (edit(row, fields) or {}))
         row = row._replace(payload=row.payload or orjson.dumps(fields))
-        previous = link(previous, *row[:7])
+        previous = link(previous, row)
         lines.append(line_of(row._replace(hash=previous)))
     header = json.loads(exported(ledger, run_id).splitlines()[0]) | {"head": previous.hex(), "id": row.run_id}
     return json.dumps(header).encode() + b"\n" + b"".join(lines)
