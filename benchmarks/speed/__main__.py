@@ -22,6 +22,7 @@ MEASURES = {
     "bytes": "Bytes a step",
     "growing": "Bytes a step, growing list",
     "resume": "Resume after 20,000 steps, ms",
+    "again": "The same, not the process's first, ms",
     "read": "Records read a second",
 }
 
@@ -38,7 +39,7 @@ def table(*rows: list[str]) -> str:
 
 def targets(seen: Figures, ram: str, disk: str, rounds: int) -> str:
     def against(measure: str, best: object) -> float:
-        return seen[measure]["loopledger"] / best(seen[measure][peer] for peer in PEERS)
+        return seen[measure]["loopledger"] / best(seen[measure][peer] for peer in PEERS if peer in seen[measure])
 
     imports, large = peers.imports(rounds), growth.large_ledger(ram)
     rows = [
@@ -52,6 +53,7 @@ def targets(seen: Figures, ram: str, disk: str, rounds: int) -> str:
         ("Bytes a turn, a chat of 2,000 turns passed whole to a call", growth.growing_chat(ram), "≤", 2000),
         ("Appending to 2,000 models, over a small step", growth.long_list(ram, rounds), "≤", 15),
         ("Resume after 20,000 steps, over the fastest peer's", against("resume", min), "≤", 1),
+        ("The same, not the process's first", against("again", min), "≤", 1),
         ("Resume after 1,000,000 steps, over that after 20,000", growth.late_resume(ram, rounds), "≤", 1.5),
         ("Reading with the chain checked, over the fastest peer's unchecked", against("read", max), "≥", 1.5),
         (f"Import time, over Burr's {imports['burr']:.0f} ms", imports["loopledger"] / imports["burr"], "≤", 1.5),
@@ -77,7 +79,7 @@ def targets(seen: Figures, ram: str, disk: str, rounds: int) -> str:
 
 def chart(seen: Figures) -> None:
     figure = Figure(figsize=(11, 5), layout="constrained")
-    shown = [measure for measure in MEASURES if measure != "syncs"]
+    shown = [measure for measure in MEASURES if measure not in ("syncs", "again")]
     for axes, measure in zip(figure.subplots(2, 3, sharey=True).flat, shown, strict=True):
         engines = list(NAMES)[::-1]
         colours = [{"loopledger": "#2a62d9", "sqlite": "#d5d8de"}.get(engine, "#8b93a1") for engine in engines]
@@ -106,7 +108,11 @@ def main() -> None:
         [
             table(
                 ["", *NAMES.values()],
-                *([name, *(number(seen[m][engine]) for engine in NAMES)] for m, name in MEASURES.items() if m in seen),
+                *(
+                    [name, *(number(seen[m][engine]) if engine in seen[m] else "" for engine in NAMES)]
+                    for m, name in MEASURES.items()
+                    if m in seen
+                ),
             ),
             targets(seen, options.ram, disk, options.rounds),
             f"Medians of {options.rounds} rounds on {os.cpu_count()} cores, {platform.system()} {platform.machine()}, "

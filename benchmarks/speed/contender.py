@@ -9,8 +9,9 @@ import json
 import os
 import sys
 import time
+from contextlib import suppress
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 
 def report(**figures: float) -> NoReturn:
@@ -18,8 +19,24 @@ def report(**figures: float) -> NoReturn:
     os._exit(0)
 
 
+class Reached(BaseException):
+    pass
+
+
+def warm_up(module: Any, path: str) -> None:
+    """Resume a copy once, so that what an engine sets up on first use is done."""
+
+    def work(number: int) -> str:
+        raise Reached
+
+    with suppress(Reached):
+        module.run(os.path.join(os.path.dirname(path), "copy", "bench.db"), work, False)
+
+
 def main(engine: str, job: str, path: str, steps: int) -> None:
     module = import_module(f"with_{engine}")
+    if job == "resume-again":
+        warm_up(module, path)
     began = time.perf_counter()
     if job == "read":
         report(rate=module.read(path) / (time.perf_counter() - began))
@@ -28,7 +45,7 @@ def main(engine: str, job: str, path: str, steps: int) -> None:
         nonlocal began
         if number == steps:
             report(seconds=time.perf_counter() - began, rate=steps / (time.perf_counter() - began))
-        if number == 0 and job != "resume":
+        if number == 0 and not job.startswith("resume"):
             began = time.perf_counter()
         return f"{number:0200}"
 

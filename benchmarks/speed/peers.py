@@ -53,11 +53,12 @@ def syncs(engine: str, disk: str) -> float:
         return trace.read_text().count("sync(") / STEPS
 
 
-def resumed(engine: str, crashed: Path, steps: int, disk: str) -> float:
+def resumed(engine: str, crashed: Path, steps: int, disk: str, job: str = "resume") -> float:
     """Milliseconds from having imported the engine to being inside the step that was cut off."""
     with tempfile.TemporaryDirectory(dir=disk) as folder:
         shutil.copytree(crashed, folder, dirs_exist_ok=True)
-        return 1000 * measure(engine, "resume", Path(folder, "bench.db"), steps)["seconds"]
+        shutil.copytree(crashed, Path(folder, "copy"))
+        return 1000 * measure(engine, job, Path(folder, "bench.db"), steps)["seconds"]
 
 
 def compare(ram: str, disk: str, rounds: int) -> dict[str, dict[str, float]]:
@@ -82,6 +83,8 @@ def compare(ram: str, disk: str, rounds: int) -> dict[str, dict[str, float]]:
                 seen["disk"][engine].append(fresh(engine, "step", disk)[0])
             for engine in ENGINES:
                 seen["resume"][engine].append(resumed(engine, Path(folder, engine), LONG, ram))
+                if engine != "dbos":
+                    seen["again"][engine].append(resumed(engine, Path(folder, engine), LONG, ram, "resume-again"))
                 seen["read"][engine].append(
                     measure(engine, "read", Path(folder, f"{engine}-read", "bench.db"), 0)["rate"]
                 )
