@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, cast
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from ..events import BadInput, CallFinished, Secrets, ValueRefused
+from ..events import BadInput, CallFinished, CallStarted, Secrets, ValueRefused
 from ..events.tree import Tree, decode, encode
 from ..projections import LoopState
 from .call import Call, CallFailed, arguments_of, current_key, digest_of
@@ -171,12 +171,20 @@ class Door:
                 text += f" (The last answer was refused: {error.errors()[0]['msg']}.)"
         raise self.leave(Leave("asked", question=question, text=text, answer_schema=encode(schema)))
 
+    def _maker(self, key: str) -> str:
+        """The uid of the run that last started this call, which for a fork may be an ancestor."""
+        uids = {parent.run_id: parent.uid for parent in self.view.ancestors}
+        for seq in range(self.view.seq, 0, -1) if uids else ():
+            if isinstance(event := self.reader.event(self.view.id, seq), CallStarted) and event.key == key:
+                return uids.get(event.run_id, self.view.uid)
+        return self.view.uid
+
     def doubt(self, key: str, note: str = "") -> Leave:
         """The question that settles an `at_most_once` call whose end is not on record."""
         text = (
             f"The call to {self.view.open_step.calls[key].name} was cut off and may not run twice. Did it happen? "
             'Answer {"happened": true, "result": ...}, or {"happened": false} to have it made again. '
-            f"Its idempotency key is {self.view.uid[:12] + digest_of(self.view.steps, key)}.{note}"
+            f"Its idempotency key is {self._maker(key)[:12] + digest_of(self.view.steps, key)}.{note}"
         )
         properties = {"happened": {"type": "boolean"}, "result": {}}
         schema = {"type": "object", "properties": properties, "required": ["happened"], "additionalProperties": False}
