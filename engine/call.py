@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import os
 import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import wait
@@ -10,6 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
+from itertools import dropwhile
 from typing import Any, cast
 
 from pydantic import BaseModel
@@ -22,6 +24,7 @@ from ..projections.spend import NOTHING, Spend
 from .effect import Effect
 from .threads import in_thread
 
+_ENGINE = os.path.dirname(__file__) + os.sep
 _LONGEST_TEXT = 20_000  # characters of an error's message or traceback
 
 current_key: ContextVar[str | None] = ContextVar("idempotency_key", default=None)
@@ -69,9 +72,10 @@ class Call:
     not_before: float = 0.0
     error: BaseException | None = None
 
-    def invocation(self) -> Callable[[], Any]:
+    def invocation(self, stand_in: Any = None) -> Callable[[], Any]:
         """One attempt, as something that can be sent to another process."""
-        return partial(_invoke, self.effect.fn, self.args, self.kwargs, self.idempotency_key, self.effect.timeout)
+        fn = self.effect.fn if stand_in is None else stand_in
+        return partial(_invoke, fn, self.args, self.kwargs, self.idempotency_key, self.effect.timeout)
 
     async def awaited(self, result: Awaitable[Any]) -> Any:
         return await _awaited(result, self.idempotency_key, self.effect.timeout)
@@ -136,7 +140,9 @@ def _if_data(value: Any) -> Any:
     with suppress(ValueRefused):
         encode(value)
         return value
-    return value if hasattr(value, "get_secret_value") else f"<{type(value).__name__}>"
+    if hasattr(value, "get_secret_value") or isinstance(value, type):
+        return value
+    return f"<{value.__qualname__ if inspect.isroutine(value) else type(value).__name__}>"
 
 
 def _names(fn: Any) -> Any:
@@ -151,6 +157,8 @@ def _without_secrets(value: Any, name: str, secrets: Secrets, depth: int) -> Any
         secret = value.get_secret_value()
         secrets.add(secret.decode(errors="surrogateescape") if isinstance(secret, bytes) else str(secret), name)
         return placeholder(name)
+    if isinstance(value, type):  # such as the model that a client is to parse a reply into
+        return f"<class {value.__qualname__.rpartition('<locals>.')[2]}>"
     if depth > 20:
         return value
     if isinstance(value, BaseModel) or hasattr(value, "__dataclass_fields__"):
@@ -173,4 +181,6 @@ def failure_of(error: BaseException, secrets: Secrets) -> Failure:
 
     secrets.scan()
     trace = traceback.TracebackException.from_exception(error)
+    if theirs := list(dropwhile(lambda frame: frame.filename.startswith(_ENGINE), trace.stack)):
+        trace.stack[:] = theirs  # how the engine got to the user's code tells them nothing
     return Failure(type=type(error).__name__, message=clean(str(trace)), traceback=clean("".join(trace.format())))

@@ -52,7 +52,7 @@ def connect(path: str, *, readonly: bool) -> sqlite3.Connection:
     else:
         mode = "immutable=1"
     target = path if path == ":memory:" else f"{Path(path).as_uri()}?{mode}"
-    connection = sqlite3.connect(target, _PATIENCE, isolation_level=None, check_same_thread=False, uri=True)
+    connection = sqlite3.connect(target, timeout=_PATIENCE, isolation_level=None, check_same_thread=False, uri=True)
     connection.text_factory = partial(bytes.decode, errors="replace")  # so that damage is the chain's to report
     try:
         for pragma in ["query_only = ON"] if readonly else ["synchronous = FULL", "fullfsync = ON"]:
@@ -94,6 +94,8 @@ def explained(error: Exception, location: str) -> LedgerError:
         advice = "All that was committed is safe. Free some space or mend the disk, then resume."
     elif name.startswith("SQLITE_BUSY"):
         advice = "Another program has kept a transaction open on it. End that, then resume."
+    elif name == "SQLITE_CANTOPEN":
+        advice = "Check its permissions. If its folder is read-only, copy it and its -wal file to one that is not."
     else:
         advice = "Check the file and its permissions, then try again."
     return StorageFailed(f"{location} cannot be used: {error}. {advice}")
