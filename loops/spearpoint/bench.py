@@ -15,7 +15,7 @@ from .settings import Settings, as_data
 from .state import Search
 
 # These say that the executor broke, and nothing about the candidate.
-_EXECUTOR_FAULTS = ("BrokenProcessPool", "BrokenThreadPool", "PicklingError")
+_EXECUTOR_FAULTS = ("BrokenProcessPool", "BrokenThreadPool")
 
 _Order = tuple[Candidate, list[int], int]  # what the system is given, the places of its tasks, the seed
 
@@ -109,11 +109,8 @@ class Bench:
 
     def _note(self, name: str, result: Any) -> None:
         if isinstance(result, CallFailed):
-            if result.type in _EXECUTOR_FAULTS or result.message.startswith(("Can't pickle", "Can't get local")):
-                raise LedgerError(
-                    f"the executor could not make an attempt ({result.type}: {result.message}). Resume the run with "
-                    "one that works; processes need an attempt defined at the top of a module."
-                ) from result
+            if result.type in _EXECUTOR_FAULTS:
+                raise LedgerError(f"the executor broke ({result.message}). Resume the run with a new one.") from result
             if result.type == CannotRun.__name__ and not self.purse.opened:
                 raise BadInput(
                     f"{result.message}. If you change the command, use `run` again, not `resume`."

@@ -66,14 +66,17 @@ def elsewhere(candidate, task, seed):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_attempts_run_in_other_processes_and_a_pool_that_cannot_take_them_costs_no_verdict(ledger):
+def test_attempts_run_in_other_processes_and_a_broken_pool_costs_no_verdict(ledger):
     tasks = [Sum(os.getpid(), number) for number in range(5)]
+    with ProcessPoolExecutor(1, get_context("fork")) as broken:
+        broken.submit(os._exit, 1).exception()
+        with pytest.raises(LedgerError):
+            ledger.run(spearpoint_loop(**ONE, tasks=tasks, attempt=elsewhere, executor=broken), {}, id="pool")
     with ProcessPoolExecutor(2, get_context("fork")) as pool:
         pool.submit(int).result()
-        with pytest.raises(LedgerError, match="the executor could not make an attempt"):
-            ledger.run(spearpoint_loop(**ONE, tasks=tasks, attempt=lambda *_: None, executor=pool), {}, id="pool")
         run = ledger.run(spearpoint_loop(**ONE, tasks=tasks, attempt=elsewhere, executor=pool), {}, id="pool")
     assert (run.reason, run.best.state.candidate) == ("snr_achieved", {"a": "on"})
+    assert run.state.evaluations[0].scores.errors == 0
 
 
 def test_a_resume_with_other_tasks_is_refused_and_loses_nothing(ledger):
