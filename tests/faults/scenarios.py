@@ -203,7 +203,7 @@ def _phase(name, moves, following, offset):
         return finish(state, ctx, [MOVES[move](state.n, ctx) for move in moves])
 
     async def awaiting(state, ctx):
-        results = [MOVES[move](state.n, ctx) for move in moves]
+        results = (MOVES[move](state.n, ctx) for move in moves)
         return finish(state, ctx, [await each if asyncio.iscoroutine(each) else each for each in results])
 
     phase = awaiting if "gathered" in moves else plain

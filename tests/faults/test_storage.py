@@ -114,6 +114,20 @@ def test_a_read_only_ledger_can_be_read_and_refuses_a_run_by_name(protected, wal
         ends_well(path)
 
 
+def test_a_wal_that_cannot_be_read_in_a_read_only_folder_is_not_passed_over():
+    def read():
+        if os.geteuid() == 0:
+            os.setuid(65534)
+        with pytest.raises(StorageFailed, match="copy it and its -wal file"):
+            Ledger(path, readonly=True)
+
+    with tempfile.TemporaryDirectory() as folder:
+        crashed(path := Path(folder, "runs.db"))
+        os.unlink(f"{path}-shm")
+        os.chmod(folder, 0o555)
+        in_child(read)
+
+
 def damaged_copies(whole, count, seed=0):
     chance = random.Random(seed)
     for _ in range(count):
@@ -134,7 +148,7 @@ def test_a_truncated_or_garbled_file_gives_a_clear_error_or_the_right_result(pat
         ledger.run(counting(12), id="a", steps=10)
         before = ledger.get("a")
     end, refused = uninterrupted(12), 0
-    for number, content in enumerate(damaged_copies(path.read_bytes(), int(os.environ.get("GARBLINGS", 120)))):
+    for number, content in enumerate(damaged_copies(path.read_bytes(), 120)):
         (copy := path.with_name(f"{number}.db")).write_bytes(content)
         try:
             with Ledger(copy) as ledger:
