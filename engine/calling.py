@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from ..events import BadInput
-from .call import Call, CallFailed, on_worker
+from . import pools
+from .call import Call, CallFailed
 from .cluster import Cluster, Unusable, WorkerLost, cluster_of
 from .door import Door, Wait
 from .threads import in_thread, outcome_of
@@ -18,6 +19,8 @@ _LOST_WORKERS = 3  # a call that loses more is probably what kills them
 
 def blocking(door: Door, call: Call, executor: futures.Executor | Cluster | None = None) -> Any:
     lost = 0
+    if not executor and door.awaiter.is_current and inspect.iscoroutinefunction(call.effect.fn):
+        raise _needs_awaiting(call)
     while go := door.admit(call):
         if isinstance(go, Wait):
             if door.awaiter.is_current:
@@ -48,14 +51,19 @@ def _attempt(door: Door, call: Call, executor: futures.Executor | Cluster | None
     if isinstance(executor, Cluster):
         return executor.attempt(call)
     if executor:
-        return executor.submit(on_worker, call.invocation(), call.idempotency_key, call.effect.timeout).result()
+        return pools.attempt(executor, call)
     result = call.invocation()()
     if not inspect.isawaitable(result):
         return result
     if door.awaiter.is_current:
         getattr(result, "close", bool)()
-        raise BadInput(f"{call.effect.name} is async: in an async phase, write `await ctx.acall(...)`")
+        raise Unusable(_needs_awaiting(call), began=not inspect.iscoroutine(result))
     return door.awaiter.wait(call.awaited(result))
+
+
+def _needs_awaiting(call: Call) -> BadInput:
+    advice = "write `await ctx.acall(...)`, and gather those in place of ctx.map"
+    return BadInput(f"{call.effect.name} is async: in an async phase, {advice}.")
 
 
 async def awaited(door: Door, call: Call) -> Any:
@@ -97,6 +105,8 @@ def mapped(door: Door, calls: Sequence[Call], executor: futures.Executor | None,
     """No more calls are in flight than the executor has workers, so a crash loses no more than that."""
     if cluster := cluster_of(executor):
         cluster.check(calls)
+    elif executor is not None:
+        pools.check(executor, calls)
     results: list[Any] = [None] * len(calls)
     errors: dict[int, BaseException] = {}
     queue = iter(list(enumerate(calls)))
@@ -118,11 +128,15 @@ def mapped(door: Door, calls: Sequence[Call], executor: futures.Executor | None,
         work()
     else:
         threads: list[futures.Future[None]] = []
-        while calls and not any(thread.done() for thread in threads):  # a cluster can grow meanwhile
-            width = min(len(calls), cluster.threads() if cluster else _workers(executor))
-            threads += [in_thread(work) for _ in range(width - len(threads))]
-            futures.wait(threads, 1)
-        futures.wait(threads)
+        try:
+            while calls and not any(thread.done() for thread in threads):  # a cluster can grow meanwhile
+                width = min(len(calls), cluster.threads() if cluster else _workers(executor))
+                threads += [in_thread(work) for _ in range(width - len(threads))]
+                futures.wait(threads, 1)
+            futures.wait(threads)
+        except BaseException as interruption:  # or more items would start while the phase closes its pool
+            door.leave(interruption)
+            raise
     if errors:
         raise errors[min(errors, key=lambda index: (isinstance(errors[index], Exception), index))]
     return results

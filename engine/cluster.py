@@ -29,7 +29,7 @@ class WorkerLost(BrokenExecutor):
 
 
 class Unusable(Exception):
-    """The fault is the cluster's and not the call's, so no phase may take it for the call's failure."""
+    """The fault is the executor's and not the call's, so no phase may take it for the call's failure."""
 
     def __init__(self, error: LedgerError, began: bool) -> None:
         super().__init__(error, began)

@@ -122,6 +122,8 @@ class Context(Generic[S]):
             seen["score"] = _measured(score, "score")
         if objectives is not None:
             declared = self._view.definition.objectives
+            if not hasattr(objectives, "keys"):
+                raise BadInput(f"objectives= must map each of {list(declared)} to a number, not {objectives!r:.50}.")
             if objectives.keys() != declared.keys():
                 raise BadInput(
                     f"it measured the objectives {list(objectives)}, but the loop declares {list(declared)}."
@@ -138,7 +140,11 @@ class Context(Generic[S]):
             seen["baseline"] = True
         self._made.setdefault("observations", []).append(seen)
 
-    def call(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    @overload
+    def call(self, fn: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    @overload
+    def call(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a function or an effect and record its result. A resume or a replay gets the result from the log."""
         return calling.blocking(self._door, self._begin(fn, args, kwargs))
 
@@ -153,6 +159,16 @@ class Context(Generic[S]):
     @overload
     def map(  # pyright: ignore[reportOverlappingOverload]
         self,
+        fn: Callable[..., Awaitable[R]],
+        items: Iterable[Any],
+        executor: Executor | None = None,
+        return_exceptions: Literal[False] = False,
+        *,
+        star: bool = False,
+    ) -> list[R]: ...
+    @overload
+    def map(  # pyright: ignore[reportOverlappingOverload]
+        self,
         fn: Callable[..., R],
         items: Iterable[Any],
         executor: Executor | None = None,
@@ -163,11 +179,21 @@ class Context(Generic[S]):
     @overload
     def map(
         self,
+        fn: Callable[..., Awaitable[R]],
+        items: Iterable[Any],
+        executor: Executor | None = None,
+        return_exceptions: bool = False,
+        *,
+        star: bool = False,
+    ) -> list[R | CallFailed]: ...
+    @overload
+    def map(
+        self,
         fn: Callable[..., R],
         items: Iterable[Any],
         executor: Executor | None = None,
+        return_exceptions: bool = False,
         *,
-        return_exceptions: bool,
         star: bool = False,
     ) -> list[R | CallFailed]: ...
     def map(
@@ -272,5 +298,7 @@ def _measured(value: Any, path: str) -> Any:
     except (TypeError, ValueError, OverflowError):
         number = math.nan
     if math.isnan(number):
-        raise ValueRefused(f"{value!r:.50} is not a number (NaN), so it cannot be compared", path)
+        raise ValueRefused(
+            f"{value!r:.50} is {'NaN' if isinstance(value, float) else 'not a number'}, so it cannot be compared", path
+        )
     return encode(number)

@@ -49,6 +49,7 @@ class Door:
         self._counts: Counter[str] = Counter()
         self._clock = itertools.count()
         self._failures: dict[CallFailed, tuple[Call, int]] = {}
+        self._cached_code: dict[str, Any] = {}
 
     @cached_property
     def clerk(self) -> ThreadPoolExecutor:
@@ -87,6 +88,8 @@ class Door:
         self.secrets.scan()
         arguments = arguments_of(effect, args, kwargs, self.secrets)
         digest = digest_of(effect.name, arguments)
+        if effect.cache and (code := effect.anonymous_code) and self._cached_code.setdefault(digest, code) != code:
+            raise BadInput("two different lambdas with cache=True would share their results. Give each a name=.")
         key = self._numbered(digest)
         call = Call(effect, args, kwargs, arguments, digest, key, stem + digest_of(step, key), step, self.tick())
         self.calls.append(call)
@@ -161,7 +164,7 @@ class Door:
         question = "q" + digest_of(self.view.steps, self._numbered("ask:" + text))[:8]
         try:
             adapter = TypeAdapter[Any](kind)
-            schema = adapter.json_schema()
+            schema = _closed(adapter.json_schema())
         except PydanticUserError:
             raise BadInput(f"nobody could answer with a {kind!r}: ask for a type that JSON can express") from None
         if question in self.view.open_step.answers:
@@ -181,8 +184,12 @@ class Door:
 
     def doubt(self, key: str, note: str = "") -> Leave:
         """The question that settles an `at_most_once` call whose end is not on record."""
+        record = self.view.open_step.calls[key]
+        fate = "was cut off"
+        if record.error and not record.vouched:
+            fate = f"left no result ({record.error.type}: {record.error.message:.300})"
         text = (
-            f"The call to {self.view.open_step.calls[key].name} was cut off and may not run twice. Did it happen? "
+            f"The call to {record.name} {fate} and may not run twice. Did it happen? "
             'Answer {"happened": true, "result": ...}, or {"happened": false} to have it made again. '
             f"Its idempotency key is {self._maker(key)[:12] + digest_of(self.view.steps, key)}.{note}"
         )
@@ -191,3 +198,11 @@ class Door:
         return Leave(
             "asked", question="q" + digest_of(key, self.view.seq)[:8], text=text, answer_schema=schema, call=key
         )
+
+
+def _closed(schema: dict[str, Any]) -> dict[str, Any]:
+    """A model drops a key that it does not know, so a misspelt one would silently leave a field at its default."""
+    for part in (schema, *schema.get("$defs", {}).values()):
+        if "properties" in part:
+            part.setdefault("additionalProperties", False)
+    return schema

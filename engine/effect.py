@@ -5,12 +5,12 @@ import inspect
 import types
 import typing
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial, reduce
+from numbers import Real
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-from pydantic import PydanticUserError
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError
 
 from ..events import BadInput
 from ..events.codec import Codec
@@ -19,6 +19,8 @@ from ..projections import Spend
 P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
+
+_SELF: Any = vars(typing)["Self"]
 
 Amount = float | Spend
 Errors = type[Exception] | tuple[type[Exception], ...]
@@ -58,6 +60,22 @@ class Effect(Generic[P, R]):
         """The declared type of the recorded result; `Any` if there is none, and then only JSON values pass."""
         declared = self.returns if self.returns is not None else _annotation((self.fn, *self.readers)[-1])
         return _storable(declared, self.name)
+
+    @property
+    def typing_advice(self) -> str:
+        """What to do about a result that is not JSON, where no type could be found for it."""
+        fn = _inner((self.fn, *self.readers)[-1])
+        written = self.returns or getattr(fn, "__annotations__", {}).get("return", Any)
+        if written in (Any, "Any", object, "object"):
+            return "Annotate the function's return type, or give effect(returns=)"
+        causes = "it is local or imported only for type checkers, or holds a TypedDict not from typing_extensions"
+        return f"Its type {written!r} cannot be used at run time: {causes}. Give effect(returns=) one that can"
+
+    @property
+    def anonymous_code(self) -> Any:
+        """What tells one lambda from another, since they all have one name."""
+        code = getattr(_inner(self.fn), "__code__", None) if self.name == "<lambda>" else None
+        return code and (code.co_code, code.co_names, code.co_freevars, code.co_consts)
 
 
 def effect(
@@ -107,8 +125,9 @@ def _check(made: Effect[..., Any]) -> None:
     errors: tuple[Any, ...] = made.retry_on if isinstance(made.retry_on, tuple) else (made.retry_on,)
     problems = {
         "retries= must be a whole number of 0 or more": not isinstance(terms.retries, int) or terms.retries < 0,
-        "timeout= must be above 0 seconds": made.timeout is not None and not made.timeout > 0,
-        "backoff= must be 0 seconds or more": not made.backoff >= 0,
+        "timeout= must be a number of seconds above 0": terms.timeout is not None
+        and not (isinstance(terms.timeout, Real) and float(terms.timeout) > 0),
+        "backoff= must be a number of seconds, 0 or more": not (isinstance(terms.backoff, Real) and made.backoff >= 0),
         "retry_on= takes exception classes": not all(isinstance(e, type) and issubclass(e, Exception) for e in errors),
         "a call that is at_most_once cannot also have retries": made.at_most_once and made.retries,
     }
@@ -134,6 +153,7 @@ def _annotation(fn: Any) -> Any:
         return fn.result_type
     if isinstance(fn, type):
         return fn
+    owner: Any = getattr(fn, "__self__", fn)
     fn = inspect.unwrap(fn if inspect.isroutine(fn) else type(fn).__call__)
     try:
         written = getattr(fn, "__annotations__", {}).get("return", Any)
@@ -142,7 +162,8 @@ def _annotation(fn: Any) -> Any:
         cells = zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True)
         enclosing = {name: cell.cell_contents for name, cell in cells}
         only_return = types.SimpleNamespace(__annotations__={"return": written})
-        return typing.get_type_hints(only_return, fn.__globals__, enclosing, include_extras=True)["return"]
+        declared = typing.get_type_hints(only_return, fn.__globals__, enclosing, include_extras=True)["return"]
+        return (owner if isinstance(owner, type) else owner.__class__) if declared is _SELF else declared
     except (NameError, AttributeError, ValueError):  # a name that exists for type checkers alone
         return Any
 
@@ -156,9 +177,15 @@ def _storable(declared: Any, name: str) -> Any:
         return Any
     members: list[Any] = []
     for member in typing.get_args(declared) if origin in (typing.Union, types.UnionType) else [declared]:
-        with suppress(PydanticUserError):
+        try:
             codec_for(member)
             members.append(member)
+        except PydanticUndefinedAnnotation as error:
+            advice = "Define it at the top level of a module"
+            raise BadInput(f"{name} returns {declared!r}, which uses {error.name}, out of reach. {advice}.") from None
+        except PydanticUserError as error:
+            if error.code == "typed-dict-version":  # pydantic needs Python 3.12 for typing's; its values are JSON
+                return Any
     if not members:
         raise BadInput(
             f"{name} returns {declared!r}, which cannot be stored. Return data, or use effect(...).then(read)."

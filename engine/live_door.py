@@ -134,7 +134,7 @@ class LiveDoor(Door):
             for read in terms.readers:
                 result = read(result)
         except Exception as error:
-            return self._failed(call, error)
+            return self._failed(call, error) | ({"outcome": "cut"} if terms.at_most_once else {})
         try:
             tree = json_only(result) if terms.result_type is Any else codec_for(terms.result_type).write(result)[0]
         except ValueRefused as refusal:
@@ -144,7 +144,7 @@ class LiveDoor(Door):
         return {"result": self.secrets.mask(tree), "cache": terms.cache}
 
     def _refused(self, call: Call, refusal: ValueRefused, result: Any) -> dict[str, Any]:
-        untyped = ". Annotate the function's return type, or give effect(returns=)" * (call.effect.result_type is Any)
+        untyped = f". {call.effect.typing_advice}" if call.effect.result_type is Any else ""
         call.error = ValueRefused(
             refusal.why + untyped, f"result{refusal.path}" if refusal.path[:1] in ".[" else "result"
         )
@@ -153,7 +153,8 @@ class LiveDoor(Door):
         except Exception:
             text = f"<{type(result).__name__}>"
         text = self.secrets.mask_text(text)[: 2**20].encode(errors="backslashreplace").decode()
-        return {"outcome": "failed", "result": text, "error": failure_of(call.error, self.secrets).stored()}
+        outcome = "cut" if call.effect.at_most_once else "failed"  # it did happen, so it must not be tried afresh
+        return {"outcome": outcome, "result": text, "error": failure_of(call.error, self.secrets).stored()}
 
     def _failed(self, call: Call, error: Exception) -> dict[str, Any]:
         terms, record = call.effect, self.view.open_step.calls.get(call.key)

@@ -1,5 +1,6 @@
 """A loop: its state's model, its phases and their order, and when it stops."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
@@ -65,6 +66,7 @@ class Loop(Generic[S]):
             if not name.isidentifier() or name in self.phases:
                 why = "already has a phase" if name in self.phases else "needs a named function for a phase, not"
                 raise BadInput(f"loop {self.name!r} {why} {name or function!r}")
+            _check_parameters(name, function)
             if next is not None:
                 if isinstance(next, str) or not next:
                     raise BadInput(f"next= of phase {name!r} must be a list of phase names, not {next!r}")
@@ -115,12 +117,24 @@ def codec_of(loop: Loop[S]) -> StateCodec[S]:
     return loop._codec  # pyright: ignore[reportPrivateUsage]
 
 
+def check_is_loop(loop: Any) -> None:
+    if not isinstance(loop, Loop):
+        raise BadInput(f"the first argument must be a Loop, not a {type(loop).__name__}")
+
+
 def checked_rules(rules: Any) -> list[Rule]:
     given: list[Any] = [rules] if isinstance(rules, Rule) or not isinstance(rules, Iterable) else list(rules)  # pyright: ignore[reportUnknownArgumentType]
     for rule in given:
         if not isinstance(rule, Rule):
             raise BadInput(f"stop= takes a list of rules, such as [stop.max_iterations(10)], not {rule!r}")
     return given
+
+
+def _check_parameters(name: str, function: Callable[..., Any]) -> None:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind("state", "ctx")
+    except (TypeError, ValueError):
+        raise BadInput(f"phase {name!r} must take two arguments: def {name}(state, ctx)") from None
 
 
 def _check_settings(name: Any, state: Any, objectives: Any, ends: Any) -> None:

@@ -58,18 +58,28 @@ def checked_seed(seed: Any) -> int:
     return int(seed)
 
 
+def check_count(name: str, count: Any) -> None:
+    if count is not None and (not hasattr(count, "__index__") or count < 0):
+        raise BadInput(f"{name}= must be a whole number of 0 or more, not {count!r}")
+
+
+def checked_tags(given: Any) -> dict[str, str]:
+    tags: Any = {} if given is None else given
+    if not hasattr(tags, "items") or not all(isinstance(part, str) for tag in tags.items() for part in tag):
+        raise BadInput(f'tags= must map text to text, such as {{"customer": "acme"}}, not {tags!r}')
+    return dict(tags)
+
+
 def first_event(log: Log, run_id: str, loop: Loop[S], start: Start, secrets: Secrets) -> tuple[dict[str, Any], S]:
     definition = _checked(loop, secrets)
     trees, state, defaulted = _initial(loop, start.initial)
     for name, tree in trees.items():
         refuse_secret(secrets, f"state.{name}", tree)
-    tags: Any = {} if start.tags is None else start.tags
+    tags = checked_tags(start.tags)
     bank: Any = "default" if start.bank is None else start.bank
-    if not hasattr(tags, "items") or not all(isinstance(part, str) for tag in tags.items() for part in tag):
-        raise BadInput(f'tags= must map text to text, such as {{"customer": "acme"}}, not {tags!r}')
     if not isinstance(bank, str) or not bank or "\0" in bank:
         raise BadInput(f"bank= must be a name, not {bank!r}")
-    refuse_secret(secrets, "the run's id, tags or bank", [run_id, dict(tags), bank])
+    refuse_secret(secrets, "the run's id, tags or bank", [run_id, tags, bank])
     uid = new_uid()
     # The same id gives the same run anywhere, and different ids explore differently.
     seed = int.from_bytes(sha256(run_id.encode()).digest()[:6]) if start.seed is None else checked_seed(start.seed)
@@ -81,7 +91,7 @@ def first_event(log: Log, run_id: str, loop: Loop[S], start: Start, secrets: Sec
         "state": trees,
         "defaulted": defaulted,
         "seed": seed,
-        "tags": dict(tags),
+        "tags": tags,
         "bank": bank,
         "origin": origin(log, uid, definition),
     }, state

@@ -16,7 +16,7 @@ from ..events.tree import Tree, decode, identical
 from ..projections import LoopState
 from .call import Call, failure_of
 from .door import Door, Leave, Wait
-from .loop import Loop, codec_of, definition_of
+from .loop import Loop, check_is_loop, codec_of, definition_of
 from .opening import check_loop, typed_reader
 from .reading import Reader, fold
 from .run import Run
@@ -44,6 +44,10 @@ class Replay:
     replayed: Any = None
     problem: str | None = None
     start: int | None = None
+
+    def __bool__(self) -> bool:
+        """So that a bare `assert` of a failed check fails."""
+        return self.ok
 
 
 def _differs(path: str, recorded: Any, replayed: Any, seq: int | None = None) -> Leave:
@@ -81,6 +85,7 @@ class _ReplayDoor(Door):
 
 class Replayer(Generic[S]):
     def __init__(self, reader: Reader, loop: Loop[S], run_id: str, deps: Any) -> None:
+        check_is_loop(loop)
         self._reader, self._loop, self._id, self._deps = reader, loop, run_id, deps
         self._definition = definition_of(loop)
         self._state: LiveState[S] | None = None
@@ -96,7 +101,7 @@ class Replayer(Generic[S]):
             self._door = door = _ReplayDoor(view, self._reader)
             with closing(door.awaiter):
                 for event in self._reader.events(self._id, view.seq):
-                    if isinstance(event, Step) and (report := self._step(event)):
+                    if isinstance(event, Step) and (report := self._step(event)) is not None:
                         return self._with_later_change(report, view.definition, event.seq)
                     self._follow(event)
         except Damaged as damage:

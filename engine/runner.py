@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import closing, suppress
+from inspect import iscoroutine
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
@@ -18,8 +19,8 @@ from .door import Leave
 from .endings import Ending, due
 from .journal import Journal, holding
 from .live_door import LiveDoor
-from .loop import Loop, codec_of
-from .opening import Start
+from .loop import Loop, check_is_loop, codec_of
+from .opening import Start, check_count
 from .reading import Reader
 from .run import Run
 from .source import check_not_loading
@@ -39,8 +40,7 @@ class Runner(Generic[S]):
         self, reader: Reader, loop: Loop[S], run_id: str, deps: Any, events: asyncio.AbstractEventLoop | None = None
     ) -> None:
         check_not_loading()
-        if not isinstance(loop, Loop):  # pyright: ignore[reportUnnecessaryIsInstance]
-            raise BadInput(f"a run needs a Loop, not a {type(loop).__name__}")
+        check_is_loop(loop)
         self._reader, self._log, self._loop, self._id, self._deps = reader, reader.log, loop, run_id, deps
         self._secrets = Secrets()
         self._awaiter = Awaiter(events)
@@ -52,6 +52,7 @@ class Runner(Generic[S]):
         self._awaiter.cancel()
 
     def run(self, start: Start, steps: int | None = None, on_step: Callable[[Run[S]], object] | None = None) -> Run[S]:
+        check_count("steps", steps)
         try:
             with holding(self._log, self._id), closing(self._awaiter):
                 if self._take_up(start, going=steps != 0):
@@ -99,8 +100,8 @@ class Runner(Generic[S]):
                 if request := self._requested() or (view.steps == last and "pause"):
                     raise Leave(request)
                 self.step()
-                if on_step:
-                    on_step(self._run)
+                if on_step and (told := on_step(self._run)) is not None and iscoroutine(told):
+                    self._awaiter.wait(told)
             self._end(ending)
         except Leave as leave:
             self._leave(leave)

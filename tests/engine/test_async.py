@@ -5,7 +5,7 @@ from typing import Any
 import pytest
 from pydantic import BaseModel
 
-from loopledger.engine import CallFailed, Loop, effect, idempotency_key, stop
+from loopledger.engine import CallFailed, LedgerError, Loop, effect, idempotency_key, stop
 from loopledger.events.sqlite import SqliteLog
 
 
@@ -142,3 +142,24 @@ def test_async_code_can_follow_a_run(ledger):
         return followed
 
     assert asyncio.run(main()) == list(ledger.events("a"))
+
+
+@pytest.mark.parametrize("fn", [slow_double, lambda n: slow_double(n)])
+def test_a_forgotten_acall_costs_nothing_and_is_no_failure_of_the_call(ledger, fn):
+    async def work(ctx):
+        return ctx.map(effect(fn, reserve=1, retries=2), [1], return_exceptions=True)
+
+    with pytest.raises(LedgerError, match="acall"):
+        ledger.run(doing(work), id="a")
+    assert ledger.get("a").spent.usd == 0
+
+
+def test_an_async_on_step_is_awaited(ledger):
+    seen = []
+
+    async def tell(run):
+        seen.append(run.iterations)
+
+    asyncio.run(ledger.arun(doing(doubles), on_step=tell))
+    ledger.run(doing(doubles), on_step=tell)
+    assert seen == [1, 1]

@@ -1,8 +1,10 @@
+import signal
 import threading
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Self, TypedDict
 
 import pytest
 from pydantic import BaseModel
@@ -277,8 +279,118 @@ def test_a_growing_chat_is_stored_once_even_across_resumes(ledger, shape):
 
 
 @pytest.mark.parametrize(
-    "terms", [{"reserve": -1}, {"retries": 1, "at_most_once": True}, {"timeout": 0}, {"retry_on": "x"}]
+    "terms",
+    [{"reserve": -1}, {"retries": 1, "at_most_once": True}, {"timeout": 0}, {"timeout": "9"}, {"retry_on": "x"}],
 )
 def test_terms_that_make_no_sense_are_refused(terms):
     with pytest.raises(BadInput):
         effect(len, **terms)
+
+
+def halve(n: int) -> float:
+    return n / 2
+
+
+halve = effect(halve, reserve=1)
+
+
+class StatusError(Exception):
+    def __init__(self, message, *, status):
+        super().__init__(message)
+        self.status, self.connection = status, threading.Lock()
+
+
+def refuse(n):
+    raise StatusError(f"no {n}", status=429)
+
+
+def test_an_effect_that_took_its_functions_name_can_be_mapped_over_processes(ledger):
+    with ProcessPoolExecutor(1) as pool:
+        assert ledger.run(doing(lambda ctx: ctx.map(halve, [1, 2], pool))).state.out == [0.5, 1]
+
+
+def test_an_error_that_cannot_be_pickled_comes_back_as_itself_and_spares_the_pool(ledger):
+    priced = effect(refuse, reserve=1, failed_cost=lambda error: 0 if error.status == 429 else None)
+    with ProcessPoolExecutor(1) as pool:
+        run = ledger.run(doing(lambda ctx: [[f.type, f.message] for f in ctx.map(priced, [1, 2], pool, True)]))
+    assert (run.state.out, run.spent.usd) == ([["StatusError", "no 1"], ["StatusError", "no 2"]], 0)
+
+
+def test_a_map_that_cannot_start_costs_nothing_and_is_no_failure_of_its_calls(ledger):
+    paid = effect(lambda n: n, reserve=1, retries=2)
+    with ThreadPoolExecutor(1) as closed:
+        pass
+    with ProcessPoolExecutor(1) as processes:
+        for pool, cause in {closed: "would not take", processes: "cannot be sent", 4: "an executor"}.items():
+            with pytest.raises(BadInput, match=cause):
+                ledger.run(doing(lambda ctx, pool=pool: ctx.map(paid, [1], pool, return_exceptions=True)), id="a")
+            assert ledger.get("a").spent.usd == 0
+    assert ledger.resume(doing(lambda ctx: ctx.map(paid, [1])), "a").state.out == [1]
+
+
+def test_ctrl_c_in_a_map_starts_no_more_items_while_the_phase_closes_its_pool(ledger):
+    made, unwound = [], threading.Event()
+
+    def fetch(n):
+        made.append(n)
+        if made == [0, 1]:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            unwound.wait()
+        return n
+
+    def work(ctx):
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                return ctx.map(fetch, range(20), pool, return_exceptions=True)
+            finally:
+                unwound.set()
+                time.sleep(0.2)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            ledger.run(doing(work), id="a")
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert made == [0, 1]
+    assert ledger.resume(doing(work), "a").state.out == list(range(20))
+
+
+def test_two_cached_lambdas_never_share_a_result(ledger):
+    one, two = effect(lambda n: n + 1, cache=True), effect(lambda n: n - 1, cache=True)
+    with pytest.raises(BadInput, match="Give each a name="):
+        ledger.run(doing(lambda ctx: [ctx.call(one, 1), ctx.call(two, 1)]))
+    run = ledger.run(doing(lambda ctx: [ctx.call(one, 1), ctx.call(effect(two, name="two"), 1)], iterations=2))
+    assert run.state.out == [2, 0]
+
+
+def test_a_class_can_be_an_argument_and_is_known_by_its_name(ledger):
+    parse = effect(lambda response_format: response_format.__name__, cache=True)
+    loop = doing(lambda ctx: [ctx.call(parse, response_format=model) for model in (Out, Reply)])
+    run = ledger.run(loop)
+    assert run.state.out == ["Out", "Reply"]
+    assert ledger.replay(loop, run.id).ok
+
+
+def test_results_may_be_annotated_with_self_or_the_standard_typed_dict(ledger):
+    class Row(TypedDict):
+        n: int
+
+    class Page(BaseModel):
+        @classmethod
+        def fetch(cls) -> Self:
+            return cls()
+
+    def rows() -> list[Row]:
+        return [{"n": 1}]
+
+    run = ledger.run(doing(lambda ctx: [ctx.call(rows), type(ctx.call(Page.fetch)) is Page]))
+    assert run.state.out == [[{"n": 1}], True]
+
+
+def test_a_return_type_that_is_out_of_reach_is_named(ledger):
+    def fetch() -> "Unimported":  # noqa: F821
+        return Out()
+
+    with pytest.raises(CallFailed, match="'Unimported' cannot be used at run time"):
+        ledger.run(doing(lambda ctx: ctx.call(fetch)))

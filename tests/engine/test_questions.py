@@ -97,3 +97,27 @@ def test_a_timeout_leaves_such_a_call_in_doubt_and_a_result_of_the_wrong_type_is
     assert "did not fit" in ledger.resume(loop, "a").question.text
     ledger.answer("a", {"happened": True, "result": False})
     assert ledger.resume(loop, "a").state.out is False
+
+
+def test_a_misspelt_field_of_an_answer_is_refused_not_left_at_its_default(ledger):
+    class Verdict(BaseModel):
+        approved: bool = True
+
+    loop = doing(lambda ctx: ctx.ask("Ship?", Verdict).approved)
+    ledger.run(loop, id="a")
+    with pytest.raises(BadInput, match="aproved"):
+        ledger.answer("a", {"aproved": False})
+    ledger.answer("a", Verdict(approved=False))
+    assert ledger.resume(loop, "a").state.out is False
+
+
+@pytest.mark.parametrize("terms", [lambda send: send, lambda send: send.then(lambda receipt: receipt.number)])
+def test_an_at_most_once_call_whose_result_is_unusable_is_not_made_again(ledger, terms):
+    sent = []
+    send = terms(effect(lambda: sent.append(1) or object(), at_most_once=True))
+    loop = doing(lambda ctx: ctx.call(send))
+    for _ in range(2):
+        assert "left no result" in ledger.run(loop, id="a").question.text
+    ledger.answer("a", {"happened": True, "result": 7})
+    assert (ledger.resume(loop, "a").state.out, sent) == (7, [1])
+    assert ledger.verify("a").ok and ledger.replay(loop, "a").ok
