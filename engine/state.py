@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ..events import BadInput, Secrets, ValueRefused
 from ..events.codec import Codec, Source
 from ..events.delta import appended, diff
-from ..events.tree import Tree, decode, encode, identical, tag_of
+from ..events.tree import Tree, UnknownType, decode, encode, identical, tag_of
 from .machine import near
 from .watch import SCALARS, Watch
 
@@ -24,9 +24,12 @@ class StateCodec(Generic[S]):
     """Writes a state one field at a time, unless its model has validators, which may look at any field."""
 
     def __init__(self, model: type[S]) -> None:
+        model.model_rebuild(raise_errors=False)  # it may name a class that was defined after it
         self.model = model
         self.fields = model.model_fields
         config, decorators = model.model_config, model.__pydantic_decorators__
+        self.open = config.get("extra") == "allow"
+        checks = [rule for field in self.fields.values() for rule in field.metadata if hasattr(rule, "func")]
         self.by_field = not (
             decorators.field_validators
             or decorators.model_validators
@@ -34,8 +37,12 @@ class StateCodec(Generic[S]):
             or decorators.root_validators
             or decorators.field_serializers
             or model.__pydantic_post_init__
-            or config.get("extra") == "allow"
+            or self.open
+            or (checks and "'with-info'" in repr(model.__pydantic_core_schema__))
         )
+        # Where one field's alias is another's name, only a reading by name alone is safe.
+        clash = any(field.validation_alias in list(self.fields.keys() - {name}) for name, field in self.fields.items())
+        self.by_name: Source = "log" if clash else "code"
         unchecked = not any(key.startswith(("str_", "allow_inf")) for key in config)
         bare: dict[str, Any] = {name: field.annotation for name, field in self.fields.items() if not field.metadata}
         self.plain: dict[str, Any] = {
@@ -47,7 +54,7 @@ class StateCodec(Generic[S]):
 
     @cached_property
     def _whole(self) -> Codec:
-        return Codec(self.model)
+        return Codec(self.model, depth=-1)  # a field may nest as deeply here as when it is written alone
 
     def field(self, name: str) -> Codec:
         if name not in self._codecs:
@@ -59,7 +66,7 @@ class StateCodec(Generic[S]):
     def write(self, state: S | Mapping[str, Any], source: Source) -> tuple[Trees, S]:
         """A whole state's trees, and the state as the log will give it back."""
         try:
-            back: Any = state if isinstance(state, BaseModel) else dict(state)
+            back: Any = self.exact(state) if isinstance(state, BaseModel) else dict(state)
             if source != "code" or not self.by_field:
                 _, back = self._whole.write(back, source)
             if not self.by_field:
@@ -70,13 +77,26 @@ class StateCodec(Generic[S]):
         values = {name: value for name, (_, value) in written.items()}
         return {name: tree for name, (tree, _) in written.items()}, self.instance(values)
 
+    def exact(self, state: S) -> S:
+        for name in type(state).model_fields:
+            if name not in self.fields:
+                why = f"{type(state).__name__} has the field {name!r}, which the loop's {self.model.__name__} lacks"
+                raise ValueRefused(why)
+        return state
+
+    def tree_of(self, name: str, state: S) -> Tree:
+        try:
+            return self.field(name).tree(state.__dict__.get(name))
+        except UnknownType:  # only the model's own serializer can write it
+            return self._trees(state)[name]
+
     def _trees(self, state: S) -> Trees:
         return dict.fromkeys(self.fields) | self._whole.tree(state)
 
     def write_field(self, name: str, value: Any) -> tuple[Tree, Any]:
-        if type(value) is self.plain.get(name):
-            return encode(value), value
         try:
+            if type(value) is self.plain.get(name):
+                return encode(value), value
             return self.field(name).write(value)
         except ValueRefused as refusal:
             raise refusal.under(f"state.{name}") from None
@@ -100,6 +120,10 @@ class StateCodec(Generic[S]):
 def refuse_secret(secrets: Secrets, path: str, tree: Tree) -> None:
     if secrets.mask(tree) is not tree:
         raise ValueRefused("it holds a secret. Read secrets inside a call, or pass them through deps=", path)
+
+
+def _not_returned(name: str) -> BadInput:
+    return BadInput(f"it changed state.{name} in place but did not return it. Add {name!r} to what it returns.")
 
 
 class LiveState(Generic[S]):
@@ -126,7 +150,7 @@ class LiveState(Generic[S]):
         changes: dict[str, Any] = returned if returned.__class__ is dict else self._as_changes(returned)
         values, watches, seen = self._values, self._watches, self.value.__dict__
         for name in changes:
-            if name not in values:
+            if name not in values and not self._codec.open:
                 hint = near(name, list(values)) or f" Its fields are {', '.join(values)}."
                 raise BadInput(f"it returned {name!r}, which is no field of {self._codec.model.__name__}.{hint}")
         for name, value in values.items():
@@ -145,7 +169,11 @@ class LiveState(Generic[S]):
             old = stored.get(name)
             if type(value) is plain.get(name):  # comes back as it is
                 values[name] = value
-                self._note(name, old, encode(value), deltas)
+                try:
+                    tree = encode(value)
+                except ValueRefused as refusal:
+                    raise refusal.under(f"state.{name}") from None
+                self._note(name, old, tree, deltas)
             elif name not in watches or not self._grow(name, value, old, deltas):
                 tree, back = self._codec.write_field(name, value)
                 self._hold(name, back)
@@ -157,7 +185,11 @@ class LiveState(Generic[S]):
         if returned is None:
             return {}
         if isinstance(returned, self._codec.model):
-            return {name: getattr(returned, name) for name in self._values}
+            try:
+                extra = self._codec.exact(returned).__pydantic_extra__ or {}
+            except ValueRefused as refusal:
+                raise refusal.under("state") from None
+            return {name: getattr(returned, name) for name in self._values} | extra
         if isinstance(returned, Mapping):
             return dict(cast(Mapping[str, Any], returned))
         raise BadInput(f"it returned a {type(returned).__name__}. Return a dict of the fields that change, or None.")
@@ -173,11 +205,11 @@ class LiveState(Generic[S]):
             if self._codec.by_field:
                 tree, back = self._codec.write_field(name, value)
             else:
-                tree, back = self._codec.field(name).tree(value), value
+                tree, back = self._codec.tree_of(name, self.value), value
         except ValueRefused:
             tree = back = self
         if tree is self or not identical(tree, stored):
-            raise BadInput(f"it changed state.{name} in place but did not return it. Add {name!r} to what it returns.")
+            raise _not_returned(name)
         self._hold(name, back)
 
     def _grow(self, name: str, value: Any, stored: Tree, deltas: Trees) -> bool:
@@ -208,10 +240,22 @@ class LiveState(Generic[S]):
         return True
 
     def _advance_whole(self, changes: dict[str, Any], stored: Trees) -> Trees:
-        extra = {name: decode(tree) for name, tree in stored.items() if name not in self._values}
-        trees, state = self._codec.write(self._values | extra | changes, "code")
+        extra, kept = self.value.__pydantic_extra__ or {}, decode(stored_extra := self._extra(stored))
+        trees, state = self._codec.write(self._values | kept | extra | changes, self._codec.by_name)
+        if self._codec.open:
+            now = self._extra(trees)
+            for key in now.keys() | stored_extra.keys():
+                name, same = key.removeprefix("$"), key in stored_extra and identical(now.get(key), stored_extra[key])
+                if name not in changes and not (same and name in extra):
+                    raise _not_returned(name)
         deltas: Trees = {}
         for name, tree in trees.items():
+            if name not in stored and name not in self._values:
+                deltas[name] = None  # a new extra field that is None is a change too
             self._note(name, stored.get(name), tree, deltas)
         self._take(state)
         return deltas
+
+    def _extra(self, trees: Trees) -> Trees:
+        """What a model that allows extra fields holds besides its own."""
+        return {name: tree for name, tree in trees.items() if name not in self._values and self._codec.open}

@@ -68,7 +68,7 @@ class Watch:
             else:
                 self._view(value.__dict__.values())
                 self._blind |= bool(value.model_config.get("validate_assignment"))  # which swaps the __dict__
-            self._descend([value.__pydantic_extra__])
+            self._descend([value.__pydantic_extra__, value.__pydantic_private__])
         elif isinstance(value, dict):
             self._view(cast(dict[Any, Any], value).keys())
             self._view(cast(dict[Any, Any], value).values())

@@ -2,17 +2,17 @@
 
 import dataclasses
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from itertools import count
 from numbers import Number
 from typing import Any, Literal, cast
 
-from pydantic import BaseModel, ConfigDict, RootModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, PydanticSchemaGenerationError, RootModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError
 
 from .errors import ValueRefused
-from .tree import Tree, UnknownType, decode, encode, fields_of, keyed, step_into
+from .tree import Tree, UnknownType, decode, encode, fields_of, keyed, shown, step_into
 
 # Where a value comes from. The log holds plain data, whatever is declared, and a person may write `"3"` for `3`.
 Source = Literal["code", "log", "person"]
@@ -25,13 +25,14 @@ _UNORDERED: Any = (set, frozenset)
 class Codec:
     """Writes and reads the values of one declared type."""
 
-    def __init__(self, annotation: Any, config: ConfigDict | None = None) -> None:
-        self._annotation = annotation
-        if getattr(annotation, "__name__", "") == "ndarray":  # has a tag, though pydantic does not know it
-            config = ConfigDict(arbitrary_types_allowed=True)
-        # Inside a tuple any type takes a config, a model too.
-        self._adapter: TypeAdapter[Any] = TypeAdapter(cast(Any, tuple)[annotation], config=config)
-        self._adapter.rebuild()
+    def __init__(self, annotation: Any, config: ConfigDict | None = None, depth: int = 0) -> None:
+        self._annotation, self._depth = annotation, depth
+        try:
+            self._adapter = _adapter(annotation, config)
+        except PydanticSchemaGenerationError as error:
+            if "numpy.ndarray" not in str(error):  # which has a tag, though pydantic does not know it
+                raise
+            self._adapter = _adapter(annotation, ConfigDict(arbitrary_types_allowed=True))
         self._lazy = "'type': 'generator'" in repr(self._adapter.core_schema)
         self._lenient = _builds_itself(annotation)
 
@@ -39,17 +40,29 @@ class Codec:
         """The value's tree, and the value as the log will give it back."""
         valid = self._validate(value, by_alias=source != "log", strict=None if source == "code" else False)
         _check_nothing_lost(value, valid, parse=source == "person")
-        back = self.read(self.tree(valid))
-        _check_same(valid, back)
+        back = self._round_trip(valid)
+        try:
+            _check_same(valid, back)
+        except ValueRefused:
+            # pydantic does not validate defaults, so the trip was their first check. A second must change nothing.
+            _check_same(valid, back, but_defaults=True)
+            _check_same(back, self._round_trip(back))
         return self.tree(back), back
+
+    def _round_trip(self, value: Any) -> Any:
+        tree = self.tree(value)
+        try:
+            return self.read(tree)
+        except ValueRefused as refusal:
+            raise ValueRefused(f"it could not be read back: {refusal.why}", refusal.path) from refusal.__cause__
 
     def tree(self, value: Any) -> Tree:
         try:
-            return encode(value)
+            return encode(value, self._depth)
         except UnknownType as unknown:
             try:
                 return encode(self._adapter.dump_python((value,), mode="json", round_trip=True, warnings=False)[0])
-            except PydanticSerializationError:
+            except (PydanticSerializationError, ValueError):
                 raise unknown from None
 
     def read(self, tree: Tree) -> Any:
@@ -63,10 +76,21 @@ class Codec:
             (valid,) = self._adapter.validate_python((value,), by_name=True, **options)
         except ValidationError as error:
             raise _refusal(error, skip=1) from None
+        except Exception as error:  # pydantic passes on all but ValueError and AssertionError
+            raise ValueRefused(f"a validator raised {type(error).__name__}: {error}") from error
         try:
             return _drained(valid) if self._lazy else valid
         except ValidationError as error:
             raise _refusal(error, skip=0) from None
+        except RecursionError:
+            raise ValueRefused("it is nested too deeply, or contains itself") from None
+
+
+def _adapter(annotation: Any, config: ConfigDict | None) -> TypeAdapter[Any]:
+    # Inside a tuple any type takes a config, a model too.
+    adapter: TypeAdapter[Any] = TypeAdapter(cast(Any, tuple)[annotation], config=config)
+    adapter.rebuild()
+    return adapter
 
 
 def json_only(value: Any) -> Tree:
@@ -133,13 +157,23 @@ def _check_nothing_lost(given: Any, valid: Any, parse: bool) -> None:
         pairs = zip(count(), cast(Any, given), valid)
     elif isinstance(given, _UNORDERED) and isinstance(valid, _ORDERED):
         raise ValueRefused("a set has no order to give a list. Sort it")
+    elif isinstance(given, _ORDERED + _UNORDERED) and isinstance(valid, _UNORDERED):
+        _check_members(given, valid, parse)
     elif not parse and _converted(given, valid):
-        raise ValueRefused(f"{given!r:.50} would come back as {valid!r:.50}, which is not equal to it")
+        raise ValueRefused(f"{shown(cast(Any, given)):.50} would come back as {shown(valid):.50}, which is not equal to it")
     for key, item, checked in pairs:
         try:
             _check_nothing_lost(item, checked, parse)
         except ValueRefused as refusal:
             raise refusal.under(step_into(key)) from None
+
+
+def _check_members(given: Any, valid: Any, parse: bool) -> None:
+    samples = {item.__class__: item for item in valid}
+    for item in () if parse else given:
+        if item.__class__ not in samples and all(_converted(item, one) for one in samples.values()):  # noqa: SIM102
+            if samples and item not in valid:
+                raise ValueRefused(f"its member {shown(item):.50} would come back as something not equal to it")
 
 
 def _converted(given: Any, valid: Any) -> bool:
@@ -164,11 +198,13 @@ def _matched_keys(given: dict[Any, Any], valid: Any, parse: bool) -> Iterable[tu
         return zip(given, given.values(), held.values(), strict=True)
     for key in given:
         if key not in held:
+            if isinstance(valid, dict):
+                raise ValueRefused("this key would not come back as it is", step_into(key))
             raise ValueRefused(f"its type has no such field, only {', '.join(map(str, held))}", step_into(key))
     return ((key, item, held[key]) for key, item in given.items())
 
 
-def _check_same(sent: Any, back: Any) -> None:
+def _check_same(sent: Any, back: Any, but_defaults: bool = False) -> None:
     if sent is back:
         return
     kind = sent.__class__
@@ -180,23 +216,38 @@ def _check_same(sent: Any, back: Any) -> None:
     if _is_record(sent):
         if getattr(sent, "__pydantic_private__", None) != getattr(back, "__pydantic_private__", None):
             raise ValueRefused("its private attributes would be lost. Make them fields")
+        settled = _at_their_defaults(sent) if but_defaults else ()
         sent, back = fields_of(sent), fields_of(back)
+        sent |= {name: back[name] for name in settled if name in back}
+    elif kind is defaultdict and _missing_value(sent) != _missing_value(back):
+        raise ValueRefused("its default_factory would be lost. Use a plain dict")
     if isinstance(sent, _ORDERED) and len(sent) == len(back):
         sent, back = keyed(sent), keyed(back)
     if isinstance(sent, Mapping):
-        _check_same_items(cast(Mapping[Any, Any], sent), back)
+        _check_same_items(cast(Mapping[Any, Any], sent), back, but_defaults)
     elif not _equal(sent, back):
         raise ValueRefused("it would come back changed, as when a validator changes a value that it has already passed")
 
 
-def _check_same_items(sent: Mapping[Any, Any], back: Mapping[Any, Any]) -> None:
+def _at_their_defaults(record: Any) -> list[str]:
+    kind = record.__class__
+    declared: Any = getattr(kind, "__pydantic_fields__", None) or getattr(kind, "__dataclass_fields__", {})
+    held = ((name, value, declared[name].default) for name, value in fields_of(record).items() if name in declared)
+    return [name for name, value, default in held if type(value) is type(default) and shown(value) == shown(default)]
+
+
+def _missing_value(mapping: Any) -> str:
+    return shown(mapping.default_factory and mapping.default_factory())
+
+
+def _check_same_items(sent: Mapping[Any, Any], back: Mapping[Any, Any], but_defaults: bool) -> None:
     keys = {key: key for key in back}
     for key in {**sent, **back}:
         try:
             if key not in sent or key not in keys:
                 raise ValueRefused("this key would not come back as it is")
             _check_same(key, keys[key])
-            _check_same(sent[key], back[key])
+            _check_same(sent[key], back[key], but_defaults)
         except ValueRefused as refusal:
             raise refusal.under(step_into(key)) from None
 

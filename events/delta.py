@@ -6,6 +6,7 @@ A delta is a tree that replaces the old one, unless it is one of two tags:
     {"$parts": [part, ...]}                              rebuild a list or a string from parts
 
 A part is `[start, stop]` (copy that range of the old value), `{"new": items}`, or `{"at": index, "edit": delta}`.
+No item of the old value is used twice, so a value grows by no more than the size of its delta.
 """
 
 from os.path import commonprefix
@@ -18,7 +19,6 @@ from .tree import Tree, encode, identical, keyed, step_into
 
 _SMALL = 96  # bytes below which a delta saves nothing
 _DEEPEST = 12  # each level of a delta takes three of JSON's, and orjson stops at 254
-_LONGEST = 2**28
 
 
 def size(tree: Tree) -> int:
@@ -66,13 +66,11 @@ def _object(old: dict[str, Tree], new: dict[str, Tree], depth: int) -> Tree:
 def _list(old: list[Tree], new: list[Tree], depth: int) -> Tree:
     if identical(old, new[: len(old)]):
         return appended(len(old), new[len(old) :])
-    before = [orjson.dumps(item) for item in old]
-    places = {item: index for index, item in reversed(list(enumerate(before)))}
+    sources = _sources([orjson.dumps(item) for item in old], [orjson.dumps(item) for item in new])
+    used = set(sources)
     parts: list[Any] = []
     at = 0  # the place in the old list that the next item probably comes from
-    for item in new:
-        text = orjson.dumps(item)
-        found = at if before[at : at + 1] == [text] else places.get(text)
+    for item, found in zip(new, sources, strict=True):
         last: Any = parts[-1] if parts else None
         if found is not None:
             if type(last) is list and last[1] == found:
@@ -81,8 +79,9 @@ def _list(old: list[Tree], new: list[Tree], depth: int) -> Tree:
                 parts.append([found, found + 1])
             at = found + 1
             continue
-        edit = diff(old[at], item, depth + 1) if at < len(old) else item
+        edit = diff(old[at], item, depth + 1) if at < len(old) and at not in used else item
         if edit is not item:
+            used.add(at)
             parts.append({"at": at, "edit": edit})
         elif type(last) is dict and "new" in last:
             cast(list[Tree], last["new"]).append(item)
@@ -90,6 +89,33 @@ def _list(old: list[Tree], new: list[Tree], depth: int) -> Tree:
             parts.append({"new": [item]})
         at += 1
     return {"$parts": parts}
+
+
+def _sources(old: list[bytes], new: list[bytes]) -> list[int | None]:
+    """For each new item, the place of an equal old one. No place is given twice."""
+    stayed = {place for place, (one, other) in enumerate(zip(old, new, strict=False)) if one == other}
+    if 2 * len(stayed) <= len(new):  # the items have shifted, and these are chance matches
+        stayed.clear()
+    places: dict[bytes, list[int]] = {}
+    for place in reversed(range(len(old))):
+        places.setdefault(old[place], []).append(place)
+    sources: list[int | None] = []
+    used, at = set(stayed), 0
+    for index, text in enumerate(new):
+        if index in stayed:
+            found = index
+        elif at < len(old) and at not in used and old[at] == text:
+            found = at
+        else:
+            spare = places.get(text, [])
+            while spare and spare[-1] in used:
+                spare.pop()
+            found = spare[-1] if spare else None
+        sources.append(found)
+        if found is not None:
+            used.add(found)
+        at = 1 + (at if found is None else found)
+    return sources
 
 
 def patch(old: Tree, delta: Tree) -> Tree:
@@ -112,17 +138,18 @@ def patch(old: Tree, delta: Tree) -> Tree:
 def _from_parts(old: Any, parts: list[Any]) -> Tree:
     kind = old.__class__
     pieces: list[Any] = []
-    length = 0
+    reached, copies = 0, [part for part in parts if part.__class__ is list or "new" not in part]
+    for start, stop in sorted(p if p.__class__ is list else [p["at"], p["at"] + 1] for p in copies):
+        if not reached <= start <= stop <= len(old):
+            raise ValueError(start)
+        reached = stop
     for part in parts:
         if part.__class__ is list:
             start, stop = part
-            if not 0 <= start <= stop <= len(old):
-                raise ValueError(part)
             piece = old[start:stop]
         else:
             piece = part["new"] if "new" in part else [patch(old[part["at"]], part["edit"])]
-        length += len(piece)
-        if piece.__class__ is not kind or length > _LONGEST:
+        if piece.__class__ is not kind:
             raise ValueError(part)
         pieces.append(piece)
     if kind is str:

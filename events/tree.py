@@ -10,6 +10,7 @@ Trees are shared between events, projections and snapshots, so nothing ever chan
 import dataclasses
 import json
 import math
+import re
 import sys
 from base64 import b64decode, b64encode
 from collections import deque
@@ -17,6 +18,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import Any, TypeAlias, cast
 from uuid import UUID
@@ -32,6 +34,8 @@ Tree: TypeAlias = Any
 
 MAX_DEPTH = 100
 _SEQUENCES: dict[str, Any] = {"$tuple": tuple, "$deque": deque, "$set": set, "$frozenset": frozenset}
+_KNOWN_BY_TEXT = ("ipaddress", "fractions", "zoneinfo", "pydantic.networks")  # the declared type reads the text back
+_PADDING = 256  # how many times larger than its items an array may be, so that a small tag cannot fill the memory
 
 
 class UnknownType(ValueRefused):
@@ -43,7 +47,14 @@ class UnknownType(ValueRefused):
 
 def step_into(key: object) -> str:
     """One level of a path such as `drafts[2].text`."""
-    return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]"
+    return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{shown(key)}]"
+
+
+def shown(value: object) -> str:
+    try:
+        return repr(value)
+    except ValueError:  # Python refuses to print an integer of over 4,300 digits
+        return "a huge number"
 
 
 def keyed(container: Any) -> dict[Any, Any]:
@@ -58,7 +69,7 @@ def encode(value: Any, depth: int = 0) -> Tree:
     """The tree of a value. It shares nothing mutable with the value."""
     kind = value.__class__
     if kind is str:
-        return value if value.isascii() or _is_unicode(value) else {"$text": json.dumps(value)}
+        return value if value.isascii() or _is_unicode(value) else _broken_text(value)
     if kind is int:
         return value if -(2**63) <= value < 2**63 else {"$int": hex(value)}
     if kind is float:
@@ -80,6 +91,12 @@ def _is_unicode(text: str) -> bool:
     except UnicodeEncodeError:  # a lone surrogate
         return False
     return True
+
+
+def _broken_text(text: str) -> Tree:
+    if json.loads(body := json.dumps(text)) != text:
+        raise ValueRefused("it holds the two halves of a surrogate pair, which would come back as one character")
+    return {"$text": body}
 
 
 def _items(values: Iterable[Any], depth: int) -> list[Tree]:
@@ -104,7 +121,8 @@ def _mapping(mapping: Mapping[Any, Any], depth: int) -> Tree:
             return tree
         pairs: list[Tree] = []
         for key, value in mapping.items():
-            pairs.append([encode(key, depth + 1), encode(value, depth + 1)])
+            # It counts as two levels, since it takes three of JSON's, and orjson stops at 254.
+            pairs.append([encode(key, depth + 2), encode(value, depth + 2)])
         return {"$map": pairs}
     except ValueRefused as refusal:
         raise refusal.under(step_into(key)) from None
@@ -132,7 +150,7 @@ def _model(model: BaseModel, depth: int) -> Tree:
     except UnknownType as unknown:
         try:
             return encode(model.model_dump(mode="json", round_trip=True, by_alias=False, warnings=False), depth)
-        except PydanticSerializationError:
+        except (PydanticSerializationError, ValueError):
             raise unknown from None
 
 
@@ -149,6 +167,8 @@ def _other(value: Any, depth: int) -> Tree:
     for tag, container in _SEQUENCES.items():
         if isinstance(value, container):
             items = _items(value, depth)
+            if container is deque and value.maxlen is not None:
+                return {"$window": [*items, value.maxlen]}
             return {tag: sorted(items, key=canonical) if tag.endswith("set") else items}
     if isinstance(value, Mapping):
         return _mapping(cast(Mapping[Any, Any], value), depth)
@@ -191,6 +211,8 @@ def _scalar(value: Any) -> Tree:
             return encode(str.__str__(value))
         case int() | float():
             return encode(value.real)
+        case _ if value.__class__.__module__ in _KNOWN_BY_TEXT:
+            return encode(str(value))
         case _:
             raise UnknownType(f"a {type(value).__name__} is not data. Use a model, a dataclass or JSON values")
 
@@ -207,15 +229,44 @@ def _zoned(parse: Callable[[str], Any]) -> Callable[[Any], Any]:
 def _array(dtype: str, shape: list[int], items: list[Tree]) -> Any:
     import numpy
 
-    kind = numpy.dtype(dtype)
-    if kind.kind not in "biufU" or kind.itemsize * len(items) > 2**30:
-        raise ValueError(f"dtype {dtype}")
-    return numpy.array(decode(items), dtype=kind).reshape(shape)
+    values = decode(items)
+    if not re.fullmatch(r"[<>|]([biuf][1248]|U\d{1,8})", dtype):
+        raise ValueError(f"dtype {dtype!r:.30}")
+    element = {"b": bool, "f": float, "U": str}.get(dtype[1], int)
+    if type(values) is not list or any(type(value) is not element for value in cast(list[Any], values)):
+        raise ValueError(f"its items are not of the dtype {dtype}")
+    held = len(items) + (sum(map(len, cast(list[str], values))) if element is str else 0)
+    width = max(int(dtype[2:]), *map(len, cast(list[str], values)), 0) if element is str else 1
+    if max(width * len(items), math.prod(takewhile(bool, map(int, shape[:64])))) > _PADDING * max(held, 1):
+        raise ValueError(f"the array is over {_PADDING} times as large as what it holds")
+    return numpy.array(values, dtype=dtype).reshape(shape)
+
+
+def _decimal(text: str) -> Decimal:
+    if abs((number := Decimal(text)).adjusted()) > 999_999:  # as an integer, it would take minutes to work out
+        raise ValueError("its exponent has over 6 digits")
+    return number
+
+
+class _Record(dict[Any, Any]):
+    """A frozen model or dataclass as plain data, where it is a set's member or a key."""
+
+    def __hash__(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return hash(canonical(encode(self)))
+
+
+def _member(value: Any) -> Any:
+    kind = value.__class__
+    return _Record(value) if kind is dict else tuple(map(_member, value)) if kind is tuple else value
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
-    **{tag: lambda body, kind=kind: kind(decode(body)) for tag, kind in _SEQUENCES.items()},
-    "$map": lambda body: {decode(key): decode(value) for key, value in body},
+    "$tuple": lambda body: tuple(decode(body)),
+    "$deque": lambda body: deque(decode(body)),
+    "$window": lambda body: deque(decode(body[:-1]), body[-1]),
+    "$set": lambda body: set(map(_member, decode(body))),
+    "$frozenset": lambda body: frozenset(map(_member, decode(body))),
+    "$map": lambda body: {_member(decode(key)): decode(value) for key, value in body},
     "$int": lambda body: int(body, 16),
     "$float": float,
     "$complex": complex,
@@ -225,7 +276,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "$time": _zoned(time.fromisoformat),
     "$date": date.fromisoformat,
     "$timedelta": lambda body: timedelta(*body),
-    "$decimal": Decimal,
+    "$decimal": _decimal,
     "$uuid": UUID,
     "$path": lambda body: Path(decode(body)),
     "$array": lambda body: _array(*body),
@@ -256,7 +307,7 @@ def decode(tree: Tree) -> Any:
         raise ValueRefused(f"its tag {tag!r} is unknown to this version of loopledger")
     try:
         return _READERS[tag](tree[tag])
-    except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, OSError, SyntaxError) as error:
+    except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, OSError, RecursionError) as error:
         raise ValueRefused(f"its {tag} cannot be read back ({error})") from None
 
 
@@ -270,24 +321,29 @@ def identical(one: Tree, other: Tree) -> bool:
     return one is other or (one == other and orjson.dumps(one) == orjson.dumps(other))
 
 
-def jsonable(value: Any) -> Any:
+def jsonable(value: Any, infinity: Callable[[str], Any] = str) -> Any:
     """A value as untagged JSON, for people and other programs: sets become lists, infinity `"inf"`, and so on."""
-    return _untagged(encode(value, -MAX_DEPTH))
+    return _untagged(encode(value, -MAX_DEPTH), infinity)
 
 
-def _untagged(tree: Tree) -> Any:
+def _untagged(tree: Tree, infinity: Callable[[str], Any]) -> Any:
     kind = tree.__class__
     if kind is list:
-        return [_untagged(item) for item in tree]
+        return [_untagged(item, infinity) for item in tree]
     if kind is not dict:
         return tree
     tag = tag_of(tree)
     if tag is None:
-        return {key.removeprefix("$"): _untagged(value) for key, value in tree.items()}
+        return {key.removeprefix("$"): _untagged(value, infinity) for key, value in tree.items()}
     body = tree[tag]
     match tag:
         case "$map":
-            return {key if isinstance(key, str) else json.dumps(key): value for key, value in _untagged(body)}
+            pairs = _untagged(body, infinity)
+            return {key if isinstance(key, str) else json.dumps(key): value for key, value in pairs}
+        case "$float":
+            return infinity(body)
+        case "$window":
+            return _untagged(body[:-1], infinity)
         case "$int":  # Python refuses to print a longer one in decimal
             return int(body, 16) if len(body) < 3000 else body
         case "$datetime" | "$time":
@@ -299,4 +355,4 @@ def _untagged(tree: Tree) -> Any:
         case "$array" | "$scalar":
             return jsonable(decode(tree).tolist())
         case _:
-            return _untagged(body)
+            return _untagged(body, infinity)
