@@ -1,5 +1,6 @@
 """A Spearpoint loop for a system behind a shell command: from a TOML file, or again from a run's record."""
 
+import re
 import tomllib
 from concurrent.futures import Executor
 from pathlib import Path
@@ -9,6 +10,7 @@ from pydantic import Field, ValidationError
 
 from ...engine import Loop, effect
 from ...events import BadInput
+from ..inputs import read_at_most, text_of
 from .attempt import Amount, CannotRun
 from .command import Command
 from .loop import build, check_budget
@@ -16,6 +18,9 @@ from .phases import Phases
 from .settings import Cap, Settings, explain
 from .state import Search
 from .suites import read_tasks
+
+# tomllib needs time and memory in the square of a dotted key's length.
+_DEEP_KEY = re.compile(r"""^[\[ \t]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*\.[ \t]*){100}""", re.MULTILINE)
 
 
 class _CommandSettings(Settings):
@@ -32,12 +37,17 @@ def read_config(path: Path, budget: float | None = None) -> dict[str, Any]:
     `budget` is the one that the run will have in place of the file's.
     """
     try:
-        config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = text_of(read_at_most(path, 1, "settings. Keep tasks in a file of their own"))
+        if _DEEP_KEY.search(text):
+            raise RecursionError
+        config = tomllib.loads(text)
+    except RecursionError:
+        raise BadInput(f"{path} is nested more than 100 levels deep") from None
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise BadInput(f"{path} is not UTF-8 text: save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise BadInput(f"{path} is not valid TOML: {error}") from None
     fields = config.get("battlefields")
     for table in [config, *(cast("list[Any]", fields) if isinstance(fields, list) else [])]:

@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import Any
 
 from ...events import BadInput
+from ..inputs import read_at_most, text_of
 
 _Row = tuple[int, list[str]]
 _TITLE_ROWS = 10
@@ -22,7 +23,7 @@ def read_tasks(path: str | Path) -> list[Any]:
     """The tasks in a file: a JSON value a line (.jsonl, .ndjson), or else an object a row, keyed by the header."""
     path = Path(path)
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = text_of(read_at_most(path, 16, "tasks"))
     except OSError as error:
         raise BadInput(f"cannot read the tasks in {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -44,6 +45,8 @@ def _json_lines(text: str) -> list[Any]:
             tasks += [json.loads(line)] if line.strip() else []
         except json.JSONDecodeError as error:
             raise ValueError(f"line {number} is not JSON ({error.msg}): write one whole task on each line") from None
+        except RecursionError:
+            raise ValueError(f"line {number} is nested more than 100 levels deep") from None
     if len(tasks) == 1 and isinstance(tasks[0], list):
         raise ValueError("it holds one JSON list: write each task on a line of its own")
     return tasks
@@ -60,6 +63,8 @@ def _table(text: str) -> list[dict[str, str]]:
     (header_line, header), body = rows[start], rows[start + 1 :]
     if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
         raise ValueError(f"line {header_line} names the column {repeated[0]!r} twice")
+    if len(body) * sum(len(name) + 1 for name in header) > 2**26:
+        raise ValueError("each task repeats the names of the columns, and together they would pass a run's 64 MB")
     for line, cells in body:
         if len(cells) > len(header):
             raise ValueError(

@@ -68,6 +68,8 @@ def read_image(source: str | Path | bytes, scale: float = 1) -> Pixels:
 
     try:
         with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as opened:
+            if opened.width * opened.height > 40_000_000:
+                raise Image.DecompressionBombError("it has more than 40 million pixels")
             image = Image.alpha_composite(Image.new("RGBA", opened.size, "white"), opened.convert("RGBA"))
     except (OSError, Image.DecompressionBombError) as error:
         named = "" if isinstance(source, bytes) else f" {source}"
