@@ -17,11 +17,14 @@ _ADVICE = {True: "Try it again in a situation like this.", False: "Be wary of it
 
 
 def dream(experiences: Iterable[Memory]) -> list[Memory]:
-    """Lessons from successes and from failures: about one for every ten experiences that are worth keeping.
+    """Lessons from successes and from failures: one of each title, with an example for every ten experiences.
 
     Pass it as `Loop(dream=dream)`. A lesson's content is its `text`, and its description `data["description"]`.
     """
-    return [_lesson(group) for group in _compressed(_important(experiences))]
+    titled: dict[tuple[str, bool | None], list[Sequence[Memory]]] = defaultdict(list)
+    for stretch in _compressed(_important(experiences)):
+        titled[_title(stretch), stretch[0].success].append(stretch)
+    return [_lesson(title, stretches) for (title, _), stretches in titled.items()]
 
 
 def _important(experiences: Iterable[Memory]) -> list[Memory]:
@@ -54,31 +57,46 @@ def _compressed(kept: Sequence[Memory]) -> Iterator[Sequence[Memory]]:
             yield group[part * len(group) // parts : (part + 1) * len(group) // parts]
 
 
-def _lesson(group: Sequence[Memory]) -> Memory:
-    chief = max(group, key=lambda memory: memory.importance)
-    example = shorten(chief.text, 240, placeholder="…")
-    strategy = chief.strategy if all(memory.strategy == chief.strategy for memory in group) else ""
-    verb = _VERBS[chief.success]
-    # The bank takes lessons of one title for one lesson, so a title must not vary with the details of a run.
-    subject = strategy or ("a rarer strategy" if chief.strategy else "")
-    title = f"{subject} {verb}" if subject else chief.title or shorten(chief.text, 60, placeholder="…")
+def _chief(group: Sequence[Memory]) -> Memory:
+    return max(group, key=lambda memory: memory.importance)
 
+
+def _strategy(group: Sequence[Memory]) -> str:
+    return group[0].strategy if all(memory.strategy == group[0].strategy for memory in group) else ""
+
+
+def _subject(group: Sequence[Memory]) -> str:
+    return _strategy(group) or ("a rarer strategy" if _chief(group).strategy else "")
+
+
+def _title(group: Sequence[Memory]) -> str:
+    """The bank takes lessons of one title for one lesson, so a title must not vary with the details of a run."""
+    chief = _chief(group)
+    if subject := _subject(group):
+        return f"{subject} {_VERBS[chief.success]}"
+    return chief.title or shorten(chief.text, 60, placeholder="…")
+
+
+def _lesson(title: str, stretches: Sequence[Sequence[Memory]]) -> Memory:
+    group = [memory for stretch in stretches for memory in stretch]
+    success = group[0].success
+    examples = dict.fromkeys(shorten(_chief(stretch).text, 240, placeholder="…") for stretch in stretches)
     values: dict[str, list[float]] = defaultdict(list)
     for memory in group:
         for name, value in memory.features.items():
             values[name].append(value)
     spans = [f"{name} {min(v):g}" + (f" to {max(v):g}" if max(v) > min(v) else "") for name, v in values.items()]
     times = "once" if len(group) == 1 else f"{len(group)} times"
-    description = f"{subject or 'Something like this'} {verb} {times}{', with ' if spans else ''}{', '.join(spans)}."
-    advice = "" if chief.success is None else _ADVICE[chief.success]
+    happened = f"{_subject(group) or 'Something like this'} {_VERBS[success]} {times}"
+    advice = "" if success is None else _ADVICE[success]
     return Memory(
         kind="lesson",
         title=title,
-        text=f"{advice} For example: {example}".strip(),
-        strategy=strategy,
-        success=chief.success,
+        text=f"{advice} For example: {' | '.join(examples)}".strip(),
+        strategy=_strategy(group),
+        success=success,
         importance=round(fmean(memory.importance for memory in group), 3),
         features={name: float(f"{fmean(seen):.4g}") for name, seen in values.items()},
         evidence=sorted(memory.number for memory in group),
-        data={"description": description},
+        data={"description": f"{happened}{', with ' if spans else ''}{', '.join(spans)}."},
     )

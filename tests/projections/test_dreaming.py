@@ -29,6 +29,12 @@ def test_the_hundred_most_important_become_ten_lessons():
     assert [lesson.evidence for lesson in lessons] == [list(range(n, n + 10)) for n in range(501, 601, 10)]
 
 
+def test_a_strategy_that_succeeded_often_gives_one_lesson_with_an_example_in_ten():
+    [lesson] = dream(experiences((30, {"strategy": "cache", "success": True})))
+    assert (lesson.title, lesson.evidence) == ("cache succeeded", list(range(1, 31)))
+    assert lesson.text.endswith("For example: try 1 | try 11 | try 21")
+
+
 def test_many_successes_do_not_crowd_out_a_failure():
     failure = {"strategy": "retry", "success": False, "importance": 0.3}
     lessons = dream(experiences((1, failure), (300, {"strategy": "cache", "success": True, "importance": 1})))
