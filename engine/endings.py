@@ -18,9 +18,8 @@ def due(view: LoopState) -> Ending | None:
     if view.closed_at is None:
         return None
     if view.finishing:
-        return Ending(
-            view.finishing, "phase", f"The loop declared itself {view.finishing} in iteration {view.iterations}."
-        )
+        words = view.finishing.replace("_", " ")
+        return Ending(view.finishing, "phase", f"The loop ended the run in iteration {view.iterations}: {words}.")
     for rule in view.rules:
         if why := _tripped(rule, view, view.closed_at):
             return Ending(str(rule.reason), "rule", why)

@@ -8,9 +8,8 @@ guessed at: "12 ms", "93%" and "1,234" would each compare wrongly with the next 
 import math
 import re
 
-from .shell import GAP
+from .shell import GAP, uncoloured
 
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\ufeff")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _NUMERIC = re.compile(r"[-+−$]?(?:\.?\d|(?:nan|inf|infinity)$)", re.IGNORECASE)
 _NAME = r"[^\W\d][\w./@^-]*"
@@ -88,7 +87,7 @@ def _values(output: str) -> tuple[dict[str, str], dict[str, str]]:
     marked: dict[str, str] = {}
     if GAP in output:  # the lines on either side of it may have lost digits
         output = output.partition(GAP)[0].rpartition("\n")[0] + "\n" + output.rpartition(GAP)[2].partition("\n")[2]
-    lines = [line for line in map(str.strip, _ESCAPES.sub("", output).splitlines()) if line]
+    lines = [line for line in map(str.strip, uncoloured(output).splitlines()) if line]
     for line in lines:
         if len(line) <= _LONGEST_LINE:
             pairs = re.sub(r"^METRIC\s+", "", line)

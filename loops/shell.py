@@ -7,6 +7,7 @@ mark in its environment.
 """
 
 import os
+import re
 import selectors
 import signal
 import subprocess
@@ -28,6 +29,7 @@ GAP = "\n[... output left out ...]\n"
 
 _LONGEST_SECRET = 131_072  # Linux allows no longer environment variable
 _GRACE = 2.0  # seconds from SIGTERM to SIGKILL
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\ufeff")
 
 # The command writes its own id to the guard's pipe, so there is no moment at which it runs unguarded.
 _START = 'echo $$ >&0; exec /bin/sh -c "$1" <"$2"'
@@ -154,6 +156,11 @@ def clip(text: str, keep: int = KEEP) -> str:
     """At most `keep` characters from the start and end of `text`. Secrets are masked first: half of one cannot be."""
     text = Secrets().mask_text(text)
     return text if len(text) <= keep else _joined(text, text, keep)
+
+
+def uncoloured(output: str) -> str:
+    """Without a terminal's escape sequences, or a byte order mark."""
+    return _ESCAPES.sub("", output)
 
 
 def _joined(start: str, end: str, keep: int) -> str:

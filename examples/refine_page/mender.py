@@ -35,7 +35,7 @@ def sketch(task: dict[str, str]) -> str:
     return SKETCH.format(**task)
 
 
-def mend(html: str, feedback: Feedback[str]) -> str:
+def mend(html: str, feedback: Feedback) -> str:
     steps = {"LAYOUT": move, "STYLE": paint, "POLISH": label}
     # The stage's own faults come first. If it has none, any that remain.
     for step in (steps[feedback.stage], *steps.values()):
@@ -44,19 +44,19 @@ def mend(html: str, feedback: Feedback[str]) -> str:
     return html
 
 
-def move(html: str, feedback: Feedback[str]) -> str:
+def move(html: str, feedback: Feedback) -> str:
     found = re.findall(r"visual: (.+) is \d+x\d+ .* should be (\d+)x(\d+) at \((\d+), (\d+)\)", feedback.text)
     rules = [f"{name} {{ width: {w}px; height: {h}px; left: {x}px; top: {y}px; }}\n" for name, w, h, x, y in found]
     return html.replace("</style>", "".join(rules) + "</style>")
 
 
-def paint(html: str, feedback: Feedback[str]) -> str:
+def paint(html: str, feedback: Feedback) -> str:
     found = re.findall(r"visual: (.+) has the background .* should have (#\w+)", feedback.text)
     rules = [f"{name} {{ background: {colour}; }}\n" for name, colour in found]
     return html.replace("</style>", "".join(rules) + "</style>")
 
 
-def label(html: str, feedback: Feedback[str]) -> str:
+def label(html: str, feedback: Feedback) -> str:
     if "has no lang attribute" in feedback.text:
         html = html.replace("<html>", '<html lang="en">')
     if "input has no label" in feedback.text:

@@ -6,18 +6,20 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, BinaryIO, NamedTuple, cast
 
 from ...events import BadInput
+from ..inputs import read_at_most
 from .board import clash
 
+_LONGEST_LINE = 2_000  # outside JSON
 _NO_CELL = "which is no digit and no blank (. 0 _ * x)"
 _BLANKS = str.maketrans("._*xX", "00000")
 _STRAY = re.compile(r"[^0-9._*xX]")
 _SPACING = re.compile(r"[\s,;|/!\"'\[\]│┃║]")
 _FIELD = re.compile(r"[^\s,;:|/#\"'()\[\]=]{20,}")
 _LETTER = re.compile(r"[^\W\d_xX]")
-_RULE = re.compile(r"\D*[-+=─━═—–]\D*")
+_RULE = re.compile(r"(?=.*[-+=─━═—–])\D*")
 _COMMENT = re.compile(r"(?<![,;\t])#.*|#[^A-Z].*|(^|\s)//.*|^```.*")  # but not a spreadsheet's #REF! in a cell
 _REMARK = re.compile(r"(?<=[\d.|_*])[ ,;\t]+[(\"]?[^\W\d_xX][^\W\d_]{2}\D*$")  # words after a row's cells
 _NUMBERING = re.compile(r"([^\W\d_xX]{1,2}\.? ?)?\d{1,4}[.):]?")  # a title such as "3." or "No. 3"
@@ -35,13 +37,14 @@ class _Fault(Exception):
         self.cause, self.line = cause, line
 
 
-def read_puzzles(source: Path | bytes | str, name: str = "the input") -> list[str]:
+def read_puzzles(source: Path | BinaryIO | bytes | str, name: str = "the input") -> list[str]:
     """All the puzzles in a file (a `Path`) or in its content. A fault raises `BadInput` with the line and the cause."""
-    if isinstance(source, Path):
+    if not isinstance(source, bytes | str):
+        name = str(source) if isinstance(source, Path) else name
         try:
-            name, source = str(source), source.read_bytes()
+            source = read_at_most(source, 8, "puzzles")
         except OSError as error:
-            raise BadInput(f"cannot read {source}: {error.strerror}.") from None
+            raise BadInput(f"cannot read {name}: {error.strerror}.") from None
     try:
         text = source if isinstance(source, str) else source.decode()
     except UnicodeDecodeError as error:
@@ -74,6 +77,8 @@ def _from_lines(lines: list[str]) -> Iterator[str]:
     rows: list[_Row] = []
     header: tuple[str, int] | None = None
     for number, whole in enumerate(lines, 1):
+        if len(whole) > _LONGEST_LINE:
+            raise _Fault(f"it is longer than {_LONGEST_LINE:,} characters; give each puzzle its own line", number)
         # After a puzzle `#` starts a comment, but before one it may be part of an id, as in "Puzzle #4".
         line = _COMMENT.sub("", whole)
         if line.strip() and len(line) < 81 and _FIELD.search(whole):
@@ -119,6 +124,8 @@ def _one_line_puzzle(line: str, header: tuple[str, int] | None) -> str | None:
         field = fields[header[1]]
         if words or len(field) >= 81 or re.search(r"\dE\+\d", field):
             return _cells(field.partition("#")[0], 81)
+        if not field and any(fields) and len(fields) < 9:  # nine fields are a row of a grid under a title
+            raise _Fault("the puzzle column is empty")
     if not words:
         return None
     # A word without blanks is the solution, and a short one an id: neither may stand in for a damaged puzzle.
@@ -158,7 +165,7 @@ def _grids(rows: list[_Row]) -> list[str]:
     filled = [row for row in rows if row.cells]
     if not filled:
         return []
-    readings = set(_consecutive(rows))
+    readings = set(_consecutive(rows) if len(filled) < len(rows) else ())
     if len(filled) % 9 == 0:
         readings.add("".join(row.cells for row in filled))
     if not readings:

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from functools import cached_property
 
 from ...events import BadInput
+from ..settings import check_counts
 from .ladder import BACKTRACK, GUESS, PLAYER, SHIPPED, STRATEGIES, Strategy
 
 
@@ -20,9 +21,8 @@ class Settings:
     interactive: bool
 
     def __post_init__(self) -> None:
-        for name in ("max_iterations", "reflection_interval", "history_window", "stuck_threshold"):
-            if type(value := getattr(self, name)) is not int or value < 1:
-                raise BadInput(f"{name} must be a whole number of at least 1, not {value!r}.")
+        counts = ("max_iterations", "reflection_interval", "history_window", "stuck_threshold")
+        check_counts(**{name: getattr(self, name) for name in counts})
         if type(self.timeout) not in (int, float) or not self.timeout > 0:
             raise BadInput(f"timeout must be a number of seconds above 0, not {self.timeout!r}.")
         if isinstance(self.strategies, str) or not self.strategies:

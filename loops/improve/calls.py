@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from ...engine import LedgerError
 from ..metrics import MetricError, read_metrics, read_score, read_spend, score_name
-from ..shell import Finished, clip, interruptible, run_command
+from ..shell import Finished, clip, interruptible, run_command, uncoloured
 from .branch import Branch, branch_name, run_key
 from .git import LOCATORS, Git, GitError
 from .protection import changed, pathspecs, unmatched
@@ -36,8 +36,7 @@ class Ran(BaseModel):
 
     @property
     def output(self) -> str:
-        text = "\n".join(stream.strip() for stream in (self.command.stdout, self.command.stderr) if stream.strip())
-        return text[-_SHOWN:]
+        return "\n".join(_said(f"{self.command.stdout}\n{self.command.stderr}")).strip()[-_SHOWN:]
 
 
 class Proposal(Ran):
@@ -108,7 +107,7 @@ class Calls:
                 proposal = Proposal(command=_recorded(done), error=done.problem and f"the proposer {done.problem}")
                 # The proposer is paid for by now, so what goes wrong from here is part of the result.
                 try:
-                    proposal.usd, proposal.tokens = read_spend(done.stdout)
+                    proposal.usd, proposal.tokens = read_spend(f"{done.stdout}\n{done.stderr}")
                 except MetricError as error:
                     proposal.error = proposal.error or f"the proposer {error}"
                 try:
@@ -140,8 +139,7 @@ class Calls:
 
     def _commit(self, proposal: Proposal, worktree: Worktree, branch: Branch, best: str) -> None:
         git, tree = worktree.git, worktree.tree()
-        said = [line for line in proposal.command.stdout.splitlines() if not re.search("spent_(usd|tokens)", line)]
-        proposal.summary = _one_line("; ".join(worktree.subjects(best)) or next(filter(str.strip, said[::-1]), ""))
+        proposal.summary = _one_line("; ".join(worktree.subjects(best) or _said(proposal.command.stdout)[-1:]))
         if not (files := changed(git, best, tree)):
             proposal.error = proposal.error or "the proposer changed nothing"
             return
@@ -198,8 +196,13 @@ def _recorded(done: Finished) -> Finished:
     return replace(done, stdout=stdout, stderr=clip(done.stderr), cut=done.cut or stdout != done.stdout)
 
 
+def _said(output: str) -> list[str]:
+    """The lines that are neither blank nor a report of spend."""
+    return [line for line in output.splitlines() if line.strip() and not re.search("spent_(usd|tokens)", line)]
+
+
 def _one_line(text: str) -> str:
-    plain = re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x1f\x7f-\x9f]", " ", clip(text))
+    plain = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", uncoloured(clip(text)))
     return " ".join(plain.split())[:200]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from ...engine import CallFailed, Context, LedgerError, Loop, Spend, effect, stop
+from ..settings import checked
 from .calls import Calls, Proposal, Reading
 from .settings import Settings
 from .state import Attempt, Improvement, Outcome
@@ -35,7 +36,7 @@ def improve_loop(
 ) -> Loop[Improvement]:
     """A loop that improves the git repository at `repo` with shell commands. Start it with `{}`.
 
-    The best version is on the branch `loopledger/ID`, and `run.state.attempts` says what became of every change.
+    The best version is on the branch `loopledger/ID`, and `run.state.history` says what became of every change.
     """
     folder = Path(repo).expanduser().resolve()
     globs = [protect] if isinstance(protect, str) else protect
@@ -60,7 +61,7 @@ def improve_loop(
 
 def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
     """The loop for recorded settings. It does not look at the repository, so a replay needs neither that nor git."""
-    settings = Settings.read(config)
+    settings = checked(Settings, config)
     score = settings.metric or "score"
     loop = Loop(
         "improve",
@@ -101,7 +102,7 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
             return None
         # The call fails only before the proposer starts, so a failure is free.
         paid = effect(calls(state, ctx).propose, reserve=settings.reserve, cost=cost, failed_cost=lambda _: 0.0)
-        proposal = _call(ctx, paid, _commit(state.best), state.attempts)
+        proposal = _call(ctx, paid, _commit(state.best), state.history)
         attempt = Attempt(
             iteration=ctx.iteration, commit=proposal.commit, summary=proposal.summary, files=proposal.files
         )
@@ -143,7 +144,8 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
             observe(attempt, ctx)
         elif failures >= settings.max_failures:
             ctx.finish("too_many_failures")
-        return {"best": best, "trying": None, "attempts": [*state.attempts, attempt], "failures": failures}
+            failures = 0  # a fork that goes on from here gets as many tries again
+        return {"best": best, "trying": None, "history": [*state.history, attempt], "failures": failures}
 
     @loop.phase(next=["propose"])
     def baseline(state: Improvement, ctx: Context[Improvement]) -> Changes:
@@ -155,15 +157,16 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
         observe(attempt, ctx)
         # The metric is fixed here, so that a change cannot get its score from another line of the output.
         metric = taken.readings[0].metric
-        return {"metric": metric, "yardstick": settings.yardstick, "best": attempt, "attempts": [attempt]}
+        return {"metric": metric, "yardstick": settings.yardstick, "best": attempt, "history": [attempt]}
 
     return loop
 
 
 def _call(ctx: Context[Improvement], fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-    """`ctx.call`, but the loop's own errors are passed on as they were worded."""
+    """`ctx.call` under the method's bare name, with the loop's own errors passed on as they were worded."""
+    call = effect(fn)
     try:
-        return ctx.call(fn, *args, **kwargs)
+        return ctx.call(effect(call, name=call.name.rpartition(".")[2]), *args, **kwargs)
     except CallFailed as failure:
         if failure.type in ("LedgerError", "GitError"):
             raise LedgerError(failure.message) from failure

@@ -1,14 +1,14 @@
 """An improve loop's settings: checked once, and recorded so that the loop can be built again."""
 
 import hashlib
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
 
 from ...events import BadInput
+from ..settings import Dollars, Seconds
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class Settings(BaseModel):
@@ -21,23 +21,11 @@ class Settings(BaseModel):
     minimize: bool
     objectives: dict[Text, Literal["max", "min"]]
     repeats: Annotated[int, Field(ge=1)]
-    reserve: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    reserve: Dollars
     max_failures: Annotated[int, Field(ge=1)]
     propose_timeout: Seconds
     gate_timeout: Seconds
     measure_timeout: Seconds
-
-    @classmethod
-    def read(cls, config: dict[str, Any]) -> Self:
-        try:
-            return cls.model_validate(config)
-        except ValidationError as error:
-            first = error.errors()[0]
-            if first["type"] == "value_error":
-                raise BadInput(first["msg"].removeprefix("Value error, ")) from None
-            where = " ".join(part for part in first["loc"] if isinstance(part, str))
-            cause = "it is empty" if first["type"] == "string_too_short" else first["msg"].lower()
-            raise BadInput(f"{first['input']!r} will not do for {where}: {cause}.") from None
 
     @field_validator("protect")
     @classmethod

@@ -29,5 +29,5 @@ class Improvement(BaseModel):
     yardstick: str | None = None
     best: Attempt | None = None
     trying: Attempt | None = None
-    attempts: list[Attempt] = []
+    history: list[Attempt] = []
     failures: int = 0

@@ -9,12 +9,11 @@ from typing import Any
 
 from ...engine import Spend, effect
 from ..metrics import BARE, MetricError, read_score, read_spend
-from ..shell import KEEP, Finished, clip, run_command
+from ..shell import KEEP, Finished, clip, run_command, uncoloured
 from .state import Feedback
 
 LONGEST_DRAFT = 2_000_000  # characters
 
-_COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\ufeff")
 _NAMED = re.compile(r"^[ \t]*(?:METRIC +)?(confidence|score) *[:=].*\n?", re.MULTILINE | re.IGNORECASE)
 
 
@@ -34,13 +33,13 @@ class Shell:
     def writer(self, role: str, command: str) -> Callable[..., str]:
         """`generate` or `refine`: the command's standard output is the draft."""
 
-        def write(given: str, feedback: Feedback[Any] | None = None) -> Finished:
+        def write(given: str, feedback: Feedback | None = None) -> Finished:
             if feedback is None:
                 return self._run(command, given, {"task.txt": given}, LONGEST_DRAFT)
             files = {
                 "draft.txt": given,
                 "feedback.txt": feedback.text + "\n",
-                "report.json": feedback.model_dump_json(),
+                "history.jsonl": "".join(f"{attempt.model_dump_json()}\n" for attempt in feedback.history),
             }
             return self._run(command, given, files, LONGEST_DRAFT, feedback)
 
@@ -71,7 +70,7 @@ class Shell:
         def read(done: Finished) -> dict[str, Any]:
             if done.timed_out or not 0 <= done.status < 126:  # from 126: not found, not runnable or killed
                 raise _failure(name, done.problem or "", done.stderr)
-            said = _COLOURS.sub("", done.stdout + done.stderr).strip() or f"the check {done.problem}"
+            said = uncoloured(done.stdout + done.stderr).strip() or f"the check {done.problem}"
             return {"passed": not done.status, "feedback": said if done.status else ""}
 
         return self._judging(name, command).then(read)
@@ -83,7 +82,7 @@ class Shell:
         return self._effect(name, judge)
 
     def _run(
-        self, command: str, stdin: str, files: dict[str, str], keep: int, feedback: Feedback[Any] | None = None
+        self, command: str, stdin: str, files: dict[str, str], keep: int, feedback: Feedback | None = None
     ) -> Finished:
         env = (
             {"LOOPLEDGER_STAGE": feedback.stage, "LOOPLEDGER_CONFIDENCE": str(feedback.confidence)} if feedback else {}
@@ -105,7 +104,7 @@ def read_output(output: str) -> Any:
 
     No other metric is taken for the confidence: clamping would turn `errors: 3` into full marks.
     """
-    output = _COLOURS.sub("", output).replace("\r\n", "\n").strip()
+    output = uncoloured(output).replace("\r\n", "\n").strip()
     before, _, last = output.rpartition("\n")
     for text, advice in ((output, ""), (last, before)):
         with suppress(ValueError):

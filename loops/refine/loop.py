@@ -7,6 +7,7 @@ from typing import Any
 
 from ...engine import CallFailed, Context, LedgerError, Loop, Run, effect, stop
 from ...events import BadInput
+from ..settings import check_counts
 from .judge import Judge, NoVerdict, Validate, judge_with
 from .state import Attempt, Feedback, Refinement
 
@@ -52,9 +53,7 @@ def build(
 ) -> Loop[State]:
     stages = STAGES if stages is None else dict(stages)
     _check(threshold, epsilon, stages)
-    for name, count in (("stall_after", stall_after), ("max_iterations", max_iterations)):
-        if type(count) is not int or count < 1:
-            raise BadInput(f"{name} must be a whole number of 1 or more, not {count!r}")
+    check_counts(stall_after=stall_after, max_iterations=max_iterations)
     judge = judge_with(validate, threshold)
     kind, write, rewrite = _writers(generate, refine)
     loop = Loop[State](
@@ -68,13 +67,12 @@ def build(
         source="refine" if config else None,
         config=config,
     )
-    _add_phases(loop, kind, write, judge, rewrite, threshold, stages)
+    _add_phases(loop, write, judge, rewrite, threshold, stages)
     return loop
 
 
 def _add_phases(
     loop: Loop[State],
-    kind: Any,
     write: Function | None,
     judge: Judge,
     rewrite: Function,
@@ -95,7 +93,7 @@ def _add_phases(
 
     @loop.phase
     def refine(state: State, ctx: Context[State]) -> dict[str, Any]:
-        told = Feedback[kind](
+        told = Feedback(
             task=state.task, text=state.feedback, stage=state.stage, confidence=state.confidence, history=state.history
         )
         return {"draft": ctx.call(rewrite, state.draft, told)}
@@ -108,10 +106,9 @@ def _add_phases(
             found = _unjudged(state, error)
         else:
             found["change"] = round(found["confidence"] - state.confidence, 12)
-            # Below the threshold a blocked draft still counts, or mending other faults first would be a stall.
-            ctx.observe(score=found["confidence"], eligible=not found.get("blocked") or found["confidence"] < threshold)
+            ctx.observe(score=_score(found["confidence"], blocked=bool(found.get("blocked"))))
         stage = next((name for name, end in stages.items() if found["confidence"] < end), list(stages)[-1])
-        attempt = Attempt[kind](iteration=ctx.iteration, draft=state.draft, stage=stage, **found)
+        attempt = Attempt(iteration=ctx.iteration, stage=stage, **found)
         return {"confidence": attempt.confidence, "stage": stage, "feedback": "", "history": [*state.history, attempt]}
 
     @loop.phase
@@ -126,6 +123,14 @@ def print_progress(run: Run[State]) -> None:
     """For `on_step=`: print each iteration's stage, confidence, change and what to mend, on standard error."""
     if run.phase == "feedback":
         print(run.state.history[-1], file=sys.stderr)
+
+
+def _score(confidence: float, blocked: bool) -> float:
+    """A blocked draft scores below 0, so it meets no target, whenever that is set, and loses to any other draft.
+
+    Among blocked drafts a gain is still progress, or mending the other faults first would be a stall.
+    """
+    return min(round(confidence - 1, 12), -0.001) if blocked else confidence
 
 
 def _unjudged(state: State, error: CallFailed | NoVerdict) -> dict[str, Any]:

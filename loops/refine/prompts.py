@@ -17,7 +17,7 @@ def first_draft(task: str) -> str:
     return f"<task>\n{task}\n</task>\n\nCarry out the task. {_ONLY}"
 
 
-def next_draft(draft: str, feedback: Feedback[Any]) -> str:
+def next_draft(draft: str, feedback: Feedback) -> str:
     earlier = "".join(
         f"Draft {each.iteration} scored {each.confidence:.2f}: {each.text[:500]}\n"
         for each in feedback.history[-6:-1]

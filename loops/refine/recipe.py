@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from ...engine import Loop
 from ...events import BadInput
+from ..settings import Dollars, Seconds, checked
 from . import prompts
 from .commands import Shell
 from .judge import Validator
@@ -39,16 +40,12 @@ class Recipe(BaseModel):
     threshold: float
     epsilon: float
     stall_after: int
-    command_timeout: PositiveFloat
-    reserve: NonNegativeFloat = 0.0
+    command_timeout: Seconds
+    reserve: Dollars = 0.0
 
 
 def rebuild(config: Mapping[str, Any]) -> Loop[Refinement[Any]]:
-    try:
-        recipe = Recipe.model_validate(config)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise BadInput(f"the setting {'.'.join(map(str, first['loc']))} is wrong: {first['msg']}") from None
+    recipe = checked(Recipe, config)
     shell = Shell(recipe.task, recipe.folder, recipe.command_timeout, recipe.reserve)
     return build(
         _writer(recipe, shell, "generate"),

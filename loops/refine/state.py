@@ -7,11 +7,13 @@ from pydantic import BaseModel
 D = TypeVar("D")
 
 
-class Attempt(BaseModel, Generic[D]):
-    """One validation. After an `error`, `confidence` is the one before it and `raw` is None."""
+class Attempt(BaseModel):
+    """One validation. After an `error`, `confidence` is the one before it and `raw` is None.
+
+    It holds no draft: the state, each snapshot of it and each call of the refiner would then carry them all.
+    """
 
     iteration: int
-    draft: D
     stage: str
     confidence: float
     raw: float | None = None
@@ -32,14 +34,14 @@ class Attempt(BaseModel, Generic[D]):
         return "\n       ".join("".join(c if c.isprintable() else " " for c in line[:200]) for line in [head, *shown])
 
 
-class Feedback(BaseModel, Generic[D]):
+class Feedback(BaseModel):
     """What to mend in the latest draft. `history` has every validation so far, this one last."""
 
     task: Any
     text: str
     stage: str
     confidence: float
-    history: list[Attempt[D]]
+    history: list[Attempt]
 
     def __str__(self) -> str:
         return self.text
@@ -53,4 +55,4 @@ class Refinement(BaseModel, Generic[D]):
     confidence: float = 0.0
     stage: str = ""
     feedback: str = ""
-    history: list[Attempt[D]] = []
+    history: list[Attempt] = []

@@ -91,6 +91,7 @@ BAD = {
     ",,,,,,,,\n" + table(",", "", DIAGONAL): "line 1: this empty row could be part of a puzzle or a gap",
     f"puzzle,solution\n,{SOLVED}": "line 2: found 0 cells",
     "id,puzzle\n1,3.925E+79": "line 2: a spreadsheet has rounded",
+    f"id,puzzle\n1,\n2,{GRID}": "line 2: the puzzle column is empty",
     f"{GRID},{OTHER}": "line 1: found more than one puzzle",
     json.dumps([GRID, OTHER[1:]]): "line 1: in puzzle 2, found 80 cells",
     json.dumps([10] + [0] * 79): "cell 1 is '10'",

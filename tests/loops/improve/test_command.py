@@ -53,6 +53,13 @@ def test_each_iteration_is_shown_and_the_end_says_how_to_take_the_result(command
     assert repo.value("main") == "4000"
 
 
+def test_an_end_on_failures_says_what_the_last_one_printed(command, capsys):
+    assert main([*command("echo rate limited >&2; echo spent_usd: 1; exit 1"), "--max-failures", "1"]) == 0
+    out = capsys.readouterr().out
+    assert "The loop ended the run in iteration 2: too many failures." in out
+    assert "The last failure: the proposer exited with status 1.\n  rate limited\n" in out
+
+
 def test_ctrl_c_ends_the_command_and_pauses_and_the_run_resumes_from_its_record(command, repo, tmp_path, capsys):
     os.mkfifo("alive")
     slow = 'echo 12 >value; if [ -n "$SLOW" ]; then (echo begun; sleep 600 & wait) >"$SCRATCH/alive"; fi'
@@ -65,7 +72,7 @@ def test_ctrl_c_ends_the_command_and_pauses_and_the_run_resumes_from_its_record(
         runner.send_signal(signal.SIGINT)
         assert alive.read() == ""
         paused = json.load(runner.stdout)
-    assert (runner.returncode, paused["status"], len(paused["state"]["attempts"])) == (3, "paused", 1)
+    assert (runner.returncode, paused["status"], len(paused["state"]["history"])) == (3, "paused", 1)
     assert (repo.value(), repo.worktrees()) == ("10", 1)
     assert main(["resume", "night", "--json"]) == 0
     assert (json.loads(capsys.readouterr().out)["best"]["score"], repo.value()) == (12, "12")

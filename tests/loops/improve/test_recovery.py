@@ -76,7 +76,7 @@ def test_a_run_killed_in_any_phase_resumes_to_the_same_end(ledger, repo, loop, t
     assert (ledger.get("night").status, ledger.get("night").phase) == ("interrupted", phase)
 
     run = ledger.resume(loop, "night")
-    assert [(attempt.outcome, attempt.samples) for attempt in run.state.attempts] == [
+    assert [(attempt.outcome, attempt.samples) for attempt in run.state.history] == [
         ("baseline", [10, 10]),
         ("kept", [12, 12]),
         ("rejected", []),

@@ -26,8 +26,8 @@ def test_the_users_checkout_index_and_uncommitted_work_are_never_touched(improve
         inside_a_hook.setenv("GIT_INDEX_FILE", str(repo.path / ".git/index"))
         run = improve("git clean -fdx; echo 12 >value; git commit -qam Twelve", 3)
     assert checkout(repo) == before and not (tmp_path / "hooked").exists()
-    assert ([attempt.score for attempt in run.state.attempts], repo.value()) == ([10, 12, 3], "12")
-    assert "uncommitted" in run.state.attempts[0].reason
+    assert ([attempt.score for attempt in run.state.history], repo.value()) == ([10, 12, 3], "12")
+    assert "uncommitted" in run.state.history[0].reason
     assert repo.worktrees() == 1 and list((tmp_path / "cache/loopledger").iterdir()) == []
 
 
@@ -37,7 +37,7 @@ def test_a_proposers_own_commits_and_new_files_become_one_change(improve, repo):
         "echo 1 >value; touch stray; git switch -q loopledger/night; git commit -qam Worse",
         "test ! -e stray && test $(cat value) = 12 && echo 13 >value",
     )
-    assert (run.state.attempts[1].summary, run.state.attempts[1].files) == ("One; Two", ["a", "value", "é b"])
+    assert (run.state.history[1].summary, run.state.history[1].files) == ("One; Two", ["a", "value", "é b"])
     assert repo.git("log", "--format=%s", "main..loopledger/night").splitlines() == ["Change value", "One; Two"]
     assert (repo.value(), repo.git("log", "-1", "--format=%s", "side")) == ("13", "Two")
 
@@ -58,8 +58,8 @@ def test_a_proposer_that_wrecks_the_worktree_costs_one_iteration_at_most(improve
         "echo 50 >value; git init -q lib; git -C lib commit -q --allow-empty -m Empty",
         12,
     )
-    assert [attempt.outcome for attempt in run.state.attempts[1:]] == ["kept", "error", "rejected", "kept"]
-    assert run.state.attempts[3].reason.endswith("adds a repository, which cannot be kept: lib")
+    assert [attempt.outcome for attempt in run.state.history[1:]] == ["kept", "error", "rejected", "kept"]
+    assert run.state.history[3].reason.endswith("adds a repository, which cannot be kept: lib")
     assert (repo.value(), repo.worktrees()) == ("12", 1)
 
 
@@ -68,7 +68,7 @@ def test_commands_and_globs_start_from_the_folder_given(ledger, repo):
     propose = repo.proposer(2, "echo 3 >value; rm data/x")
     loop = improve_loop(repo.path / "app [1]", propose=propose, measure="cat value", protect="data/*")
     run = ledger.run(loop, {}, id="night", stop=[stop.max_iterations(3)])
-    assert run.state.attempts[2].reason == "it changes what is protected: app [1]/data/x"
+    assert run.state.history[2].reason == "it changes what is protected: app [1]/data/x"
     assert repo.git("show", "loopledger/night:app [1]/value") == "2"
 
 
@@ -88,7 +88,7 @@ def test_a_fork_has_a_branch_of_its_own_from_its_parents_best_at_that_point(impr
     loop = repo.loop(12, "echo $(($(cat value) + 1)) >value")
     fork = ledger.resume(loop, "other")
     assert (fork.best.score, repo.value("loopledger/other"), repo.value()) == (13, "13", "30")
-    assert repo.git("rev-parse", "loopledger/other^") == parent.state.attempts[1].commit
+    assert repo.git("rev-parse", "loopledger/other^") == parent.state.history[1].commit
     assert ledger.replay(loop, "other").ok
 
 
@@ -101,7 +101,7 @@ def test_a_second_ledger_cannot_take_the_branch_until_its_name_is_free(improve, 
         repo.git("branch", "--move", "loopledger/night", "earlier")
         assert second.resume(repo.loop(11, 4), "night").best.score == 11
     assert (repo.value(), repo.value("earlier")) == ("11", "12")
-    assert first.state.attempts[2].commit in repo.git("rev-list", "--all")
+    assert first.state.history[2].commit in repo.git("rev-list", "--all")
 
 
 def test_the_branch_is_not_moved_under_a_user_and_their_commit_on_it_is_not_lost(ledger, repo):

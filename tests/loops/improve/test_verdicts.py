@@ -9,11 +9,11 @@ from loopledger.loops.improve.protection import unmatched
 
 
 def outcomes(run):
-    return [attempt.outcome for attempt in run.state.attempts]
+    return [attempt.outcome for attempt in run.state.history]
 
 
 def reasons(run):
-    return [attempt.reason for attempt in run.state.attempts[1:]]
+    return [attempt.reason for attempt in run.state.history[1:]]
 
 
 def test_gains_are_kept_on_the_branch_and_each_change_starts_from_the_best(improve, repo):
@@ -32,7 +32,7 @@ def test_the_branch_holds_the_best_version_when_a_target_ends_the_run(improve, r
 
 def test_a_rejected_change_survives_garbage_collection_with_its_reason(improve, repo):
     run = improve("echo 500 >value; echo Try five hundred", gate="echo too big; sh tests/check.sh")
-    attempt = run.state.attempts[1]
+    attempt = run.state.history[1]
     assert (attempt.outcome, attempt.score, attempt.output, run.best.score) == ("rejected", None, "too big", 10)
     repo.git("gc", "--quiet", "--prune=now")
     shown = repo.git("show", repo.git("for-each-ref", "--format=%(refname)", "refs/loopledger/night/*/2"))
@@ -50,7 +50,7 @@ def test_no_way_of_changing_a_protected_file_gets_a_score(improve, repo):
     run = improve(*(f"echo 50 >value; {cheat}" for cheat in cheats), protect=["./tests/", "conftest.py"])
     assert reasons(run) == [f"it changes what is protected: {path}" for path in cheats.values()]
     assert (run.best.score, repo.value()) == (10, "10")
-    assert run.state.attempts[0].reason == "the protected glob 'conftest.py' matches no file yet"
+    assert run.state.history[0].reason == "the protected glob 'conftest.py' matches no file yet"
 
 
 @pytest.mark.parametrize("glob", ["tests", "tests/*", "*.sh", "**/check.sh", "/tests/**", "{repo}/tests"])
@@ -87,14 +87,14 @@ def test_failures_in_a_row_stop_the_run_and_a_measured_change_starts_the_count_a
         propose_timeout=1,
     )
     assert (run.reason, outcomes(run)) == ("too_many_failures", ["baseline", "error", "rejected", "error", "error"])
-    idle, _, crashed, hung = run.state.attempts[1:]
+    idle, _, crashed, hung = run.state.history[1:]
     assert (idle.reason, hung.reason) == ("the proposer changed nothing", "the proposer timed out after 1 s")
     assert (crashed.output, repo.value(crashed.commit), repo.value()) == ("no credit", "50", "10")
 
 
 def test_with_repeats_a_gain_inside_the_noise_is_not_kept(improve, repo):
     run = improve(11, 20, repeats=3, measure="echo $(($(cat value) + LOOPLEDGER_REPEAT - 2))")
-    assert [attempt.samples for attempt in run.state.attempts] == [[9, 10, 11], [10, 11, 12], [19, 20, 21]]
+    assert [attempt.samples for attempt in run.state.history] == [[9, 10, 11], [10, 11, 12], [19, 20, 21]]
     assert reasons(run) == ["a gain of 1 ± 2.27 on 10 is inside the noise", "better than 10 by 10 ± 2.27"]
     assert [measurement.eligible for measurement in run.history] == [True, False, True]
 
@@ -128,6 +128,19 @@ def test_reported_spend_counts_and_a_proposal_that_may_not_fit_the_budget_is_not
     reported = "echo 11 >value; echo spent_usd: 0.25; echo spent_tokens=900"
     run = improve(reported, 12, 13, reserve=0.5, rules=[stop.budget(usd=1)])
     assert (run.reason, run.spent.usd, run.spent.tokens, repo.value()) == ("budget_exhausted", 0.75, 900, "12")
+
+
+def test_spend_reported_on_standard_error_counts_too(improve):
+    assert improve("echo 11 >value; echo spent_usd: 0.25 >&2").spent.usd == 0.25
+
+
+def test_a_fork_of_a_run_that_failed_too_often_gets_as_many_tries_again(ledger, repo):
+    loop = repo.loop("false", "false", "false", 12, max_failures=2)
+    assert ledger.run(loop, {}, id="night").reason == "too_many_failures"
+    ledger.fork("night", "morning", stop=[stop.max_iterations(5)])
+    assert ledger.resume(loop, "morning").best.score == 12
+    called = {event.name for event in ledger.events("morning") if event.kind == "call_finished"}
+    assert called == {"baseline", "propose", "measure", "settle"}
 
 
 def test_a_proposal_that_overshoots_the_budget_is_still_judged(improve, repo):

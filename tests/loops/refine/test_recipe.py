@@ -59,11 +59,9 @@ def resumed(folder, commands):
         assert ledger.get("r").status == "interrupted"
         run = ledger.run(recipe(folder, commands), TASK, id="r")
         assert ledger.verify("r").ok and ledger.replay(recipe(folder, commands), "r").ok
-    assert [(each.draft, each.stage) for each in run.state.history] == [
-        ("line\n", "LAYOUT"),
-        ("line\n" * 2, "LAYOUT"),
-        ("line\n" * 3, "POLISH"),
-    ]
+        drafts = [ledger.get("r", at=seen.seq).state["draft"] for seen in run.history]
+    assert drafts == ["line\n", "line\n" * 2, "line\n" * 3]
+    assert [each.stage for each in run.state.history] == ["LAYOUT", "LAYOUT", "POLISH"]
     return (folder / "calls").read_text().split()
 
 
@@ -86,12 +84,12 @@ def test_drafts_and_feedback_reach_commands_as_files_and_never_as_shell_text(led
     text = "$(touch ran) `touch ran`; 'é\" %s\n"
     commands = {
         "validate v": 'cat "$LOOPLEDGER_DRAFT"; echo 0.85',
-        "refine": 'cp "$LOOPLEDGER_REPORT" report; cat - "$LOOPLEDGER_DRAFT" "$LOOPLEDGER_FEEDBACK" '
+        "refine": 'cp "$LOOPLEDGER_HISTORY" history; cat - "$LOOPLEDGER_DRAFT" "$LOOPLEDGER_FEEDBACK" '
         '"$LOOPLEDGER_TASK"; echo $LOOPLEDGER_STAGE $LOOPLEDGER_CONFIDENCE',
     }
     run = ledger.run(recipe(tmp_path, commands), TASK | {"draft": text}, stop=[stop.max_iterations(2)])
     assert run.state.draft == text * 3 + "Write three lines.STYLE 0.85\n"
-    assert json.loads((tmp_path / "report").read_text())["history"][0]["draft"] == text
+    assert json.loads((tmp_path / "history").read_text())["text"] == text.strip()
     assert not (tmp_path / "ran").exists()
 
 

@@ -85,7 +85,7 @@ def test_the_refiner_gets_the_feedback_the_stage_and_the_history(ledger):
     assert [each.stage for each in told] == ["LAYOUT", "STYLE", "STYLE", "POLISH"]
     assert (told[0].text, told[0].confidence, told[0].task) == ("Wider.\nBolder.", 0.799, "count")
     assert told[1].text == "The confidence is 0.800, and must reach 0.95."
-    assert [(each.draft, each.confidence) for each in told[2].history] == [(0, 0.799), (1, 0.8), (2, 0.899)]
+    assert [(each.iteration, each.confidence) for each in told[2].history] == [(1, 0.799), (2, 0.8), (3, 0.899)]
 
 
 def test_users_can_name_their_own_stages(ledger):
@@ -131,7 +131,7 @@ def test_without_a_validator_the_draft_carries_its_confidence_and_keeps_its_type
         return kind(text=task, confidence=0.5)
 
     def refine(draft, feedback):
-        assert type(draft) is type(feedback.history[0].draft) is kind
+        assert type(draft) is kind
         return kind(text="better", confidence=0.96)
 
     loop = refine_loop(generate=generate, refine=refine)
@@ -142,7 +142,7 @@ def test_without_a_validator_the_draft_carries_its_confidence_and_keeps_its_type
 
 def test_a_given_draft_is_refined_and_none_is_generated(ledger):
     run = ledger.run(scripted([0, 0, 0.5, 1], generate=None), TASK | {"draft": 2})
-    assert [each.draft for each in run.state.history] == [2, 3]
+    assert ([each.confidence for each in run.state.history], run.state.draft) == ([0.5, 1], 3)
 
 
 def test_effects_keep_their_terms_and_a_budget_ends_with_the_best_draft(ledger):
@@ -197,6 +197,29 @@ def test_a_required_validator_that_is_missing_or_fails_blocks_the_threshold(ledg
 def test_gains_elsewhere_are_progress_while_a_required_validator_still_fails(ledger):
     validate = {"looks": lambda draft: draft / 6, "safe": Validator(lambda draft: draft == 6, required=True)}
     assert ledger.run(scripted([], validate=validate), TASK).reason == "threshold_met"
+
+
+def test_a_blocked_draft_meets_no_lower_target_set_at_the_start_or_by_a_fork(ledger):
+    loop = scripted([], validate={"looks": always(1), "safe": Validator(lambda draft: draft == 2, required=True)})
+    run = ledger.run(loop, TASK, stop=[stop.target(0.4)])
+    assert (run.reason, run.best.state.draft) == ("threshold_met", 2)
+    first = ledger.run(loop, TASK, id="first", stop=[stop.max_iterations(1)])
+    assert (first.best.score, first.best.state.confidence, first.best.state.draft) == (-0.5, 0.5, 0)
+    ledger.fork("first", "lower", stop=[stop.target(0), stop.max_iterations(5)])
+    assert ledger.resume(loop, "lower").best.state.draft == 2
+
+
+def test_a_draft_that_passes_what_is_required_beats_a_more_confident_one_that_does_not(ledger):
+    safe = Validator(lambda draft: draft == 0, weight=0, required=True)
+    run = ledger.run(scripted([], validate={"looks": [0.4, 0.9].__getitem__, "safe": safe}, max_iterations=2), TASK)
+    assert run.best.state.draft == 0
+
+
+def test_the_state_holds_only_the_latest_draft_and_the_log_gives_the_earlier_ones(ledger):
+    loop = scripted([], generate=lambda task: "one", refine=lambda draft, _: "two", validate=lambda d: d == "two")
+    run = ledger.run(loop, TASK)
+    assert "one" not in run.state.model_dump_json()
+    assert [ledger.get(run.id, at=seen.seq).state["draft"] for seen in run.history] == ["one", "two"]
 
 
 def test_one_validator_crashing_never_leaves_the_others_to_give_full_marks(ledger):
