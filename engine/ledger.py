@@ -2,26 +2,26 @@
 
 import asyncio
 import builtins
+import logging
 import os
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any, Self, TypeVar, get_args, overload
+from typing import Any, Self, TypeVar, overload
 
-import orjson
 from pydantic import BaseModel
 
 from ..events import BadInput, Event
-from ..events.chain import Row
 from ..events.log import open_log
 from ..events.models import Rule
 from ..events.tree import decode
 from ..projections import Bank, Projection
 from . import control
-from .loop import Loop
-from .opening import Start, check_loop, typed_reader
+from .listing import Unreadable, candidates, read_each
+from .loop import Loop, check_is_loop
+from .opening import Start, check_count, check_loop, checked_tags, typed_reader
 from .reading import LAST, Reader, fold
 from .replay import Replay, Replayer
 from .run import Run, Status
@@ -33,9 +33,7 @@ S = TypeVar("S", bound=BaseModel)
 P = TypeVar("P", bound=Projection)
 
 _POLL = 0.05  # seconds between looks for new events
-_STATUS_AFTER = {"finished": "finished", "failed": "failed", "asked": "waiting"} | dict.fromkeys(
-    ("paused", "answered", "forked"), "paused"
-)
+_logger = logging.getLogger("loopledger")
 
 
 class Ledger:
@@ -128,6 +126,7 @@ class Ledger:
         on_step: Callable[[Run[S]], object] | None = None,
     ) -> Run[S]:
         """`run` for an id that must exist."""
+        check_is_loop(loop)
         if not self._reader.exists(id):
             raise self._reader.unknown(id)
         return self.run(loop, id=id, stop=stop, deps=deps, steps=steps, on_step=on_step)
@@ -182,24 +181,11 @@ class Ledger:
     def list(
         self, status: Status | None = None, tags: Mapping[str, str] | None = None, limit: int | None = None
     ) -> builtins.list[Run]:
-        """The runs that have this status and all these tags, newest first."""
-        if status is not None and status not in get_args(Status):
-            raise BadInput(f"there is no status {status!r}. A run is one of: {', '.join(get_args(Status))}.")
-        runs = (self.get(row.run_id) for row in self._openings() if self._may_match(row, status, tags))
-        return builtins.list(islice((run for run in runs if status in (None, run.status)), limit))
-
-    def _openings(self) -> Iterator[Row]:
-        before = None
-        while page := self._log.openings(before, 100):
-            yield from page
-            before = page[-1].run_id
-
-    def _may_match(self, opening: Row, status: Status | None, tags: Mapping[str, str] | None) -> bool:
-        """From a run's first and last rows alone, so that a filter does not fold every run."""
-        if tags and not tags.items() <= orjson.loads(opening.payload).get("tags", {}).items():
-            return False
-        last = status and self._log.last(opening.run_id)
-        return not last or _STATUS_AFTER.get(last.kind) == (None if status in ("running", "interrupted") else status)
+        """The runs that have this status and all these tags, newest first. A damaged one is logged and left out."""
+        check_count("limit", limit)
+        tags = checked_tags(tags)
+        found = read_each(self.get, candidates(self._log, status, tags), status, tags)
+        return builtins.list(islice(_readable(found), limit))
 
     def events(self, id: str, after: int = 0, follow: bool = False) -> Iterator[Event]:
         """A run's events, with the chain checked. `follow` waits for new ones until the run has finished."""
@@ -252,20 +238,31 @@ class Ledger:
         """Write a whole copy as a new SQLite file. Safe while runs are going."""
         if os.path.lexists(path):
             raise BadInput(f"{os.fspath(path)} already exists. A backup never overwrites a file.")
-        partial = f"{os.fspath(path)}.{secrets.token_hex(4)}.partial"
-        if not os.access(os.path.dirname(os.path.abspath(path)), os.W_OK):
+        folder = os.path.dirname(os.path.abspath(path))
+        partial = os.path.join(folder, f".{secrets.token_hex(8)}.partial")
+        if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
             raise BadInput(f"cannot write {os.fspath(path)}: its folder is missing or read-only.")
         try:
             self._log.backup(partial)
             os.replace(partial, path)
+        except OSError as error:
+            raise BadInput(f"cannot write {os.fspath(path)!r}: {error.strerror}.") from None
         finally:
-            with suppress(FileNotFoundError):
+            with suppress(OSError):
                 os.remove(partial)
 
 
 def reader_of(ledger: Ledger) -> Reader:
     """For loopledger's own tools."""
     return ledger._reader  # pyright: ignore[reportPrivateUsage]
+
+
+def _readable(found: Iterator[Run | Unreadable]) -> Iterator[Run]:
+    for each in found:
+        if isinstance(each, Unreadable):
+            _logger.warning("Left out of the list: %s", each.error)
+        else:
+            yield each
 
 
 def _or_new(run_id: str | None, loop: Loop[Any]) -> str:

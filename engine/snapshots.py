@@ -6,6 +6,7 @@ from hashlib import sha256
 import orjson
 from pydantic import TypeAdapter
 
+from ..events import ValueRefused
 from ..projections import LoopState
 
 _MARK = b"snapshot "
@@ -33,4 +34,7 @@ def unpack(snapshot: bytes) -> LoopState | None:
     fields["head"] = bytes.fromhex(fields["head"])
     if question := fields["question"]:
         question["hash"] = bytes.fromhex(question["hash"])
-    return _adapter().validate_python(fields)
+    try:
+        return _adapter().validate_python(fields)
+    except ValueRefused as refusal:
+        raise ValueError(refusal.why) from None

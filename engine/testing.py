@@ -14,7 +14,8 @@ from ..projections import LoopState, Measurement, Spend
 from . import control
 from .call import Call
 from .journal import Journal
-from .ledger import Ledger
+from .ledger import Ledger, reader_of
+from .listing import Unreadable, candidates, read_each
 from .live_door import LiveDoor
 from .loop import Loop
 from .machine import near
@@ -93,7 +94,11 @@ def try_phase(
 def assert_replays(loop: Loop[Any], where: str | os.PathLike[str], *, deps: Any = None) -> None:
     """Raise `AssertionError` unless the ledger has runs of this loop and today's code replays them all."""
     with Ledger(where, readonly=True) as ledger:
-        runs = [run.id for run in ledger.list() if run.loop == loop.name]
+        runs: list[str] = []
+        for run in read_each(ledger.get, candidates(reader_of(ledger).log)):
+            if isinstance(run, Unreadable):  # it may be of this loop
+                raise AssertionError(str(run.error))
+            runs += [run.id] * (run.loop == loop.name)
         if not runs:
             raise AssertionError(f"the ledger has no run of the loop {loop.name!r}")
         reports = [ledger.replay(loop, run_id, deps=deps) for run_id in runs]

@@ -31,6 +31,10 @@ class Verification:
     seq: int | None = None
     problem: str | None = None
 
+    def __bool__(self) -> bool:
+        """So that a bare `assert` of a failed check fails."""
+        return self.ok
+
 
 class Audit:
     """A fold that also checks that each event was a legal move and a right decision."""
@@ -74,6 +78,8 @@ def verify(reader: Reader, run_id: str, head: str | None) -> Verification:
     view, wanted = audit.view, head and head.strip().lower()
     passed = 0, view.head
     try:
+        if not reader.exists(run_id):
+            caches.conclude(view)  # a snapshot shows that the run was deleted
         for row, event in reader.rows(run_id):
             audit.apply(event)
             caches.compare(row, view)
@@ -86,8 +92,7 @@ def verify(reader: Reader, run_id: str, head: str | None) -> Verification:
         if wanted is not None:
             raise Damaged(run_id, view.seq, f"no event has the hash {head}, so the record was rewritten or cut short")
     except Damaged as damage:
-        inherited = f" (in its ancestor {damage.run_id!r})" if damage.run_id != run_id else ""
-        return Verification(run_id, False, passed[0], passed[1].hex(), damage.seq, damage.why + inherited)
+        return Verification(run_id, False, passed[0], passed[1].hex(), damage.seq, damage.seen_from(run_id).why)
     return Verification(run_id, True, view.seq, view.head.hex())
 
 

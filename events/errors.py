@@ -48,6 +48,11 @@ class Damaged(LedgerError):
         self.seq = seq
         self.why = why
 
+    def seen_from(self, run_id: str) -> "Damaged":
+        """The same damage, as that of a run which may have inherited the event."""
+        inherited = f" (in its ancestor {self.run_id!r})" if self.run_id != run_id else ""
+        return Damaged(run_id, self.seq, self.why + inherited)
+
     def __str__(self) -> str:
         return f"run {self.run_id!r} is damaged at event {self.seq}: {self.why}. Restore it from a backup or an export."
 

@@ -52,6 +52,10 @@ class Log(Protocol):
 
     def snapshot(self, run_id: str) -> bytes | None: ...
 
+    def snapshot_ids(self) -> list[str]:
+        """The runs that have a snapshot, which outlives a run whose events were deleted."""
+        ...
+
     def hold(self, run_id: str) -> bool:
         """Become the run's one runner, until `release` or the end of the process. Never waits."""
         ...

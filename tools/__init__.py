@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .comparison import diff
     from .counterfactual import what_if
+    from .diagram import mermaid
     from .iterations import export_csv
-    from .pages import report
+    from .pages.render import report
     from .spans import export_spans
     from .transfer import export_run, import_run
 
-__all__ = ["diff", "export_csv", "export_run", "export_spans", "import_run", "report", "what_if"]
+__all__ = ["diff", "export_csv", "export_run", "export_spans", "import_run", "mermaid", "report", "what_if"]
 
 _HOMES = {
     "diff": "comparison",
@@ -19,7 +20,8 @@ _HOMES = {
     "export_run": "transfer",
     "export_spans": "spans",
     "import_run": "transfer",
-    "report": "pages",
+    "mermaid": "diagram",
+    "report": "pages.render",
     "what_if": "counterfactual",
 }
 

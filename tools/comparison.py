@@ -1,6 +1,7 @@
 """Two runs side by side: the past that they share, the first step in which they part, and how they stand at the end."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -57,7 +58,8 @@ def diff(ledger: Ledger, a: str, b: str) -> Diff:
     one, other, reader = ledger.get(a), ledger.get(b), reader_of(ledger)
     ours, theirs = _lineage(view_of(one)), _lineage(view_of(other))
     shared = max((min(ours[uid], theirs[uid]) for uid in ours.keys() & theirs.keys()), default=0)
-    pairs = zip_longest(_strides(reader, one), _strides(reader, other))
+    past = reader.load(a, shared) if shared else LoopState()
+    pairs = zip_longest(_strides(reader, one, deepcopy(past)), _strides(reader, other, past))
     parting = next(filter(None, (_parting(*pair) for pair in pairs)), None)
     return Diff(a, b, shared, parting, list(_at_the_end(one, other)))
 
@@ -66,16 +68,18 @@ def _lineage(view: LoopState) -> dict[str, int]:
     return {parent.uid: parent.seq for parent in view.ancestors} | {view.uid: view.seq}
 
 
-def _strides(reader: Reader, run: Run) -> Iterator[_Stride]:
-    view, reshaped = LoopState(), False
+def _strides(reader: Reader, run: Run, view: LoopState) -> Iterator[_Stride]:
+    """The steps that follow `view`. A call that began before it is the same in both runs, so it needs no arguments."""
+    reshaped = False
     arguments: dict[str, Tree] = {}
-    for event in reader.events(run.id, 0, run.seq):
+    for event in reader.events(run.id, view.seq, run.seq):
         before, records = view.state, view.open_step.calls
         fold(view, event)
         if isinstance(event, Step):
             calls = {
-                key: (call.name, arguments[key] | {"error": call.error and call.error.message, "result": call.result})
+                key: (call.name, arguments.get(key, {}) | {"error": error, "result": call.result})
                 for key, call in records.items()
+                for error in [call.error and call.error.message]
                 if call.status in ("ok", "failed")
             }
             yield _Stride(event, before, reshaped, calls, view.state)
@@ -104,7 +108,8 @@ def _compared(one: _Stride | None, other: _Stride | None) -> Iterator[tuple[str,
     yield from _calls(one.calls, other.calls)
     if not identical(one.step.changes, other.step.changes):
         yield from _fields(one.after, other.after)
-    yield difference(_observations(one.step), _observations(other.step), "observations")
+    if one.step.observations or other.step.observations:
+        yield difference(_observations(one.step), _observations(other.step), "observations")
     yield difference(one.step.finish, other.step.finish, "finish")
     yield difference(one.step.next, other.step.next, "next")
 

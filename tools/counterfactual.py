@@ -15,6 +15,7 @@ from ..events.models import CallEvent, InStep, Rule
 from ..projections import LoopState, Spend
 from ..projections.limits import dollar_limit, in_force, overridden
 from .admission import Admission
+from .wording import count
 
 _BETWEEN_RUNNERS = ("paused", "resumed", "revised", "forked", "answered")
 
@@ -46,21 +47,17 @@ def what_if(ledger: Ledger, id: str, stop: Sequence[Rule]) -> WhatIf:
     trial = _Trial(rules)
     ending = trial.play(reader.events(id, 0, actual.seq))
     view, best = trial.view, Run(trial.view, reader).best
-    spent = view.spending.total
+    spent, done = view.spending.total, count(view.iterations, "iteration")
     if ending:
-        verdict = f"would have ended {ending.reason} after {_iterations(view.iterations)}. {ending.explanation}"
+        verdict = f"would have ended {ending.reason} after {done}. {ending.explanation}"
     else:
         there = f"ended {actual.reason}" if actual.reason else f"is {actual.status}"
-        verdict = f"would have gone past the end of the record, where it {there} after {_iterations(view.iterations)}."
+        verdict = f"would have gone past the end of the record, where it {there} after {done}."
     if trial.doubt:
         explanation = f"The record cannot tell: {trial.doubt}. Had all gone as recorded, it {verdict}"
         return WhatIf(id, "unknown", None, view.iterations, best, spent, actual.spent - spent, view.seq, explanation)
     outcome, reason = ("ends", ending.reason) if ending else ("past_record", None)
     return WhatIf(id, outcome, reason, view.iterations, best, spent, actual.spent - spent, view.seq, f"It {verdict}")
-
-
-def _iterations(count: int) -> str:
-    return f"{count:,} iteration{'s' * (count != 1)}"
 
 
 class _Trial:

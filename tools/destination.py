@@ -14,7 +14,7 @@ File = str | os.PathLike[str] | BinaryIO
 
 
 @contextmanager
-def writing(ledger: Ledger, to: File) -> Generator[BinaryIO]:
+def destination(ledger: Ledger, to: File) -> Generator[BinaryIO]:
     try:
         if not isinstance(to, str | os.PathLike):
             yield to

@@ -6,8 +6,6 @@ from ..engine import Run
 from ..engine.machine import machine_of
 from ..engine.run import view_of
 
-__all__ = ["mermaid"]
-
 
 def mermaid(run: Run[Any]) -> str:
     """The phases stand in one box, `running`, so that a move which any of them can make is drawn once."""

@@ -16,7 +16,7 @@ from ..events import CallFinished, Step
 from ..events.models import Observation
 from ..events.tree import decode, jsonable
 from ..projections import LoopState, Spend
-from .destination import File, writing
+from .destination import File, destination
 
 _COLUMNS = [
     *("run_id", "iteration", "complete", "score", "eligible", "candidate", "best", "stall"),
@@ -31,7 +31,7 @@ def export_csv(ledger: Ledger, id: str, to: File) -> int:
     """Write the rows to a path or a binary file, and say how many there are."""
     run, written = ledger.get(id), 0
     columns = _COLUMNS + [f"objective.{name}" for name in run.pareto.directions]
-    with writing(ledger, to) as stream:
+    with destination(ledger, to) as stream:
         table = csv.writer(codecs.getwriter("utf-8")(stream))
         table.writerow(map(_cell, columns))
         for row in _rows(reader_of(ledger), run):

@@ -1,5 +1,6 @@
 """Moves a run between ledgers as JSON Lines, with its chain intact and, for a fork, its past."""
 
+import io
 import os
 import shutil
 import tempfile
@@ -17,7 +18,7 @@ from ..events import BadInput, Damaged, Event, Finished, Forked, Started, Step
 from ..events.chain import unseal
 from ..events.models import Parent
 from ..projections import LoopState
-from .destination import File, writing
+from .destination import File, destination
 from .export_file import ExportFile, Header, line_of
 
 
@@ -36,7 +37,7 @@ class Imported(Exported):
 def export_run(ledger: Ledger, id: str, to: File) -> Exported:
     """Write the run's events so far to a path or a binary file."""
     run = ledger.get(id)
-    with writing(ledger, to) as stream:
+    with destination(ledger, to) as stream:
         stream.write(Header(id=id, events=run.seq, head=run.head).model_dump_json().encode() + b"\n")
         for row, _ in reader_of(ledger).rows(id, 0, run.seq):
             stream.write(line_of(row))
@@ -78,6 +79,8 @@ def _opened(file: File) -> Generator[ExportFile]:
             name = str(getattr(file, "name", "the export"))
         if not file.seekable():  # it is read once to verify and again to write
             piped, file = file, cast(BinaryIO, stack.enter_context(tempfile.TemporaryFile()))
+            file.write(start := piped.read(2**16))
+            ExportFile(io.BytesIO(start), name)  # what has no header is refused before it can fill the disk
             shutil.copyfileobj(piped, file)
             file.seek(0)
         yield ExportFile(file, name)

@@ -154,6 +154,10 @@ class PostgresLog:
 
         return self._use(read, run_id, lambda _: None)
 
+    def snapshot_ids(self) -> list[str]:
+        query = "SELECT run_id FROM snapshots"
+        return self._use(lambda db: [run_id for (run_id,) in db.execute(query)], stand_in=lambda _: [])
+
     def hold(self, run_id: str) -> bool:
         self._check_writable()
         with self._mutex:

@@ -209,6 +209,10 @@ class SqliteLog:
         found = self._complete and self._cached("SELECT CAST(body AS BLOB) FROM snapshots WHERE run_id = ?", run_id)
         return found[0][0] if found else None
 
+    def snapshot_ids(self) -> list[str]:
+        query = "SELECT CAST(run_id AS TEXT) FROM snapshots WHERE run_id IS NOT NULL"
+        return [run_id for (run_id,) in self._cached(query)] if self._complete else []
+
     def hold(self, run_id: str) -> bool:
         self._check_writable()
         with self._mutex:

@@ -138,7 +138,7 @@ def test_replay_names_the_first_difference_and_makes_no_call():
 
 def test_a_backup_is_a_whole_ledger_and_never_overwrites():
     head = cli("run", "counter.py", "--id", "a", "--json").object["head"]
-    assert cli("backup", "copy.db", "--json").object == {"file": "copy.db", "bytes": os.path.getsize("copy.db")}
+    assert cli("backup", "copy.db", "--json").object == {"file": "copy.db"}
     assert cli("verify", "a", "--head", head, "--db", "copy.db").status == 0
     assert [cli("backup", file).status for file in ("copy.db", "", "no/copy.db", "x" * 300)] == [2] * 4
 

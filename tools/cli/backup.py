@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from ...events import BadInput
 from .terminal import DEFAULT_DB, Db, Json, emit, reading, say
 
 
@@ -16,9 +15,5 @@ def command(
 ) -> None:
     """Copy the whole ledger to one file, even while runs are going."""
     with reading(db) as ledger:
-        try:
-            ledger.backup(file)
-        except OSError as error:
-            raise BadInput(f"cannot write {file!r}: {error.strerror}.") from None
-    size = os.path.getsize(file)
-    emit({"file": file, "bytes": size}) if as_json else say(f"Wrote {file} ({size:,} bytes).")
+        ledger.backup(path := os.path.expanduser(file))
+    emit({"file": file}) if as_json else say(f"Wrote {file} ({os.path.getsize(path):,} bytes).")

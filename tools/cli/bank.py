@@ -11,7 +11,8 @@ from ...engine import Ledger
 from ...events import BadInput
 from ...projections import Bank, Memory
 from ...projections.bank import Kind
-from .terminal import DEFAULT_DB, Db, Json, count, emit, note, one_line, reading, safe, say, shell_line, table
+from ..wording import count, one_line, safe
+from .terminal import DEFAULT_DB, Db, Json, emit, note, reading, say, shell_line, table
 
 _OUTCOMES = {True: "success", False: "failure", None: ""}
 
@@ -23,7 +24,7 @@ def command(
     ] = None,
     run: Annotated[str | None, typer.Option(metavar="ID", help="A run's trajectory: its memories in order.")] = None,
     rates: Annotated[bool, typer.Option("--rates", help="Each strategy's success rate.")] = False,
-    kind: Annotated[Kind | None, typer.Option(help="Only lessons, or kind experiences.")] = None,
+    kind: Annotated[Kind | None, typer.Option(help="Only lessons, or only experiences.")] = None,
     bank: Annotated[str, typer.Option(metavar="NAME", help="The bank to list or search.")] = "default",
     limit: Annotated[int, typer.Option(metavar="N", min=1, help="The most to list or find.")] = 20,
     db: Db = DEFAULT_DB,

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from ..comparison import Diff, Difference, diff
-from .terminal import DEFAULT_DB, Db, Json, brief, count, emit, one_line, reading, say, table
+from ..wording import brief, count, one_line
+from .terminal import DEFAULT_DB, Db, Json, emit, reading, say, table
 
 _WIDTH = 60
 

@@ -9,11 +9,10 @@ from rich.text import Text
 
 from ... import events
 from ...engine import Spend
-from ...events.models import CallEvent, Observation
-from ...events.tree import Tree, decode
+from ...events.models import CallEvent
+from ...events.tree import Tree
 from ...projections import LoopState
-from .terminal import brief, count, one_line, safe
-from .views import money, spelt
+from ..wording import count, measured, money, one_line, preview, safe, spelt
 
 _VALUE = 60  # characters of each value; `--json` and `--field` give the whole
 _STYLES = {"failed": "red", "finished": "green", "asked": "yellow", "paused": "yellow"}
@@ -34,8 +33,7 @@ class EventLines:
             detail = " · ".join(one_line(part) for part in _details(event, view) if part)
         if isinstance(event, events.Failed):
             detail += "\n" + indent(safe(event.error.traceback.rstrip()), "    ")
-        between = event.kind == "finished" and view.closed_at is not None  # it names an iteration that never began
-        columns = self._columns(event.seq, clock, *(("", "") if between else (event.iteration, one_line(event.phase))))
+        columns = self._columns(event.seq, clock, event.iteration, one_line(event.phase))
         kind = f"{event.kind:13}  " if detail else event.kind
         return Text.assemble((columns, "dim"), (kind, _STYLES.get(event.kind, "")), detail)
 
@@ -48,7 +46,7 @@ def _details(event: events.Event, view: LoopState) -> Iterator[str]:
         case events.Started() | events.Forked() | events.Revised():
             yield from _terms(event, view)
         case events.Step():
-            yield from map(_measured, event.observations or ())
+            yield from map(measured, event.observations or ())
             yield from _changes(event.changes or {})
             yield f"{len(event.memories)} remembered" if event.memories else ""
             yield f"finishes as {event.finish}" if event.finish else ""
@@ -93,11 +91,6 @@ def _call(event: CallEvent, view: LoopState) -> Iterator[str]:
     yield money(cost) if cost else ""
 
 
-def _measured(seen: Observation) -> str:
-    score = [] if seen.score is None else [f"score {seen.score:g}" + ("" if seen.eligible else " (not eligible)")]
-    return ", ".join([*score, *(f"{name} {value:g}" for name, value in (seen.objectives or {}).items())])
-
-
 def _changes(deltas: Mapping[str, Tree], prefix: str = "") -> Iterator[str]:
     for name, delta in deltas.items():
         tagged = cast(dict[str, Any], delta) if isinstance(delta, dict) else {}
@@ -112,4 +105,4 @@ def _changes(deltas: Mapping[str, Tree], prefix: str = "") -> Iterator[str]:
 
 
 def _value(tree: Tree) -> str:
-    return brief(decode(tree), _VALUE)
+    return preview(tree, _VALUE)

@@ -10,11 +10,12 @@ import typer
 
 from ...engine import Ledger
 from ...events import BadInput, StorageFailed, require
-from ..destination import File, writing
+from ..destination import File, destination
 from ..iterations import export_csv
 from ..spans import export_spans
 from ..transfer import export_run
-from .terminal import DEFAULT_DB, Db, Json, RunId, count, emit, note, one_line, reading
+from ..wording import count, one_line
+from .terminal import DEFAULT_DB, Db, Json, Output, RunId, emit, note, reading
 
 
 class Format(StrEnum):
@@ -25,9 +26,7 @@ class Format(StrEnum):
 
 def command(
     run_id: RunId,
-    output: Annotated[
-        str, typer.Option("-o", "--output", metavar="FILE", help="Where to write; - is standard output.")
-    ] = "-",
+    output: Output = "-",
     format: Annotated[
         Format | None,
         typer.Option(
@@ -73,7 +72,7 @@ def _spans_written(ledger: Ledger, run_id: str, to: File) -> int:
     def line(span: Any) -> bytes:
         return span.to_json(indent=None).encode() + b"\n"
 
-    with writing(ledger, to) as stream:
+    with destination(ledger, to) as stream:
         return export_spans(ledger, run_id, sdk.ConsoleSpanExporter(out=stream, formatter=line))
 
 

@@ -1,6 +1,7 @@
 """`loopledger fork`."""
 
 import json
+from base64 import b64decode
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -44,12 +45,20 @@ def command(
 
 
 def _assignment(pair: str, state: Mapping[str, Any]) -> tuple[str, Any]:
-    """The value is JSON, but text needs no quotes, even where it looks like a number."""
+    """The value is JSON as `show --json` prints it, but text needs no quotes, even where it looks like a number."""
     name, equals, typed = pair.partition("=")
     if not equals:
         raise BadInput(f"--set takes FIELD=JSON, such as temperature=0.2, not {pair!r}.")
     try:
         value = json.loads(typed)
     except (ValueError, RecursionError):
-        return name, typed
-    return name, typed if isinstance(state.get(name), str) and not isinstance(value, str | None) else value
+        value = typed
+    old = state.get(name)
+    if isinstance(old, str):
+        return name, value if isinstance(value, str | None) else typed
+    if isinstance(old, bytes) and value is not None:
+        try:
+            return name, b64decode(value if isinstance(value, str) else typed, validate=True)
+        except ValueError:
+            raise BadInput(f"--set {name} takes its bytes as Base64, not {typed!r:.60}.") from None
+    return name, float(value) if isinstance(old, int | float) and value in ("inf", "-inf") else value

@@ -1,13 +1,13 @@
 """`loopledger import`."""
 
-import os
 import sys
 from typing import Annotated
 
 import typer
 
 from ..transfer import import_run
-from .terminal import DEFAULT_DB, Db, Json, count, emit, say
+from ..wording import count
+from .terminal import DEFAULT_DB, Db, Json, emit, expanded, say
 
 
 def command(
@@ -21,7 +21,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Verify an exported run and add it to the ledger: all of it, or nothing."""
-    imported = import_run(os.path.expanduser(db), sys.stdin.buffer if file == "-" else file, head=head)
+    imported = import_run(expanded(db), sys.stdin.buffer if file == "-" else file, head=head)
     if as_json:
         emit(imported)
         return

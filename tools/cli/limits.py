@@ -12,20 +12,20 @@ from ...events import BadInput
 from ...projections.limits import overridden
 
 
-def _option(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help, show_default=False)
+def option(metavar: str, help: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help)
 
 
 @dataclass(frozen=True)
 class Limits:
-    max_iterations: Annotated[int | None, _option("N", "End after this many iterations.")] = None
-    budget: Annotated[float | None, _option("USD", "Spend no more than this many dollars.")] = None
-    tokens: Annotated[int | None, _option("N", "Use no more than this many tokens.")] = None
-    target: Annotated[float | None, _option("SCORE", "End when the best score reaches this.")] = None
-    patience: Annotated[int | None, _option("N", "End after N scored iterations in a row without progress.")] = None
-    min_delta: Annotated[float | None, _option("GAIN", "The least gain that patience counts as progress.")] = None
-    pareto_stable: Annotated[int | None, _option("N", "End when the Pareto front is the same N times in a row.")] = None
-    timeout: Annotated[float | None, _option("SECONDS", "End after the iteration that passes this much work.")] = None
+    max_iterations: Annotated[int | None, option("N", "End after this many iterations.")] = None
+    budget: Annotated[float | None, option("USD", "Spend no more than this many dollars.")] = None
+    tokens: Annotated[int | None, option("N", "Use no more than this many tokens.")] = None
+    target: Annotated[float | None, option("SCORE", "End when the best score reaches this.")] = None
+    patience: Annotated[int | None, option("N", "End after N scored iterations in a row without progress.")] = None
+    min_delta: Annotated[float | None, option("GAIN", "The least gain that patience counts as progress.")] = None
+    pareto_stable: Annotated[int | None, option("N", "End when the Pareto front is the same N times in a row.")] = None
+    timeout: Annotated[float | None, option("SECONDS", "End after the iteration that passes this much work.")] = None
 
     def rules(self, standing: Sequence[Rule], objectives: object = True) -> list[Rule]:
         """The rules to pass as `stop=`, for a run that has the `standing` ones and those objectives."""

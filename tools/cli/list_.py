@@ -1,13 +1,13 @@
 """`loopledger list`."""
 
-from typing import Annotated, cast, get_args
+from typing import Annotated, get_args
 
 import typer
 
 from ...engine import Run
 from ...engine.run import Status
-from ...events import BadInput
 from ...projections.spend import dollars
+from ..wording import figure
 from .running import tags_of
 from .selection import Outcome, readable_runs
 from .terminal import DEFAULT_DB, Db, Json, emit, note, reading, say, table
@@ -27,11 +27,9 @@ def command(
     as_json: Json = False,
 ) -> None:
     """List the runs, newest first."""
-    if status is not None and status not in get_args(Status):
-        raise BadInput(f"there is no status {status!r}. A run is one of: {_STATUSES}.")
     outcome, capped = Outcome(), limit is None and not as_json
     with reading(db) as ledger:
-        runs = readable_runs(ledger, outcome, cast(Status | None, status), tags_of(tag), _ROWS + 1 if capped else limit)
+        runs = readable_runs(ledger, outcome, status, tags_of(tag), _ROWS + 1 if capped else limit)
         if as_json:
             for run in runs:
                 emit(run_object(run))
@@ -46,6 +44,6 @@ def command(
 
 
 def _row(run: Run) -> list[object]:
-    best = f"{run.best.score:.4g}" if run.best else "-"
+    best = figure(run.best.score) if run.best else "-"
     began = f"{run.started.astimezone():%b %d %H:%M}"
     return [run.id, run.loop, end_of(run), f"{run.iterations:,}", best, dollars(run.spent.nanos), began]

@@ -9,12 +9,13 @@ from ...engine import Ledger
 from ...engine.ledger import reader_of
 from ...engine.machine import near
 from ...engine.reading import fold
-from ...events import BadInput, Event
+from ...events import BadInput, Damaged, Event
 from ...events.models import KINDS
 from ...events.tree import Tree, decode, encode, identical, jsonable
 from ...projections import LoopState
+from ..wording import brief
 from .event_lines import EventLines
-from .terminal import DEFAULT_DB, Db, Json, RunId, brief, emit, note, reading, say
+from .terminal import DEFAULT_DB, Db, Json, RunId, emit, note, reading, say
 
 _ABSENT = object()
 
@@ -36,7 +37,7 @@ def command(
 ) -> None:
     """Print a run's events, or each value of one field."""
     with reading(db) as ledger:
-        now = reader_of(ledger).load(run_id)
+        now = _furthest(ledger, run_id)
         path = field.removeprefix("state.").split(".") if field and field not in now.state else [field or ""]
         _check_names(ledger, now, kind or [], phase or [], [] if field is None else path[:1])
         view = reader_of(ledger).load(run_id, min(after, now.seq)) if after else LoopState()
@@ -56,6 +57,16 @@ def command(
             shown = True
     if not shown and not as_json:
         note("No event matches.")
+
+
+def _furthest(ledger: Ledger, run_id: str) -> LoopState:
+    """A damaged run is printed as far as the damage."""
+    try:
+        return reader_of(ledger).load(run_id)
+    except Damaged as damage:
+        if damage.seq <= 1:
+            raise
+        return reader_of(ledger).load(run_id, damage.seq - 1)
 
 
 def _check_names(ledger: Ledger, now: LoopState, kinds: list[str], phases: list[str], fields: list[str]) -> None:

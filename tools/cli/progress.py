@@ -14,7 +14,8 @@ from ...engine import Ledger, Run
 from ...engine.ledger import reader_of
 from ...engine.run import view_of
 from ...events import Step
-from .terminal import console, harmless, note, one_line
+from ..wording import one_line
+from .terminal import console, harmless, note
 from .views import figures, hook
 
 _QUIET = 1.0  # seconds between the standard lines

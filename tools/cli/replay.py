@@ -7,10 +7,11 @@ import typer
 from ...engine import Ledger
 from ...engine.replay import Replay
 from ...events import BadInput, Damaged
+from ..wording import count
 from .failures import FAILED, described
 from .loading import Loops
 from .selection import Outcome, readable_runs
-from .terminal import DEFAULT_DB, AnyRunId, Db, Json, count, emit, reading, say
+from .terminal import DEFAULT_DB, AnyRunId, Db, Json, emit, reading, say
 from .views import verdict
 
 

@@ -2,21 +2,17 @@
 
 import os
 import sys
-from typing import Annotated
-
-import typer
 
 from ...events import BadInput
-from ..destination import writing
+from ..destination import destination
 from ..pages.render import run_page
-from .terminal import DEFAULT_DB, Db, Json, RunId, emit, note, one_line, reading
+from ..wording import one_line
+from .terminal import DEFAULT_DB, Db, Json, Output, RunId, emit, note, reading
 
 
 def command(
     run_id: RunId,
-    output: Annotated[
-        str, typer.Option("-o", "--output", metavar="FILE", help="Where to write; - is standard output.")
-    ] = "-",
+    output: Output = "-",
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
@@ -25,7 +21,7 @@ def command(
         raise BadInput("name the file to write, with -o FILE.")
     with reading(db) as ledger:
         html, verification = run_page(ledger, run_id)
-        with writing(ledger, sys.stdout.buffer if output == "-" else os.path.expanduser(output)) as stream:
+        with destination(ledger, sys.stdout.buffer if output == "-" else os.path.expanduser(output)) as stream:
             stream.write(html.encode())
     if as_json:
         emit({"id": run_id, "file": output, "verified": verification.ok})

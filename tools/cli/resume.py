@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
-from ...engine import Run
-from ...engine.opening import Start, check_loop
+from ...engine import Ledger, Run
+from ...engine.ledger import reader_of
+from ...engine.opening import Start, began_here, check_loop
 from ...engine.run import view_of
-from ...events import BadInput, RunHeld
+from ...events import BadInput, Damaged, RunHeld
 from .limits import Limits
 from .loading import Loops, is_local
 from .selection import readable_runs
@@ -50,7 +51,7 @@ def command(
                     take(run)
 
         if run_id is None:
-            runs = loops.only_of(loop, readable_runs(ledger, sitting.outcome, "interrupted"))
+            runs = _without_stubs(ledger, loops.only_of(loop, readable_runs(ledger, sitting.outcome, "interrupted")))
             sitting.take_all(runs[::-1], take_if_free) if runs else note("No run is interrupted.")
         elif (run := ledger.get(run_id)).status == "finished":  # which needs none of its code
             stop = limits.rules(run.stop, run.pareto.directions)
@@ -59,3 +60,15 @@ def command(
         else:
             take(run)
     raise typer.Exit(sitting.outcome.status)
+
+
+def _without_stubs(ledger: Ledger, runs: list[Run]) -> list[Run]:
+    """An imported fork brings its ancestors as far as the fork point. They look interrupted, but went on elsewhere."""
+    reader = reader_of(ledger)
+    foreign = {(run.id, run.seq) for run in runs if not began_here(reader.log, view_of(run))}
+    stubs: set[tuple[str, int]] = set()
+    for run_id in reader.log.run_ids() if foreign else ():
+        with suppress(BadInput, Damaged):
+            stubs |= foreign & {(segment.run_id, segment.upto) for segment in reader.segments(run_id)}
+    note(*(f"Run {run_id!r} is left: it is here only as the past of a fork." for run_id, _ in sorted(stubs)))
+    return [run for run in runs if (run.id, run.seq) not in stubs]

@@ -11,11 +11,12 @@ import typer
 from typer.core import TyperCommand
 
 from ...events import BadInput
+from ...loops.inputs import read_at_most
+from ..wording import brief
 from .declaring import command_in
 from .loading import Loops, is_local
 from .running import Job, RunOptions, drive
 from .shipped import SHIPPED
-from .terminal import brief
 
 
 class _Run(TyperCommand):
@@ -74,12 +75,15 @@ def command(
 def _initial_states(path: str) -> list[Any]:
     name = "standard input" if path == "-" else path
     try:
-        read = json.loads(sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes(), object_pairs_hook=_once)
+        content = read_at_most(sys.stdin.buffer if path == "-" else Path(path), 16, "initial states")
+        read = json.loads(content, object_pairs_hook=_once)
     except OSError as error:
         raise BadInput(f"cannot read {name}: {error.strerror}. INPUT is a JSON file with the initial state.") from None
     except UnicodeDecodeError:
         raise BadInput(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise BadInput(f"{name} is nested more than 100 levels deep.") from None
+    except ValueError as error:
         advice = " Put many states in one list: [{...}, {...}]." if str(error).startswith("Extra data") else ""
         raise BadInput(f"{name} is not valid JSON: {error}.{advice}") from None
     states = cast(list[Any], read) if isinstance(read, list) else [read]

@@ -23,7 +23,7 @@ The module may also have any of three hooks, which `resume` and `show` use too. 
     def summary(runs: Sequence[Run]) -> RenderableType | None  # after many runs, under the count of their ends
 
 What they return is never read as markup, and its control characters are spelt out; `terminal.py` has `table`,
-`one_line` and `brief`. A hook that raises is passed over, unless $LOOPLEDGER_DEBUG is set.
+and `wording.py` `one_line`. A hook that raises is passed over, unless $LOOPLEDGER_DEBUG is set.
 
 If the loop's `config["interactive"]` is true, its questions are put on the terminal and answered from standard input.
 `resume` and `replay` build the loop with `loops.<name>.recipe.rebuild(config)`. For a run from elsewhere, `resume`

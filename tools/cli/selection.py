@@ -1,11 +1,11 @@
 """Commands that take in many runs: one that cannot be read is reported, and does not hide the others."""
 
 from collections.abc import Generator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from ...engine import Ledger, Run
 from ...engine.ledger import reader_of
-from ...engine.run import Status
+from ...engine.listing import Unreadable, candidates, read_each
 from ...events import BadInput, Damaged
 from .failures import BAD_INPUT, FAILED, HALTED, complain
 
@@ -32,16 +32,17 @@ class Outcome:
 def readable_runs(
     ledger: Ledger,
     outcome: Outcome,
-    status: Status | None = None,
+    status: str | None = None,
     tags: Mapping[str, str] | None = None,
     limit: int | None = None,
 ) -> list[Run]:
     """Newest first."""
-    with suppress(BadInput, Damaged, ValueError):
-        return ledger.list(status, tags, limit)
     runs: list[Run] = []
-    for run_id in reader_of(ledger).log.run_ids():
-        with outcome.carrying_on():
-            runs.append(ledger.get(run_id))
-    wanted = (run for run in runs if status in (None, run.status) and (tags or {}).items() <= run.tags.items())
-    return sorted(wanted, key=lambda run: run.started, reverse=True)[:limit]
+    for run in read_each(ledger.get, candidates(reader_of(ledger).log, status, tags), status, tags):
+        if isinstance(run, Unreadable):
+            outcome.worsen(complain(run.error))
+            continue
+        runs.append(run)
+        if len(runs) == limit:
+            break
+    return runs

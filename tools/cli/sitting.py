@@ -2,8 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -25,6 +25,8 @@ from .views import about, next_step, position, run_line, run_object, run_view, t
 
 T = TypeVar("T")
 
+_LONGEST_ANSWER = 2**20
+
 
 @dataclass(frozen=True)
 class Turn:
@@ -45,7 +47,6 @@ class Sitting:
         self._place = ""  # which of many runs it is at; empty for a lone one
         self._again: str | None = None
         self._hinted = False
-        logging.getLogger("loopledger").addFilter(_not_about_forks)
 
     def take_all(self, items: Sequence[T], take: Callable[[T], None], again: str | None = None) -> None:
         """`again` is the command that goes on with all of them, if there is one."""
@@ -95,6 +96,7 @@ class Sitting:
             with (
                 Progress(self._ledger, turn.id, self._place, lines=not self._place) as progress,
                 self._interruption.watching(turn.id, resume, progress),
+                _no_warning_about_forks(),
             ):
                 self._ledger.run(turn.loop, id=turn.id, deps=turn.deps, on_step=progress.step, **vars(turn.start))
         except KeyboardInterrupt:  # a call was cut off, and the engine has paused the run
@@ -124,9 +126,11 @@ class Sitting:
             try:
                 with self._interruption.at_once():
                     print("> ", end="", file=sys.stderr, flush=True)
-                    line = sys.stdin.readline()
+                    line = sys.stdin.readline(_LONGEST_ANSWER + 1)
             except KeyboardInterrupt:
                 line = ""
+            if len(line) > _LONGEST_ANSWER:
+                raise BadInput(f"an answer's line may take 1 MB at most. Run {run.id!r} is still waiting.")
             if not line:
                 note("")
                 return False
@@ -148,6 +152,16 @@ class Sitting:
             note(f"Run {run.id!r} has finished, so new limits do not apply to it. To go on from its end: {fork}")
 
 
-def _not_about_forks(record: logging.LogRecord) -> bool:
+@contextmanager
+def _no_warning_about_forks() -> Generator[None]:
     """The engine's warning is in Python's terms; `say_if_limits_differ` gives the command."""
-    return record.funcName != "_say_if_limits_changed"
+
+    def other(record: logging.LogRecord) -> bool:
+        return record.funcName != "_say_if_limits_changed"
+
+    logger = logging.getLogger("loopledger")
+    logger.addFilter(other)
+    try:
+        yield
+    finally:
+        logger.removeFilter(other)

@@ -28,6 +28,7 @@ from ...engine import Ledger, LedgerError
 from ...engine.ledger import reader_of
 from ...events.tree import jsonable
 from ...events.url import is_url, without_password
+from ..wording import one_line, safe
 
 DEFAULT_DB = "loopledger.db"
 
@@ -35,6 +36,7 @@ Db = Annotated[
     str, typer.Option("--db", envvar="LOOPLEDGER_DB", metavar="FILE", help="The ledger: a file or a postgresql:// URL.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line, and nothing else.")]
+Output = Annotated[str, typer.Option("-o", "--output", metavar="FILE", help="Where to write; - is standard output.")]
 At = Annotated[int | None, typer.Option("--at", metavar="SEQ", help="The run as it was just after this event.")]
 
 
@@ -52,8 +54,6 @@ def known_ids(ctx: typer.Context, incomplete: str) -> list[str]:
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.", autocompletion=known_ids)]
 AnyRunId = Annotated[str | None, typer.Argument(metavar="ID", help="The run's id.", autocompletion=known_ids)]
 
-# Controls but the newline, the marks that reorder or break a line, and halves of a surrogate pair.
-_UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PIPE_WIDTH = 240  # so that `grep` finds a row of a table on one line
 
 _json_output: TextIO | None = None
@@ -61,42 +61,23 @@ _json_output: TextIO | None = None
 
 def reading(db: str) -> Ledger:
     """For a command that only reads. It never creates or changes a file."""
-    return Ledger(_expanded(db), readonly=True)
+    return Ledger(expanded(db), readonly=True)
 
 
 def writing(db: str, *, create: bool = False) -> Ledger:
-    return Ledger(_expanded(db), create=create)
+    return Ledger(expanded(db), create=create)
 
 
 def is_new(db: str) -> bool:
     """Whether opening it to write would create a file."""
-    return not is_url(db) and not os.path.exists(_expanded(db))
+    return not is_url(db) and not os.path.exists(expanded(db))
 
 
-def _expanded(db: str) -> str:
+def expanded(db: str) -> str:
+    """What `--db` stands for."""
     if not db:
         raise LedgerError("--db is empty. Give a file, such as runs.db.")
     return os.path.expanduser(db)  # a shell leaves the tilde in `--db=~/runs.db`
-
-
-def safe(text: object) -> str:
-    """Text that a terminal can only show, never obey. Newlines stay."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text).replace("\r\n", "\n").expandtabs(4))
-
-
-def one_line(text: object, width: int | None = None) -> str:
-    """`safe`, with newlines spelt out too, and cut to a width."""
-    line = safe(str(text)[: width and width + 1]).replace("\n", "\\n")
-    return line if width is None or len(line) <= width else line[: width - 1] + "…"
-
-
-def brief(value: Any, width: int | None = 80) -> str:
-    """Any recorded value as one line of JSON."""
-    return one_line(json.dumps(jsonable(value), ensure_ascii=False), width)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def shell_line(*words: str, db: str | None = None) -> str:

@@ -10,7 +10,8 @@ from ...engine.ledger import reader_of
 from ...engine.opening import began_here
 from ...engine.run import view_of
 from ...events import BadInput
-from .terminal import note, one_line
+from ..wording import one_line
+from .terminal import note
 
 
 def confirm(ledger: Ledger, run: Run, *, yes: bool) -> None:

@@ -9,9 +9,10 @@ from rich.text import Text
 from ...engine.ledger import reader_of
 from ...engine.verify import Verification
 from ...events import BadInput
+from ..wording import count
 from .failures import FAILED
 from .selection import Outcome
-from .terminal import DEFAULT_DB, AnyRunId, Db, Json, count, emit, reading, say, writing
+from .terminal import DEFAULT_DB, AnyRunId, Db, Json, emit, reading, say, writing
 from .views import verdict
 
 
@@ -33,7 +34,8 @@ def command(
     with writing(db) if rebuild else reading(db) as ledger:
         if rebuild:
             ledger.rebuild()
-        ids = reader_of(ledger).log.run_ids() if run_id is None else [run_id]
+        log = reader_of(ledger).log
+        ids = sorted({*log.run_ids(), *log.snapshot_ids()}) if run_id is None else [run_id]
         for each in ids:
             with outcome.carrying_on():
                 report = ledger.verify(each, head)

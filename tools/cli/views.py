@@ -2,8 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from datetime import timedelta
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -12,18 +11,18 @@ from rich.table import Table
 from rich.text import Text
 
 from ...engine import Run, Spend
-from ...engine.stop import Rule
-from ...projections.spend import dollars
+from ...engine.run import Best
+from ..wording import brief, count, duration, money, one_line, safe, spelt
 from .failures import described
 from .shipped import SHIPPED
-from .terminal import brief, count, one_line, safe, shell_line, table
+from .terminal import shell_line, table
 
 _COLOURS = {"finished": "green", "running": "cyan", "failed": "red", "interrupted": "red"}
 _FRONT_ROWS = 20
 
 
 def run_object(run: Run) -> dict[str, Any]:
-    best, error = run.best, run.error
+    error = run.error
     return {
         "id": run.id,
         "loop": run.loop,
@@ -32,16 +31,23 @@ def run_object(run: Run) -> dict[str, Any]:
         "explanation": run.explanation,
         "iterations": run.iterations,
         "state": run.state,
-        "best": best
-        and {"score": best.score, "iteration": best.iteration, "candidate": best.candidate, "state": best.state},
-        "spent": {"usd": run.spent.usd, "tokens": run.spent.tokens},
-        "inherited": {"usd": run.inherited.usd, "tokens": run.inherited.tokens},
+        "best": best_object(run.best),
+        "spent": spend_object(run.spent),
+        "inherited": spend_object(run.inherited),
         "pareto": {"front": run.pareto.front},
         "stall": run.stall,
         "question": run.question,
         "error": error and {"type": error.type, "message": error.message},
         "head": run.head,
     }
+
+
+def best_object(best: Best | None) -> dict[str, Any] | None:
+    return best and {"score": best.score, "iteration": best.iteration, "candidate": best.candidate, "state": best.state}
+
+
+def spend_object(spend: Spend) -> dict[str, float]:
+    return {"usd": spend.usd, "tokens": spend.tokens}
 
 
 def hook(run: Run, name: str) -> Callable[..., Any] | None:
@@ -62,10 +68,6 @@ def hook(run: Run, name: str) -> Callable[..., Any] | None:
 
 def status_of(run: Run) -> Text:
     return Text(run.status, _COLOURS.get(run.status, "yellow"))
-
-
-def money(spend: Spend) -> str:
-    return dollars(spend.nanos) + (f", {count(spend.tokens, 'token')}" if spend.tokens else "")
 
 
 def figures(run: Run) -> list[str]:
@@ -94,12 +96,12 @@ def tally(runs: Sequence[Run]) -> list[RenderableType]:
     return [line + (f" Spent {money(spent)}." if spent else ""), *([own] if own else [])]
 
 
-def run_view(run: Run) -> Iterator[RenderableType]:
+def run_view(run: Run, *more_facts: tuple[str, str]) -> Iterator[RenderableType]:
     ending = f": {one_line(run.reason)}" if run.reason else ""
     yield Text.assemble((one_line(run.id), "bold"), f" ({one_line(run.loop)})  ", status_of(run), ending)
     yield _sentence(run)
     yield ""
-    yield _grid(_facts(run))
+    yield _grid([*_facts(run), *more_facts])
     view = hook(run, "run_view")
     if own := view and view(run):
         yield from ("", own)
@@ -144,8 +146,7 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     yield "Spent", money(run.spent)
     if run.inherited:
         yield "Inherited", f"{money(run.inherited)} of that; its own is {money(run.spent - run.inherited)}"
-    worked = f"{run.seconds:.2g} s" if run.seconds < 60 else timedelta(seconds=round(run.seconds))
-    yield "Time", f"{worked} of work; began {run.started.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+    yield "Time", f"{duration(run.seconds * 1e6)} of work; began {run.started.astimezone():%Y-%m-%d %H:%M:%S %Z}"
     yield "Limits", ", ".join(map(spelt, run.stop)) or "none"
     if parent := run.parent:
         yield "Fork of", f"{one_line(parent.run_id)} at event {parent.seq}"
@@ -155,16 +156,7 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     yield "Head", run.head
 
 
-def spelt(rule: Rule) -> str:
-    """A stop rule in a few words."""
-    if rule.kind == "budget":
-        parts = [] if rule.limit is None else [dollars(int(rule.limit))]
-        return "budget " + " and ".join(parts if rule.tokens is None else [*parts, count(rule.tokens, "token")])
-    unit = " s" if rule.kind == "timeout" else f" (min delta {rule.min_delta:g})" if rule.min_delta else ""
-    return f"{rule.kind.replace('_', ' ')} {rule.limit or 0:.12g}{unit}"
-
-
-def _grid(rows: Iterator[tuple[str, str]]) -> Table:
+def _grid(rows: Iterable[tuple[str, str]]) -> Table:
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim", overflow="fold")
     grid.add_column(overflow="fold")

@@ -1,11 +1,12 @@
 """`loopledger what-if`."""
 
-from ...engine import Run, Spend
+from ...engine import Run
 from ...events import BadInput
 from ..counterfactual import WhatIf, what_if
+from ..wording import money, one_line
 from .limits import Limits
-from .terminal import DEFAULT_DB, Db, Json, RunId, emit, one_line, reading, say, table
-from .views import about, money
+from .terminal import DEFAULT_DB, Db, Json, RunId, emit, reading, say, table
+from .views import about, best_object, spend_object
 
 
 def command(run_id: RunId, limits: Limits, db: Db = DEFAULT_DB, as_json: Json = False) -> None:
@@ -16,9 +17,8 @@ def command(run_id: RunId, limits: Limits, db: Db = DEFAULT_DB, as_json: Json = 
         run = ledger.get(run_id)
         answer = what_if(ledger, run_id, limits.rules(run.stop, run.pareto.directions))
     if as_json:
-        best = answer.best
-        lead = best and {"score": best.score, "iteration": best.iteration, "candidate": best.candidate}
-        emit(vars(answer) | {"best": lead, "spent": _amounts(answer.spent), "saved": _amounts(answer.saved)})
+        amounts = {"spent": spend_object(answer.spent), "saved": spend_object(answer.saved)}
+        emit(vars(answer) | {"best": best_object(answer.best)} | amounts)
         return
     say(one_line(answer.explanation), "")
     columns = [["End", "Iterations", "Best", "Spent"], _column(run), _column(answer)]
@@ -26,10 +26,6 @@ def command(run_id: RunId, limits: Limits, db: Db = DEFAULT_DB, as_json: Json = 
     say(table(["", "Recorded", " ".join(limits.flags())], rows))
     if answer.outcome == "past_record" and run.status == "finished":
         say("", f"To go on from there: {about('fork', run_id, '--id', 'NEW', *limits.flags(), db=db)}")
-
-
-def _amounts(spend: Spend) -> dict[str, float]:
-    return {"usd": spend.usd, "tokens": spend.tokens}
 
 
 def _column(side: Run | WhatIf) -> list[str]:

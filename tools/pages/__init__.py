@@ -1,5 +1,1 @@
 """A run as a web page: one file to keep, or served live with the rest of its ledger."""
-
-from .render import report
-
-__all__ = ["report"]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 import orjson
 
 from ...events.tree import Tree, identical, step_into, tag_of
-from .wording import brief, count, preview
+from ..wording import count, preview, shortened
 
 _ROOM = 12_000  # characters for a step
 _PLACES = 12  # shown in one field
@@ -45,9 +45,9 @@ def changes(before: dict[str, Tree], after: dict[str, Tree]) -> list[Change]:
     for done, name in enumerate(names):
         if room <= 0:
             return [*found, Change("", [("…", f"{count(len(names) - done, 'more field')} changed")])]
-        for place, change in enumerate(_compare(brief(name), before.get(name, ...), after.get(name, ...))):
+        for place, change in enumerate(_compare(shortened(name), before.get(name, ...), after.get(name, ...))):
             if place == _PLACES or room <= 0:
-                found.append(Change(brief(name), [("…", "more changes are left out")]))
+                found.append(Change(shortened(name), [("…", "more changes are left out")]))
                 break
             found.append(change)
             room -= 200 + sum(len(text) for _, text in change.lines)
@@ -61,7 +61,7 @@ def _compare(path: str, old: Any, new: Any) -> Iterator[Change]:
         return
     if kind is dict and not tag_of(old) and not tag_of(new):
         for key in {**old, **new}:
-            inner = brief(path + step_into(key.removeprefix("$")), 120)
+            inner = shortened(path + step_into(key.removeprefix("$")), 120)
             yield from _compare(inner, old.get(key, ...), new.get(key, ...))
     elif kind is list and old and new:
         yield from _items(path, old, new)
@@ -110,11 +110,13 @@ def _text(old: str, new: str) -> list[tuple[str, str]]:
     ours, theirs = old.splitlines(), new.splitlines()
     if len(ours) <= 1 and len(theirs) <= 1:
         start = max(0, _shared(old, new) - 40)
-        return [(sign, "…" * bool(start) + brief(text[start:], 4 * _WIDTH)) for sign, text in (("-", old), ("+", new))]
+        return [
+            (sign, "…" * bool(start) + shortened(text[start:], 4 * _WIDTH)) for sign, text in (("-", old), ("+", new))
+        ]
     start = max(0, _shared(ours, theirs) - 1)
     window = slice(start, start + _MATCHED)
     found = list(unified_diff(ours[window], theirs[window], n=1, lineterm=""))[3:]
-    lines = [("…", "") if line[0] == "@" else (line[0], brief(line[1:], _WIDTH)) for line in found[:_LINES]]
+    lines = [("…", "") if line[0] == "@" else (line[0], shortened(line[1:], _WIDTH)) for line in found[:_LINES]]
     if len(found) > _LINES or ours[window.stop :] != theirs[window.stop :]:
         lines.append(("…", "more lines changed"))
     return lines or [("…", "only line endings changed")]

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from ...projections import Pareto
+from ..wording import figure, prose, round_dollars, shortened
 from .digest import Digest, Sample
 from .scales import Scale, Tick, scale
-from .wording import brief, figure, money, prose
 
 T = TypeVar("T")
 
@@ -87,7 +87,7 @@ def spend_chart(digest: Digest) -> Chart | None:
     budget = _within_sight(next(budgets, None), values)
 
     def amount(value: float) -> str:
-        return money(round(value)) if total.nanos else figure(value)
+        return round_dollars(round(value)) if total.nanos else figure(value)
 
     x, y = scale([0, samples[-1].iteration], whole=True), scale(values + budget, flipped=True, label=amount)
     points = [(x(sample.iteration), y(sample.value)) for sample in samples]
@@ -111,7 +111,7 @@ class Front:
     """Two objectives make a scatter chart. Any other number get an axis each, with a line across them for a point."""
 
     def __init__(self, pareto: Pareto) -> None:
-        self.objectives = [(brief(name, 40), direction) for name, direction in pareto.directions.items()]
+        self.objectives = [(shortened(name, 40), direction) for name, direction in pareto.directions.items()]
         leading, latest = set(pareto.leading), set(pareto.named.values())
         behind = [
             index
@@ -144,7 +144,7 @@ class Front:
 
     def label(self, point: Contender) -> str:
         values = ", ".join(f"{name} {figure(v)}" for (name, _), v in zip(self.objectives, point.values, strict=True))
-        return brief(f"Iteration {point.iteration:,}: {values}", 160)
+        return shortened(f"Iteration {point.iteration:,}: {values}", 160)
 
     def _scatter(self) -> Chart:
         x, y = self.axes

@@ -4,13 +4,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...events import Answered, Asked, CallFinished, Event, Failed, Finished, Forked, Revised, Started, Step
-from ...events.models import CallEvent, Failure, Observation
+from ...events.models import CallEvent, Failure
 from ...events.tree import Tree
 from ...projections import LoopState, Spend
 from ...projections.spend import NOTHING
+from ..wording import clip, count, measured, preview, prose, shortened, spelt
 from .changes import Change, changes
-from .gauges import stated
-from .wording import brief, clip, count, figure, preview, prose
 
 _CALLS = 20  # shown for a step, and as many again that went wrong
 _NOTES = 8
@@ -101,8 +100,8 @@ def entry(moment: Moment) -> Entry:
         seq=event.seq,
         at=event.at,
         iteration=event.iteration,
-        title=brief(event.phase) if step or isinstance(event, CallEvent) else event.kind.capitalize(),
-        summary=brief(summary, 200),
+        title=shortened(event.phase) if step or isinstance(event, CallEvent) else event.kind.capitalize(),
+        summary=shortened(summary, 200),
         took=moment.took,
         cost=calls.cost,
         scores=[(seen.eligible, seen.score) for seen in (step and step.observations) or () if seen.score is not None],
@@ -119,10 +118,10 @@ def _told(event: Event) -> tuple[str, list[tuple[str, str]]]:
     """An event in a few words, and its labelled particulars."""
     match event:
         case Step():
-            notes = _some("Measured", [_measured(seen) for seen in event.observations or ()])
+            notes = _some("Measured", [measured(seen) for seen in event.observations or ()])
             notes += _some("Remembered", [clip(memory.text, 300) for memory in event.memories or ()])
             if event.finish:
-                notes.append(("Ended the run", brief(event.finish)))
+                notes.append(("Ended the run", shortened(event.finish)))
             return ", ".join(event.changes or ()) or "no change of state", notes
         case Started():
             return f"with seed {event.seed}", _limits(event)
@@ -133,7 +132,11 @@ def _told(event: Event) -> tuple[str, list[tuple[str, str]]]:
         case Asked():
             return event.text, [("Question", clip(event.text, _TEXT))]
         case Answered():
-            notes = [("Answer", prose(event.value, _TEXT)), ("By", brief(event.by)), ("Why", clip(event.why, _TEXT))]
+            notes = [
+                ("Answer", prose(event.value, _TEXT)),
+                ("By", shortened(event.by)),
+                ("Why", clip(event.why, _TEXT)),
+            ]
             return preview(event.value, 200), [note for note in notes if note[1]]
         case Failed():
             return f"in {event.phase}: {failure(event.error)}", [("Error", traceback(event.error))]
@@ -152,15 +155,7 @@ def _some(label: str, texts: list[str]) -> list[tuple[str, str]]:
 
 def _limits(event: Started | Forked | Revised) -> list[tuple[str, str]]:
     own = event.definition.stop if not isinstance(event, Forked) and event.definition else []
-    return _some("The loop's limits", [*map(stated, own)]) + _some("This run's limits", [*map(stated, event.overrides)])
-
-
-def _measured(seen: Observation) -> str:
-    parts = [] if seen.score is None else [f"score {figure(seen.score)}"]
-    parts += [f"{name} {figure(value)}" for name, value in (seen.objectives or {}).items()]
-    if seen.candidate is not None:
-        parts.append(f"candidate {preview(seen.candidate, 120)}")
-    return brief(", ".join(parts + ["baseline"] * seen.baseline + ["not eligible"] * (not seen.eligible)), 400)
+    return _some("The loop's limits", [*map(spelt, own)]) + _some("This run's limits", [*map(spelt, event.overrides)])
 
 
 def failure(error: Failure) -> str:
@@ -178,10 +173,10 @@ def _call(attempts: _Attempts, room: int) -> Call:
     given: dict[str, Tree] = attempts.arguments or {}
     arguments = [prose(value, room // 2) for value in given.get("args", [])[:_NOTES]]
     arguments += [f"{name}={preview(value, room // 2)}" for name, value in given.get("kwargs", {}).items()]
-    details = [("Arguments", brief("\n".join(arguments), room))] if arguments else []
-    details += [("Error", brief(failure(error), room // 2)) for error in attempts.errors]
+    details = [("Arguments", shortened("\n".join(arguments), room))] if arguments else []
+    details += [("Error", shortened(failure(error), room // 2)) for error in attempts.errors]
     if last and last.outcome == "ok":
         details.append(("Result", prose(last.result, room)))
     outcome = {"retry": "failed", "cut": "cut off"}.get(last.outcome, last.outcome) if last else "no result"
     outcome = "retried" if outcome == "ok" and attempts.errors else outcome
-    return Call(brief(attempts.name), outcome, attempts.cost, last.took if last else 0, details)
+    return Call(shortened(attempts.name), outcome, attempts.cost, last.took if last else 0, details)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...events.models import Rule
 from ...projections import LoopState
-from .wording import count, duration, figure, money
+from ..wording import duration, figure, round_dollars
 
 
 class Gauge(NamedTuple):
@@ -24,14 +24,6 @@ def gauges(view: LoopState) -> list[Gauge]:
     return found
 
 
-def stated(rule: Rule) -> str:
-    """A rule as it would be declared: `patience 3, min_delta 0.01`."""
-    parts = [] if rule.limit is None else [money(int(rule.limit)) if rule.kind == "budget" else figure(rule.limit)]
-    parts += [] if rule.tokens is None else [count(rule.tokens, "token")]
-    parts += [f"min_delta {figure(rule.min_delta)}"] if rule.min_delta else []
-    return f"{rule.kind} {', '.join(parts)}"
-
-
 def _read(rule: Rule, view: LoopState) -> Iterator[tuple[str, str, float | None]]:
     limit, spent, best = rule.limit or 0, view.spending.total, view.stall.best
 
@@ -43,7 +35,11 @@ def _read(rule: Rule, view: LoopState) -> Iterator[tuple[str, str, float | None]
             yield "Target", f"{figure(best and best.value)}, aiming at {figure(limit)}", None
         case "budget":
             if rule.limit is not None:
-                yield "Budget", f"{money(spent.nanos)} of {money(int(limit))}", _share(spent.nanos, limit)
+                yield (
+                    "Budget",
+                    f"{round_dollars(spent.nanos)} of {round_dollars(int(limit))}",
+                    _share(spent.nanos, limit),
+                )
             if rule.tokens is not None:
                 yield counted("Tokens", spent.tokens, rule.tokens)
         case "patience":

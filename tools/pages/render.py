@@ -1,4 +1,4 @@
-"""Fills the templates. Every value passes through `visible` and is then escaped, so recorded text stays text."""
+"""Fills the templates. Every value passes through `safe` and is then escaped, so recorded text stays text."""
 
 import shlex
 from functools import cache
@@ -11,12 +11,13 @@ from ...engine import Ledger
 from ...engine.ledger import reader_of
 from ...engine.verify import Verification
 from ...events.tree import Tree
-from . import wording
+from .. import wording
 from .charts import Front, score_chart, spend_chart
 from .diagram import Diagram
 from .digest import Digest
 from .entries import failure, traceback
 from .gauges import gauges
+from .history import history_table
 from .timeline import rows
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ def run_page(ledger: Ledger, id: str, start: int = 1, live: str | None = None) -
         gauges=gauges(view),
         best_state=None if best_state is None else _fields(best_state),
         last_state=_fields(view.state),
+        history=history_table(view.state),
         timeline=list(rows(entries)),
         shown={entry.seq for entry in entries},
         left_out=view.seq - sum(entry.seq - entry.first + 1 for entry in entries),
@@ -76,7 +78,7 @@ def run_page(ledger: Ledger, id: str, start: int = 1, live: str | None = None) -
 
 def _fields(state: dict[str, Tree]) -> list[tuple[str, str]]:
     room = min(8000, _STATE // max(1, min(len(state), _FIELDS)))
-    fields = [(wording.brief(name), wording.prose(value, room)) for name, value in islice(state.items(), _FIELDS)]
+    fields = [(wording.shortened(name), wording.prose(value, room)) for name, value in islice(state.items(), _FIELDS)]
     return fields + [("…", wording.count(len(state) - _FIELDS, "more field"))] * (len(state) > _FIELDS)
 
 
@@ -84,7 +86,7 @@ def _evidence(ledger: Ledger, digest: Digest) -> dict[int, str]:
     """The text of the first experiences that each lesson cites, by number."""
     cited = {number for lesson in digest.lessons for number in lesson.evidence[:_CITED]}
     earlier = islice(ledger.bank(digest.view.bank).trajectory(digest.view.id), max(cited | {0}))
-    return {memory.number: wording.brief(memory.text, 200) for memory in earlier if memory.number in cited}
+    return {memory.number: wording.shortened(memory.text, 200) for memory in earlier if memory.number in cited}
 
 
 def fill(template: str, **values: Any) -> str:
@@ -92,7 +94,7 @@ def fill(template: str, **values: Any) -> str:
 
 
 def _shown(value: object) -> object:
-    return wording.visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    return wording.safe(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 @cache
@@ -107,8 +109,8 @@ def _environment() -> "Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    words = (wording.brief, wording.clip, wording.clock, wording.duration, wording.figure, wording.money, wording.prose)
-    filters: dict[str, Any] = {word.__name__: word for word in (*words, failure, traceback, shlex.quote)}
-    filters.update(counted=wording.count, commas="{:,}".format)
+    words = ("clip", "clock", "duration", "figure", "prose", "round_dollars", "shortened")
+    filters: dict[str, Any] = {word: getattr(wording, word) for word in words}
+    filters.update(counted=wording.count, commas="{:,}".format, failure=failure, traceback=traceback, quote=shlex.quote)
     environment.filters.update(filters)
     return environment

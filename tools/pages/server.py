@@ -6,11 +6,12 @@ import sys
 from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import Any, cast
+from typing import Any, cast, get_args
 from urllib.parse import parse_qsl
 
 from ...engine import Ledger, LedgerError
 from ...engine.ledger import reader_of
+from ...engine.run import Status
 from ...events import BadInput
 from .listing import list_page
 from .render import fill, run_page
@@ -94,7 +95,9 @@ class _Handler(BaseHTTPRequestHandler):
             return _problem(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
 
     def _list(self, ledger: Ledger, query: dict[str, str]) -> _Reply:
-        page = list_page(ledger, query.get("search", "").strip(), query.get("status", ""), _number(query, "page"))
+        if (status := query.get("status", "")) not in ("", *get_args(Status)):
+            raise _BadQuery(f"there is no status {status!r:.40}.")
+        page = list_page(ledger, query.get("search", "").strip(), status, _number(query, "page"))
         return HTTPStatus.OK, "text/html", page
 
     def _run(self, ledger: Ledger, query: dict[str, str]) -> _Reply:

@@ -14,6 +14,7 @@ def test_what_if_prints_the_end_and_the_saving(ledger, climb, cli):
     ledger.run(climb, id="a")
     status, answer, _ = cli("what-if", "a", "--patience", "2", "--json")
     assert (status, answer["outcome"], answer["reason"], answer["iterations"]) == (0, "ends", "patience_exhausted", 4)
+    assert answer["best"].pop("state")["tried"] == [0.2, 0.5]
     assert answer["best"] == {"score": 0.5, "iteration": 2, "candidate": None}
     assert (answer["spent"], answer["saved"]) == ({"usd": 0.4, "tokens": 28}, {"usd": 0.2, "tokens": 14})
     assert "$0.20, 14 tokens" in cli("what-if", "a", "--patience", "2")[1]

@@ -73,3 +73,11 @@ def test_runs_part_at_a_call_or_a_measurement_that_leaves_the_state_alone(ledger
     ]:
         parting = diff(ledger, "a", ledger.run(loop, deps=change).id).parting
         assert (parting.path, parting.a, parting.b) == expected
+
+
+def test_a_fork_made_in_the_middle_of_a_step_is_alike_as_far_as_it_goes(ledger, climb):
+    last = ledger.run(climb, id="a").seq
+    for seq in range(1, last):
+        ledger.fork("a", f"b{seq}", at=seq)
+        ledger.resume(climb, f"b{seq}")
+        assert diff(ledger, "a", f"b{seq}").parting is None

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from loopledger.events.tree import encode
 from loopledger.tools.pages.changes import changes
 from loopledger.tools.pages.scales import scale
-from loopledger.tools.pages.wording import duration, money
+from loopledger.tools.wording import duration, round_dollars
 
 RECORDS = [{"n": number} for number in range(4)]
 
@@ -44,7 +44,7 @@ def test_an_axis_keeps_any_numbers_in_order_and_in_view_under_distinct_labels(va
 
 
 def test_money_and_time_are_rounded_for_reading_but_never_to_nothing():
-    assert [money(nanos) for nanos in (0, 1, 438_912_345, 1_234_567_891_234)] == [
+    assert [round_dollars(nanos) for nanos in (0, 1, 438_912_345, 1_234_567_891_234)] == [
         "$0.00",
         "$0.000000001",
         "$0.4389",

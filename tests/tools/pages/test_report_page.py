@@ -84,6 +84,12 @@ def test_a_run_of_each_shipped_loop_gets_a_whole_page_that_loads_nothing(make, l
     assert not overflows(page)
 
 
+def test_a_history_in_the_state_is_a_table_of_what_was_tried(ledger, tmp_path, opened):
+    page = opened(improve(ledger, tmp_path).id)
+    assert texts(page, "#history th") == ["iteration", "outcome", "reason", "commit", "score"]
+    assert texts(page, "#history td:nth-child(2)") == ["baseline", "kept"]
+
+
 def test_the_charts_put_each_measurement_where_its_axis_says(ledger, polish, opened):
     page = opened(ledger.run(polish).id)
 

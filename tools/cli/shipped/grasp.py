@@ -19,11 +19,12 @@ from ....loops.grasp import STRATEGIES, grasp_loop, metrics, read_puzzles
 from ....loops.grasp.board import drawn
 from ....loops.grasp.run_metrics import Metrics
 from ....loops.grasp.state import Puzzle, Tally
+from ...wording import count, one_line
 from ..running import Job, RunOptions, drive
-from ..terminal import count, one_line, table
+from ..terminal import table
 
 _INSIGHTS_SHOWN = 3
-_UNSOLVABLE_SHOWN = 20
+_NAMED = 20
 
 
 def command(
@@ -60,7 +61,7 @@ def _read(given: str | None) -> list[str]:
     if given is None and sys.stdin.isatty():
         raise BadInput("give a puzzle of 81 cells, a file of puzzles, or - for standard input.")
     if given is None or given == "-":
-        return read_puzzles(sys.stdin.buffer.read(), "standard input")
+        return read_puzzles(sys.stdin.buffer, "standard input")
     if not os.path.exists(given) and len(re.findall(r"[0-9._*x,]", given)) > max(
         8, len(re.findall("[a-w]", given)) * 3
     ):
@@ -131,12 +132,20 @@ def _work(runs: Sequence[Metrics]) -> Iterator[RenderableType]:
     yield Text(f"{count(insights, 'insight')}, with {count(patterns, 'pattern')} among them.")
 
 
+def _undecided(runs: Sequence[Run]) -> Iterator[Text]:
+    """Proving that there is no solution can take a long search, so a limit says nothing either way."""
+    if ids := [run.id for run in runs if run.reason in ("max-iterations", "timeout")]:
+        named = ", ".join(ids[:_NAMED]) + (f" and {len(ids) - _NAMED:,} more" if ids[_NAMED:] else "")
+        yield Text(f"Neither solved nor proven unsolvable within the limits: {one_line(named)}.")
+
+
 def summary(runs: Sequence[Run]) -> RenderableType:
     iterations, seconds = [run.iterations for run in runs], sum(run.seconds for run in runs)
-    unsolvable = [run for run in runs if run.reason == "unsolvable"][:_UNSOLVABLE_SHOWN]
+    unsolvable = [run for run in runs if run.reason == "unsolvable"][:_NAMED]
     return Group(
         Text(f"Iterations: {fmean(iterations):.1f} on average, {max(iterations):,} at most. Work: {seconds:.1f} s."),
         *(Text(f"{one_line(run.id)}: {_why_unsolvable(Puzzle.model_validate(run.state))}.") for run in unsolvable),
+        *_undecided(runs),
         "",
         *_work([metrics(run) for run in runs]),
     )

@@ -17,35 +17,33 @@ from ....loops.improve.git import Git
 from ....loops.improve.settings import Settings
 from ....loops.improve.state import Attempt
 from ....loops.improve.verdict import figure
+from ...wording import count, one_line
+from ..limits import option
 from ..running import Job, RunOptions, drive
-from ..terminal import count, is_new, note, one_line, table, writing
+from ..terminal import is_new, note, table, writing
 
 _COLOURS = {"baseline": "cyan", "kept": "green", "rejected": "yellow", "error": "red"}
 _ROWS = 20
 
 
-def _option(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help)
-
-
 def command(
     options: RunOptions,
     repo: Annotated[str, typer.Argument(metavar="REPO", help="A git repository, or a folder in one.")],
-    propose: Annotated[str, _option("CMD", "Changes the files. $LOOPLEDGER_HISTORY names a file of what was tried.")],
-    measure: Annotated[str, _option("CMD", "Prints the score: a number last, or `name: value` lines.")],
-    gate: Annotated[str | None, _option("CMD", "Must exit with 0, or the change is rejected.")] = None,
-    protect: Annotated[list[str] | None, _option("GLOB", "Files that may not change. May be repeated.")] = None,
-    metric: Annotated[str | None, _option("NAME", "The metric that is the score.")] = None,
+    propose: Annotated[str, option("CMD", "Changes the files. $LOOPLEDGER_HISTORY names a file of what was tried.")],
+    measure: Annotated[str, option("CMD", "Prints the score: a number last, or `name: value` lines.")],
+    gate: Annotated[str | None, option("CMD", "Must exit with 0, or the change is rejected.")] = None,
+    protect: Annotated[list[str] | None, option("GLOB", "Files that may not change. May be repeated.")] = None,
+    metric: Annotated[str | None, option("NAME", "The metric that is the score.")] = None,
     minimize: Annotated[bool, typer.Option("--minimize", help="Lower scores are better.")] = False,
     objective: Annotated[
-        list[str] | None, _option("NAME:min|max", "A further metric for the Pareto front. May be repeated.")
+        list[str] | None, option("NAME:min|max", "A further metric for the Pareto front. May be repeated.")
     ] = None,
-    repeats: Annotated[int, _option("N", "Measure N times, and keep no gain that is inside the noise.")] = 1,
-    reserve: Annotated[float, _option("USD", "The most that one proposal costs.")] = 0.0,
-    max_failures: Annotated[int, _option("N", "End after N iterations in a row without a score.")] = 5,
-    propose_timeout: Annotated[float, _option("SECONDS", "For one run of the proposer.")] = 3600,
-    gate_timeout: Annotated[float, _option("SECONDS", "For one run of the gate.")] = 3600,
-    measure_timeout: Annotated[float, _option("SECONDS", "For one run of the measure.")] = 3600,
+    repeats: Annotated[int, option("N", "Measure N times, and keep no gain that is inside the noise.")] = 1,
+    reserve: Annotated[float, option("USD", "The most that one proposal costs.")] = 0.0,
+    max_failures: Annotated[int, option("N", "End after N iterations in a row without a score.")] = 5,
+    propose_timeout: Annotated[float, option("SECONDS", "For one run of the proposer.")] = 3600,
+    gate_timeout: Annotated[float, option("SECONDS", "For one run of the gate.")] = 3600,
+    measure_timeout: Annotated[float, option("SECONDS", "For one run of the measure.")] = 3600,
 ) -> None:
     """Change a git repository, measure it, and keep only what is better, on the branch loopledger/ID."""
     loop = improve_loop(
@@ -64,7 +62,7 @@ def command(
         gate_timeout=gate_timeout,
         measure_timeout=measure_timeout,
     )
-    _check(Settings.read(dict(loop.config or {})), options)
+    _check(Settings.model_validate(loop.config), options)
     if options.limits.budget is not None and not reserve:
         note("Without --reserve, the budget counts only what the proposer prints as `spent_usd: N`, once it is spent.")
     drive([Job(loop, {})], options)
@@ -103,7 +101,7 @@ def _check_same_repository(run: Run, git: Git) -> None:
 def step_line(run: Run, step: Step) -> Text | None:
     if step.phase not in ("baseline", "decide"):
         return None
-    attempt = Attempt.model_validate(run.state["attempts"][-1])
+    attempt = Attempt.model_validate(run.state["history"][-1])
     line = Text.assemble(
         f"{attempt.iteration:>3}  ", _outcome(attempt, 8), f"  {_score(attempt):>10}  {_story(attempt)}"
     )
@@ -113,7 +111,7 @@ def step_line(run: Run, step: Step) -> Text | None:
 
 
 def run_view(run: Run) -> RenderableType | None:
-    attempts = [Attempt.model_validate(attempt) for attempt in run.state["attempts"]]
+    attempts = [Attempt.model_validate(attempt) for attempt in run.state["history"]]
     if not attempts:
         return None
     start, best = attempts[0], Attempt.model_validate(run.state["best"])
@@ -128,6 +126,11 @@ def run_view(run: Run) -> RenderableType | None:
         names = list(run.pareto.directions)
         points = ([p.iteration, p.candidate[:10], *(figure(p.objectives[name]) for name in names)] for p in front)
         parts += ["", Text("Pareto front", "bold"), table(["#", "commit", *names], points, right=["#", *names])]
+    if run.reason == "too_many_failures":
+        last = attempts[-1]
+        parts += ["", Text(one_line(f"The last failure: {last.reason}."), "red")]
+        parts += [Text(f"  {one_line(said, 200)}") for said in last.output.splitlines()[-3:]]
+        parts.append("Once that is mended, `loopledger fork` and `resume` go on from the best version.")
     kept = sum(attempt.outcome == "kept" for attempt in attempts)
     result = f"{run.state['metric'] or 'score'} {_score(start)}" + (f" to {_score(best)}" if kept else "")
     parts += ["", one_line(f"Kept {kept} of {count(len(attempts) - 1, 'change')}: {result}.")]

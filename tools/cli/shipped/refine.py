@@ -13,30 +13,29 @@ from rich.text import Text
 
 from ....engine import Run
 from ....events import BadInput, Step
+from ....loops.inputs import read_at_most
 from ....loops.refine.recipe import rebuild
 from ....loops.refine.state import Attempt
+from ...wording import safe
+from ..limits import option
 from ..running import Job, RunOptions, drive
-from ..terminal import note, reading, safe
+from ..terminal import note, reading
 
 _SHOWN = 4000  # characters of a draft
 
 
-def _option(metavar: str, help: str, *flags: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=help)
-
-
 @dataclass(frozen=True)
 class Commands:
-    generate: Annotated[str | None, _option("CMD", "Reads the task on standard input and prints a draft.")] = None
+    generate: Annotated[str | None, option("CMD", "Reads the task on standard input and prints a draft.")] = None
     refine: Annotated[
-        str | None, _option("CMD", "Reads the draft, and the file $LOOPLEDGER_FEEDBACK, and prints the next draft.")
+        str | None, option("CMD", "Reads the draft, and the file $LOOPLEDGER_FEEDBACK, and prints the next draft.")
     ] = None
     validate: Annotated[
         list[str] | None,
-        _option("'[NAME: ]CMD'", "Reads the draft; prints what to mend, then a number from 0 to 1. May be repeated."),
+        option("'[NAME: ]CMD'", "Reads the draft; prints what to mend, then a number from 0 to 1. May be repeated."),
     ] = None
     check: Annotated[
-        list[str] | None, _option("'[NAME: ]CMD'", "A required validator that passes by exiting 0. May be repeated.")
+        list[str] | None, option("'[NAME: ]CMD'", "A required validator that passes by exiting 0. May be repeated.")
     ] = None
 
     def by_name(self) -> dict[str, str]:
@@ -55,9 +54,9 @@ class Commands:
 
 @dataclass(frozen=True)
 class Chat:
-    model: Annotated[str | None, _option("NAME", "A chat model, for each of the three jobs with no command.")] = None
-    price: Annotated[str | None, _option("IN,OUT", "The model's dollars for a million tokens, in and out.")] = None
-    base_url: Annotated[str | None, _option("URL", "Its endpoint. Default: $OPENAI_BASE_URL, or OpenAI's.")] = None
+    model: Annotated[str | None, option("NAME", "A chat model, for each of the three jobs with no command.")] = None
+    price: Annotated[str | None, option("IN,OUT", "The model's dollars for a million tokens, in and out.")] = None
+    base_url: Annotated[str | None, option("URL", "Its endpoint. Default: $OPENAI_BASE_URL, or OpenAI's.")] = None
     max_tokens: Annotated[int, typer.Option(metavar="N", min=1, help="The limit on each of its replies.")] = 4096
     judge: Annotated[bool, typer.Option("--judge", help="Let the model judge beside the other validators.")] = False
 
@@ -77,18 +76,18 @@ def command(
     chat: Chat,
     options: RunOptions,
     task_file: Annotated[str | None, typer.Argument(metavar="INPUT", help="A file with the task, or -.")] = None,
-    task: Annotated[str | None, _option("TEXT", "The task itself, in place of INPUT.", "--task")] = None,
-    draft: Annotated[str | None, _option("FILE", "Start from this draft, and generate none.")] = None,
-    out: Annotated[Path | None, _option("FILE", "Write the best draft here.")] = None,
-    screenshot: Annotated[Path | None, _option("IMAGE", "Judge the draft as a web page that should look so.")] = None,
-    weight: Annotated[list[str] | None, _option("NAME=W", "A validator's weight. May be repeated.")] = None,
-    require: Annotated[list[str] | None, _option("NAME", "A validator that must pass. May be repeated.")] = None,
-    stage: Annotated[list[str] | None, _option("NAME=END", "A stage of your own. Repeat it, lowest first.")] = None,
-    target: Annotated[float, _option("X", "End at this confidence.", "--threshold", "--target")] = 0.95,
-    min_delta: Annotated[float, _option("X", "The least gain that is progress.", "--epsilon", "--min-delta")] = 0.01,
-    patience: Annotated[int, _option("N", "End after N drafts with no progress.", "--stall-after", "--patience")] = 3,
-    command_timeout: Annotated[float, _option("SECONDS", "The limit on each command or chat request.")] = 600,
-    reserve: Annotated[float, _option("USD", "What a command may cost, for --budget.")] = 0,
+    task: Annotated[str | None, option("TEXT", "The task itself, in place of INPUT.", "--task")] = None,
+    draft: Annotated[str | None, option("FILE", "Start from this draft, and generate none.")] = None,
+    out: Annotated[Path | None, option("FILE", "Write the best draft here.")] = None,
+    screenshot: Annotated[Path | None, option("IMAGE", "Judge the draft as a web page that should look so.")] = None,
+    weight: Annotated[list[str] | None, option("NAME=W", "A validator's weight. May be repeated.")] = None,
+    require: Annotated[list[str] | None, option("NAME", "A validator that must pass. May be repeated.")] = None,
+    stage: Annotated[list[str] | None, option("NAME=END", "A stage of your own. Repeat it, lowest first.")] = None,
+    target: Annotated[float, option("X", "End at this confidence.", "--threshold", "--target")] = 0.95,
+    min_delta: Annotated[float, option("X", "The least gain that is progress.", "--epsilon", "--min-delta")] = 0.01,
+    patience: Annotated[int, option("N", "End after N drafts with no progress.", "--stall-after", "--patience")] = 3,
+    command_timeout: Annotated[float, option("SECONDS", "The limit on each command or chat request.")] = 600,
+    reserve: Annotated[float, option("USD", "What a command may cost, for --budget.")] = 0,
 ) -> None:
     """Refine a draft from its validators' feedback until it is good enough, stalls, or has had 10 iterations.
 
@@ -139,7 +138,7 @@ def command(
 
 def _text(name: str, what: str) -> str:
     try:
-        text = (sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()).decode("utf-8-sig")
+        text = read_at_most(sys.stdin.buffer if name == "-" else Path(name), 16, what).decode("utf-8-sig")
     except OSError as error:
         raise BadInput(f"cannot read {name!r}, {what}: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -173,12 +172,14 @@ def _save(db: str, run_id: str, out: Path) -> None:
 
 
 def step_line(run: Run, step: Step) -> str | None:
-    return str(Attempt[Any](**run.state["history"][-1])) if run.phase == "feedback" else None
+    return str(Attempt(**run.state["history"][-1])) if run.phase == "feedback" else None
 
 
 def run_view(run: Run) -> Group | None:
     title, state = ("Best draft", run.best.state) if run.best else ("Latest draft", run.state)
     if (draft := state["draft"]) is None:
         return None
+    if run.best and (blocked := (best := state["history"][-1])["blocked"]):
+        title += safe(f": confidence {best['confidence']:.3f}, but it scores below 0 for failing {', '.join(blocked)}")
     more = [f"... and {len(draft) - _SHOWN:,} more characters, which --json gives"] * (len(draft) > _SHOWN)
     return Group(Text(title, "bold"), *(Text(safe(part)) for part in (draft[:_SHOWN].rstrip(), *more)))

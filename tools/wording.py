@@ -1,4 +1,4 @@
-"""Turns recorded values into short text. Nothing here makes markup: the templates escape all of it."""
+"""Turns recorded values into short, plain text, for the terminal and the pages alike. Nothing here makes markup."""
 
 import json
 import math
@@ -7,24 +7,37 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, cast
 
-from ...events import ValueRefused
-from ...events.tree import Tree, decode, jsonable, tag_of
-from ...projections.spend import dollars
+from ..events import ValueRefused
+from ..events.models import Observation, Rule
+from ..events.tree import Tree, decode, jsonable, tag_of
+from ..projections import Spend
+from ..projections.spend import dollars
 
-# Controls other than tab and newline, the marks that reorder text, and halves of surrogate pairs.
-_UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Controls other than tab and newline, the marks that reorder or break a line, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def visible(text: str) -> str:
-    r"""The text with each character that would act, and not show, spelt out: `\x1b`."""
-    return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+def safe(text: object) -> str:
+    r"""The text with each character that would act, and not show, spelt out: `\x1b`. Tabs and newlines stay."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text).replace("\r\n", "\n"))
+
+
+def one_line(text: object, limit: int | None = None) -> str:
+    """`safe`, with newlines spelt out too, and shortened."""
+    line = safe(str(text)[: limit and limit + 1]).expandtabs(4).replace("\n", "\\n")
+    return line if limit is None else shortened(line, limit)
+
+
+def brief(value: Any, limit: int | None = 80) -> str:
+    """A value as one line of JSON."""
+    return one_line(json.dumps(jsonable(value), ensure_ascii=False), limit)
 
 
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]}… ({count(len(text) - limit, 'more character')})"
 
 
-def brief(text: str, limit: int = 60) -> str:
+def shortened(text: str, limit: int = 60) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
@@ -35,7 +48,7 @@ def preview(tree: Tree, limit: int, between: str = ", ") -> str:
         text += piece
         if len(text) > limit:
             break
-    return brief(text, limit)
+    return shortened(text, limit)
 
 
 def prose(tree: Tree, limit: int) -> str:
@@ -84,9 +97,30 @@ def figure(value: float | None) -> str:
     return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value + 0:,.6g}"
 
 
-def money(nanos: int) -> str:
+def money(spend: Spend) -> str:
+    return dollars(spend.nanos) + (f", {count(spend.tokens, 'token')}" if spend.tokens else "")
+
+
+def round_dollars(nanos: int) -> str:
     """Dollars to four significant digits, and never coarser than a cent."""
     return dollars(round(nanos, max(-7, min(0, 4 - len(str(nanos))))))
+
+
+def spelt(rule: Rule) -> str:
+    """A stop rule in a few words."""
+    if rule.kind == "budget":
+        parts = [] if rule.limit is None else [dollars(int(rule.limit))]
+        return "budget " + " and ".join(parts if rule.tokens is None else [*parts, count(rule.tokens, "token")])
+    unit = " s" if rule.kind == "timeout" else f" (min delta {rule.min_delta:g})" if rule.min_delta else ""
+    return f"{rule.kind.replace('_', ' ')} {rule.limit or 0:.12g}{unit}"
+
+
+def measured(seen: Observation) -> str:
+    parts = [] if seen.score is None else [f"score {figure(seen.score)}"]
+    parts += [f"{name} {figure(value)}" for name, value in (seen.objectives or {}).items()]
+    if seen.candidate is not None:
+        parts.append(f"candidate {preview(seen.candidate, 120)}")
+    return shortened(", ".join(parts + ["baseline"] * seen.baseline + ["not eligible"] * (not seen.eligible)), 400)
 
 
 def duration(microseconds: float) -> str:
