@@ -43,7 +43,7 @@ def score_name(output: str) -> str:
     if "score" in names:
         return "score"
     if len(names) > 1:
-        raise MetricError(f"printed several metrics ({_listed(names)}): name the one that is the score")
+        raise MetricError(f"printed several metrics ({_listed(names)}): name the score with --metric")
     if not names:
         raise MetricError(f"printed {'no metric' if output.strip() else 'nothing'}: it must print {_FORMS}")
     return names[0]

@@ -4,6 +4,7 @@ Each call starts from commits named in its arguments and can be made again after
 not arguments, so a fork can use its parent's recorded results and still gets a branch and a worktree of its own.
 """
 
+import os
 import re
 from collections.abc import Generator
 from contextlib import contextmanager
@@ -103,17 +104,19 @@ class Calls:
         with self._open() as (worktree, branch):
             branch.point(best)
             with worktree.holding(best):
-                done = self._run("propose", worktree, self.settings.propose_timeout, files={"history.jsonl": lines})
-                proposal = Proposal(command=_recorded(done), error=done.problem and f"the proposer {done.problem}")
+                done, error = self._run(
+                    "propose", worktree, self.settings.propose_timeout, files={"history.jsonl": lines}
+                )
+                proposal = Proposal(command=_recorded(done), error=error)
                 # The proposer is paid for by now, so what goes wrong from here is part of the result.
                 try:
                     proposal.usd, proposal.tokens = read_spend(f"{done.stdout}\n{done.stderr}")
-                except MetricError as error:
-                    proposal.error = proposal.error or f"the proposer {error}"
+                except MetricError as fault:
+                    proposal.error = proposal.error or f"the proposer {fault}"
                 try:
                     self._commit(proposal, worktree, branch, best)
-                except GitError as error:
-                    proposal.error = proposal.error or f"the change could not be committed: {clip(str(error), 500)}"
+                except GitError as fault:
+                    proposal.error = proposal.error or f"the change could not be committed: {clip(str(fault), 500)}"
         return proposal
 
     def gate(self, commit: str) -> Ran:
@@ -156,20 +159,20 @@ class Calls:
 
     def _gate(self, worktree: Worktree, commit: str) -> Ran:
         with worktree.holding(commit):
-            done = self._run("gate", worktree, self.settings.gate_timeout)
-        return Ran(command=_recorded(done), error=done.problem and f"the gate {done.problem}")
+            done, error = self._run("gate", worktree, self.settings.gate_timeout)
+        return Ran(command=_recorded(done), error=error)
 
     def _measure(self, worktree: Worktree, commit: str, metric: str | None, repeat: int) -> Reading:
         with worktree.holding(commit):
-            done = self._run("measure", worktree, self.settings.measure_timeout, repeat=repeat)
-        if done.problem:
-            return Reading(command=_recorded(done), error=f"the measure {done.problem}")
+            done, error = self._run("measure", worktree, self.settings.measure_timeout, repeat=repeat)
+        if error:
+            return Reading(command=_recorded(done), error=error)
         try:
             metric = score_name(done.stdout) if metric is None else metric
             score = read_score(done.stdout, metric)
             objectives = {name: read_score(done.stdout, name) for name in self.settings.objectives}
-        except MetricError as error:
-            return Reading(command=_recorded(done), error=f"the measure {error}")
+        except MetricError as fault:
+            return Reading(command=_recorded(done), error=f"the measure {fault}")
         metrics = dict(list(read_metrics(done.stdout).items())[-_FILES:]) | objectives
         return Reading(command=_recorded(done), metric=metric, score=score, metrics=metrics)
 
@@ -180,7 +183,8 @@ class Calls:
         timeout: float,
         files: dict[str, str] | None = None,
         repeat: int | None = None,
-    ) -> Finished:
+    ) -> tuple[Finished, str | None]:
+        """How the command ended, and what went wrong, if anything did."""
         env: dict[str, str | None] = {
             **dict.fromkeys(LOCATORS),
             "LOOPLEDGER_REPO": self.settings.repo,
@@ -188,7 +192,18 @@ class Calls:
             "LOOPLEDGER_REPEAT": str(repeat) if repeat else None,
         }
         command, hold = self.settings.commands[name], worktree.git.hold
-        return run_command(command, cwd=worktree.cwd, env=env, files=files, timeout=timeout, keep=_SEARCHED, hold=hold)
+        absent = self._left_behind(command, worktree)
+        done = run_command(command, cwd=worktree.cwd, env=env, files=files, timeout=timeout, keep=_SEARCHED, hold=hold)
+        hint = f" ({absent} is not in the worktree: commit it, or give its absolute path)" if absent else ""
+        return done, done.problem and f"the {'proposer' if name == 'propose' else name} {done.problem}{hint}"
+
+    def _left_behind(self, command: str, worktree: Worktree) -> str | None:
+        """A file that the command names by a path that holds where the user typed it, but not where it runs."""
+        for word in re.findall(r"[\w./+-]+", command):
+            typed = os.path.isfile(word) or os.path.isfile(os.path.join(self.settings.repo, word))
+            if typed and not os.path.lexists(worktree.cwd / word):
+                return word
+        return None
 
 
 def _recorded(done: Finished) -> Finished:

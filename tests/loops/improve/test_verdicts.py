@@ -130,6 +130,13 @@ def test_reported_spend_counts_and_a_proposal_that_may_not_fit_the_budget_is_not
     assert (run.reason, run.spent.usd, run.spent.tokens, repo.value()) == ("budget_exhausted", 0.75, 900, "12")
 
 
+def test_a_command_that_fails_for_a_script_that_is_not_committed_says_so(improve, repo):
+    repo.write({"agent.sh": "echo 11 >value"})
+    absent, found = improve("sh ./agent.sh", 'sh "$LOOPLEDGER_REPO/agent.sh"').state.history[1:]
+    assert absent.reason.endswith("(./agent.sh is not in the worktree: commit it, or give its absolute path)")
+    assert found.outcome == "kept"
+
+
 def test_spend_reported_on_standard_error_counts_too(improve):
     assert improve("echo 11 >value; echo spent_usd: 0.25 >&2").spent.usd == 0.25
 
