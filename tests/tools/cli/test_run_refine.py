@@ -56,6 +56,11 @@ def test_a_failing_check_blocks_even_a_lowered_target(capsys):
     ]
 
 
+def test_a_best_draft_that_fails_a_check_is_shown_as_blocked(capsys):
+    refine("task.txt", *WRITERS, *LENGTH, "--check", "tidy: false", "--max-iterations", "3")
+    assert "Best draft: confidence 0.500, but it scores below 0 for failing tidy" in capsys.readouterr().out
+
+
 def test_a_chat_model_takes_the_jobs_that_have_no_command(capsys):
     with chat_server(completion("one"), completion("one\ntwo\nthree")) as server:
         refine("--task", "Count.", *LENGTH, "--model", "m", "--price", "2,10", "--base-url", server.url, "--json")

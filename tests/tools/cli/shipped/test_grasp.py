@@ -43,6 +43,8 @@ def test_a_file_gets_a_summary_that_names_clashing_givens(cli, tmp_path):
     assert "2 runs: 1 solved, 1 unsolvable." in out
     assert "p-2: r1c1 and r1c2 both hold 3 in row 1." in out
     assert "No solution: r1c1 and r1c2 both hold 3 in row 1." in cli("show", "p-2")[1]
+    out = cli("run", "grasp", "two.txt", "--id", "q", "--max-iterations", "1")[1]
+    assert "Neither solved nor proven unsolvable within the limits: q-1." in out
 
 
 @pytest.mark.parametrize(
