@@ -1,11 +1,15 @@
 """What any process can do to a run without its code: pause it, cancel it, answer it, fork it."""
 
+import datetime
 import getpass
+import json
+import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, cast
 
+from pydantic import TypeAdapter
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from ..events import BadInput, RunHeld, Secrets, ValueRefused
@@ -54,9 +58,9 @@ def answer(reader: Reader, run_id: str, value: Any, question: str | None, by: st
         _open_question(journal.view, question)
         asked = journal.view.question
         try:
-            plain = to_jsonable_python(value)
+            plain = to_jsonable_python(value, round_trip=True)
         except (PydanticSerializationError, ValueError) as error:
-            raise BadInput(f"an answer must be JSON, or a model: {error}") from None
+            raise BadInput(f"an answer must be JSON, or a model, within 100 levels of nesting: {error}") from None
         tree = _tree_of(plain, "the answer")  # first, since a schema's check follows any depth
         _check_against(decode(asked and asked.answer_schema), plain, f"the answer to question {question}")
         fields = {"question": question, "value": tree, "by": by or _user(), "why": why}
@@ -88,15 +92,35 @@ def _user() -> str:
 
 def _check_against(schema: Any, value: Any, what: str) -> None:
     """Without the loop's code, its recorded JSON Schema is all there is to check a value with."""
-    from jsonschema import Draft202012Validator, FormatChecker
+    from jsonschema import Draft202012Validator, FormatChecker, validators
     from jsonschema.exceptions import best_match  # pyright: ignore[reportUnknownVariableType]
     from referencing import Registry
 
+    formats: Any = FormatChecker()
+    # pydantic will read these, and jsonschema's own checks want a zone on every date and none on a time.
+    for name, kind in (("time", datetime.time), ("date-time", datetime.datetime), ("duration", datetime.timedelta)):
+
+        def fits(text: Any, kind: Any = kind) -> bool:
+            if isinstance(text, str):  # a zone's offset had seconds before standard time, and RFC 3339 has none
+                TypeAdapter[Any](kind).validate_python(re.sub(r"([+-]\d\d:\d\d):\d\d$", r"\1", text))
+            return True
+
+        formats.checks(name, ValueError)(fits)
+    dialect: Any = cast(Any, validators).extend(Draft202012Validator, {"propertyNames": _misfit_keys})
     # An empty registry, so that a schema from someone else's ledger cannot make us fetch a URL.
-    validator: Any = Draft202012Validator(schema, format_checker=FormatChecker(), registry=Registry())
+    validator: Any = dialect(schema, format_checker=formats, registry=Registry[Any]())
     if problem := cast(Any, best_match(validator.iter_errors(value))):
         place = f" at {problem.json_path.removeprefix('$.')}" if problem.absolute_path else ""
         raise BadInput(f"{what} does not fit its type{place}: {problem.message:.300}")
+
+
+def _misfit_keys(validator: Any, allowed: Any, value: Any, _: Any) -> Iterator[Any]:
+    """JSON's keys are text, even where the type's keys are an enum of numbers."""
+    for key in cast(dict[str, Any], value) if isinstance(value, dict) else ():
+        with suppress(ValueError):
+            if not any(validator.descend(json.loads(key), allowed)):
+                continue
+        yield from validator.descend(key, allowed)
 
 
 def fork(

@@ -160,7 +160,9 @@ def _check_nothing_lost(given: Any, valid: Any, parse: bool) -> None:
     elif isinstance(given, _ORDERED + _UNORDERED) and isinstance(valid, _UNORDERED):
         _check_members(given, valid, parse)
     elif not parse and _converted(given, valid):
-        raise ValueRefused(f"{shown(cast(Any, given)):.50} would come back as {shown(valid):.50}, which is not equal to it")
+        raise ValueRefused(
+            f"{shown(cast(Any, given)):.50} would come back as {shown(valid):.50}, which is not equal to it"
+        )
     for key, item, checked in pairs:
         try:
             _check_nothing_lost(item, checked, parse)

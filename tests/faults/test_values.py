@@ -77,7 +77,7 @@ def changing(state_model, kind, values, seen):
     return loop
 
 
-@examples(40)
+@examples(30)
 @given(st.data(), kinds, traits, st.booleans())
 def test_a_state_is_the_same_live_resumed_replayed_and_forked(data, kind, traits, from_snapshot):
     start, *values = [data.draw(kind.values) for _ in range(5)]

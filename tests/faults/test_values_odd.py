@@ -6,10 +6,11 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
 from decimal import Decimal
-from enum import Enum
+from enum import Enum, IntEnum
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
@@ -188,6 +189,20 @@ def test_a_fork_and_an_answer_take_what_the_type_takes(ledger, value):
         ledger.answer("a", "noon")
     ledger.answer("a", value)
     assert ledger.resume(loop, "a").state.held == value
+
+
+def test_a_fork_takes_a_date_from_before_standard_time(ledger):
+    early = datetime(1850, 1, 2, tzinfo=ZoneInfo("Europe/Paris"))
+    ledger.start(looping(holding(datetime | None), lambda *_: None), id="a")
+    assert ledger.fork("a", "b", state={"held": early}).state == {"held": early}
+
+
+def test_a_fork_takes_keys_of_an_enum_of_numbers(ledger):
+    level = IntEnum("Level", ["LOW"])
+    ledger.start(looping(holding(dict[level, int], {}), lambda *_: None), id="a")
+    assert ledger.fork("a", "b", state={"held": {level.LOW: 5}}).state == {"held": {1: 5}}
+    with pytest.raises(BadInput, match="does not fit"):
+        ledger.fork("a", "c", state={"held": {2: 5}})
 
 
 def test_a_migration_can_extend_bytes_while_a_secret_is_set(ledger, monkeypatch):
