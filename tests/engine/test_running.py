@@ -200,3 +200,20 @@ def test_one_ledger_serves_many_threads(ledger):
 def test_an_id_outside_the_limits_is_refused(ledger, run_id):
     with pytest.raises(BadInput, match="id must be"):
         ledger.run(two_phases(), id=run_id)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda ledger: ledger.run(two_phases(), steps=-1), "steps= must be"),
+        (lambda ledger: ledger.list(limit=-1), "limit= must be"),
+        (lambda ledger: ledger.list(tags=["a"]), "tags= must map"),
+        (lambda ledger: ledger.resume("a", two_phases()), "must be a Loop"),
+        (lambda ledger: ledger.replay("a", two_phases()), "must be a Loop"),
+        (lambda ledger: two_phases().phase(len), "must take two arguments"),
+        (lambda ledger: ledger.run(two_phases(lambda ctx: ctx.observe(objectives=[1]))), "objectives= must map"),
+    ],
+)
+def test_a_mistaken_argument_is_named(ledger, mistake, message):
+    with pytest.raises(BadInput, match=message):
+        mistake(ledger)

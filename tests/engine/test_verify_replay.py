@@ -144,3 +144,10 @@ def test_replay_names_the_first_difference_and_writes_nothing(path, change, foun
         report = ledger.replay(summing(**change), "a")
     assert (report.ok, report.iteration) == (False, 2)
     assert (report.phase, report.path, report.recorded, report.replayed) == found
+
+
+def test_a_report_is_true_only_if_the_check_holds(path):
+    with Ledger(path) as ledger:
+        assert ledger.verify("a") and ledger.replay(summing(), "a")
+        assert not ledger.verify("a", head="00" * 32)
+        assert not ledger.replay(summing(factor=2), "a")
