@@ -5,6 +5,9 @@
 The simulation is in `tests/faults/`. A failure names its scenario and seed, and the exit status is then 1.
 """
 
+# The simulation is test code, which has no annotations.
+# pyright: basic
+
 import argparse
 import itertools
 import os

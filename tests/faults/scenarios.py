@@ -58,6 +58,12 @@ def grasp(seed):
     return _single(grasp_loop(), {"grid": "".join("0" if at in blanks else digit for at, digit in enumerate(solved))})
 
 
+def long_grasp(seed):
+    """Far enough into a harder puzzle that the loop reflects and changes its strategy."""
+    grid = "000010048000670000091500200000000000307000000800000092000900006040820003160300084"
+    return _single(grasp_loop(max_iterations=7), {"grid": grid}, seed=seed)
+
+
 def refine(seed):
     def write(task, feedback=None):
         really("paid")

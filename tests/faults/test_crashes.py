@@ -9,13 +9,17 @@ from loopledger.engine import Loop, effect, idempotency_key
 from loopledger.events import StorageFailed
 from loopledger.projections.open_step import CallRecord, OpenStep
 
-from .scenarios import MOVES, SHIPPED, Walk, generated
+from .scenarios import MOVES, SHIPPED, Walk, generated, long_grasp
 from .simulation import crash_at_every_write, kill_at_random, raise_at_every_write
 
 
 @pytest.mark.parametrize(("name", "stride"), [("grasp", 3), ("refine", 3), ("spearpoint", 5), ("improve", 7)])
 def test_a_shipped_loop_crashed_at_a_write_ends_as_if_it_had_not(tmp_path, name, stride):
     assert crash_at_every_write(SHIPPED[name], 1, tmp_path, stride) >= 3
+
+
+def test_grasp_crashed_in_the_middle_of_a_harder_puzzle_ends_as_if_it_had_not(tmp_path):
+    assert crash_at_every_write(long_grasp, 1, tmp_path, stride=13) >= 4
 
 
 @pytest.mark.parametrize("seed", range(len(MOVES)), ids=sorted(MOVES))
