@@ -139,6 +139,7 @@ def test_a_run_keeps_its_latest_snapshot(log):
     log.append([row(seq=2)], ("a", b"\0\xff second"))
     log.append([row(seq=3)])
     assert (log.snapshot("a"), log.snapshot("b")) == (b"\0\xff second", None)
+    assert log.snapshot_ids() == ["a"]
 
 
 def test_a_run_has_one_holder(log):

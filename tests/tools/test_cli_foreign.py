@@ -3,6 +3,7 @@
 import os
 import sqlite3
 from contextlib import closing
+from hashlib import sha256
 
 import pytest
 
@@ -42,6 +43,23 @@ def test_show_says_that_a_run_was_edited_though_its_snapshot_was_not(edit, seq):
     assert f"FAILED at event {seq}:" in edited.out and "does not verify" in edited.err
     assert "To resume" not in edited.err
     assert (sound.out.count("verified"), sound.err) == (1, "")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'"reason":"max_iterations","explanation"', b'"reason":"target_met","explanation"'),
+        (b'{"args":[2,1]}', b'{"$parts":[[0,9]]}'),
+    ],
+)
+def test_a_snapshot_forged_with_its_checksum_is_found_out(old, new):
+    with closing(sqlite3.connect("loopledger.db")) as db, db:
+        version, _, body = db.execute("SELECT body FROM snapshots WHERE run_id = 'a'").fetchone()[0].split(b"\n", 2)
+        assert old in body
+        body = body.replace(old, new)
+        forged = b"\n".join([version, sha256(body).hexdigest().encode(), body])
+        db.execute("UPDATE snapshots SET body = ? WHERE run_id = 'a'", [forged])
+    assert "FAILED at event 14: the run's snapshot" in cli("show", "a").out
 
 
 def test_show_gives_the_command_that_verifies_a_long_run(monkeypatch):
