@@ -15,7 +15,8 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from ..events import BadInput, RunHeld, Secrets, ValueRefused
 from ..events.log import Request
 from ..events.models import Rule
-from ..events.tree import decode, encode, jsonable
+from ..events.tree import decode, encode
+from ..events.untagged import jsonable
 from ..projections import LoopState
 from .endings import Ending
 from .journal import Journal, holding

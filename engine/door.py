@@ -19,7 +19,7 @@ from ..events import BadInput, CallFinished, CallStarted, Secrets, ValueRefused
 from ..events.tree import Tree, decode, encode
 from ..projections import LoopState
 from .call import Call, CallFailed, arguments_of, current_key, digest_of
-from .effect import Effect, codec_for
+from .effect import Effect, anonymous_code, codec_for
 from .reading import Reader
 from .threads import Awaiter
 
@@ -88,7 +88,7 @@ class Door:
         self.secrets.scan()
         arguments = arguments_of(effect, args, kwargs, self.secrets)
         digest = digest_of(effect.name, arguments)
-        if effect.cache and (code := effect.anonymous_code) and self._cached_code.setdefault(digest, code) != code:
+        if effect.cache and (code := anonymous_code(effect)) and self._cached_code.setdefault(digest, code) != code:
             raise BadInput("two different lambdas with cache=True would share their results. Give each a name=.")
         key = self._numbered(digest)
         call = Call(effect, args, kwargs, arguments, digest, key, stem + digest_of(step, key), step, self.tick())

@@ -61,22 +61,6 @@ class Effect(Generic[P, R]):
         declared = self.returns if self.returns is not None else _annotation((self.fn, *self.readers)[-1])
         return _storable(declared, self.name)
 
-    @property
-    def typing_advice(self) -> str:
-        """What to do about a result that is not JSON, where no type could be found for it."""
-        fn = _inner((self.fn, *self.readers)[-1])
-        written = self.returns or getattr(fn, "__annotations__", {}).get("return", Any)
-        if written in (Any, "Any", object, "object"):
-            return "Annotate the function's return type, or give effect(returns=)"
-        causes = "it is local or imported only for type checkers, or holds a TypedDict not from typing_extensions"
-        return f"Its type {written!r} cannot be used at run time: {causes}. Give effect(returns=) one that can"
-
-    @property
-    def anonymous_code(self) -> Any:
-        """What tells one lambda from another, since they all have one name."""
-        code = getattr(_inner(self.fn), "__code__", None) if self.name == "<lambda>" else None
-        return code and (code.co_code, code.co_names, code.co_freevars, code.co_consts)
-
 
 def effect(
     fn: Callable[P, R],
@@ -111,6 +95,22 @@ def effect(
     made = dataclasses.replace(base, **terms)
     _check(made)
     return made
+
+
+def typing_advice(terms: Effect[..., Any]) -> str:
+    """What to do about a result that is not JSON, where no type could be found for it."""
+    fn = _inner((terms.fn, *terms.readers)[-1])
+    written = terms.returns or getattr(fn, "__annotations__", {}).get("return", Any)
+    if written in (Any, "Any", object, "object"):
+        return "Annotate the function's return type, or give effect(returns=)"
+    causes = "it is local or imported only for type checkers, or holds a TypedDict not from typing_extensions"
+    return f"Its type {written!r} cannot be used at run time: {causes}. Give effect(returns=) one that can"
+
+
+def anonymous_code(terms: Effect[..., Any]) -> Any:
+    """What tells one lambda from another, since they all have one name."""
+    code = getattr(_inner(terms.fn), "__code__", None) if terms.name == "<lambda>" else None
+    return code and (code.co_code, code.co_names, code.co_freevars, code.co_consts)
 
 
 def as_spend(amount: Any) -> Spend:

@@ -31,8 +31,8 @@ def _tripped(rule: Rule, view: LoopState, active: int) -> str | None:
     match rule.kind:
         case "max_iterations" if view.iterations >= limit:
             return f"It reached its limit of {limit} iteration{'s' * (limit != 1)}."
-        case "target" if best and not view.stall.beats(limit, best.value):
-            return f"The best score, {best.value:g} in iteration {best.iteration}, met the target of {limit:g}."
+        case "target" if best and not view.stall.beats(limit, best.score):
+            return f"The best score, {best.score:g} in iteration {best.iteration}, met the target of {limit:g}."
         case "budget" if rule.limit is not None and view.spending.settled.nanos >= limit:
             return f"It spent {dollars(view.spending.settled.nanos)} of its budget of {dollars(int(limit))}."
         case "budget" if rule.tokens is not None and view.spending.settled.tokens >= rule.tokens:
@@ -40,7 +40,7 @@ def _tripped(rule: Rule, view: LoopState, active: int) -> str | None:
         case "patience" if (count := view.stall.count(rule.min_delta)) >= limit:
             margin = f" by {rule.min_delta:g} or more" if rule.min_delta else ""
             lead = (
-                f"the best score{margin}; it is {best.value:g}, from iteration {best.iteration}" if best else "nothing"
+                f"the best score{margin}; it is {best.score:g}, from iteration {best.iteration}" if best else "nothing"
             )
             failed = f"did not beat {lead}" if best else "gave no eligible score"
             return f"{count} scored iteration{'s' * (count != 1)} in a row {failed}."

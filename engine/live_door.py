@@ -12,7 +12,7 @@ from ..events.tree import Tree
 from ..projections.spend import NOTHING, Spend
 from .call import Call, TimedOut, failure_of
 from .door import Door, Leave, Wait
-from .effect import as_spend, codec_for
+from .effect import as_spend, codec_for, typing_advice
 from .endings import unaffordable
 from .journal import Journal
 from .reading import Reader
@@ -144,7 +144,7 @@ class LiveDoor(Door):
         return {"result": self.secrets.mask(tree), "cache": terms.cache}
 
     def _refused(self, call: Call, refusal: ValueRefused, result: Any) -> dict[str, Any]:
-        untyped = f". {call.effect.typing_advice}" if call.effect.result_type is Any else ""
+        untyped = f". {typing_advice(call.effect)}" if call.effect.result_type is Any else ""
         call.error = ValueRefused(
             refusal.why + untyped, f"result{refusal.path}" if refusal.path[:1] in ".[" else "result"
         )

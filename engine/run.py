@@ -106,7 +106,7 @@ class Run(Generic[S]):
                 return self._typed(found)
             return decode(found)
 
-        return Best(best.value, best.iteration, decode(best.candidate), state)
+        return Best(best.score, best.iteration, decode(best.candidate), state)
 
     @property
     def spent(self) -> Spend:

@@ -12,7 +12,8 @@ from pydantic import BaseModel, ConfigDict, PydanticSchemaGenerationError, RootM
 from pydantic_core import PydanticSerializationError
 
 from .errors import ValueRefused
-from .tree import Tree, UnknownType, decode, encode, fields_of, keyed, shown, step_into
+from .paths import keyed, shown, step_into
+from .tree import Tree, UnknownType, decode, encode, fields_of
 
 # Where a value comes from. The log holds plain data, whatever is declared, and a person may write `"3"` for `3`.
 Source = Literal["code", "log", "person"]

@@ -15,7 +15,8 @@ from typing import Any, cast
 import orjson
 
 from .errors import ValueRefused
-from .tree import Tree, encode, identical, keyed, step_into
+from .paths import keyed, step_into
+from .tree import Tree, encode, identical
 
 _SMALL = 96  # bytes below which a delta saves nothing
 _DEEPEST = 12  # each level of a delta takes three of JSON's, and orjson stops at 254

@@ -26,9 +26,10 @@ from zoneinfo import ZoneInfo
 
 import orjson
 from pydantic import BaseModel, RootModel
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import PydanticSerializationError
 
 from .errors import ValueRefused
+from .paths import step_into
 
 Tree: TypeAlias = Any
 
@@ -43,26 +44,6 @@ class UnknownType(ValueRefused):
 
     def under(self, parent: str) -> "UnknownType":
         return UnknownType(self.why, parent + self.path)
-
-
-def step_into(key: object) -> str:
-    """One level of a path such as `drafts[2].text`."""
-    return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{shown(key)}]"
-
-
-def shown(value: object) -> str:
-    try:
-        return repr(value)
-    except ValueError:  # Python refuses to print an integer of over 4,300 digits
-        return "a huge number"
-
-
-def keyed(container: Any) -> dict[Any, Any]:
-    """A mapping as it is, and a sequence by index."""
-    pairs: Any = (
-        container.items() if hasattr(container, "items") else zip(range(len(container)), container, strict=True)
-    )
-    return dict(pairs)
 
 
 def encode(value: Any, depth: int = 0) -> Tree:
@@ -319,40 +300,3 @@ def canonical(tree: Tree) -> bytes:
 def identical(one: Tree, other: Tree) -> bool:
     """Whether two trees are the same, where `1`, `1.0` and `True` differ and so do two orders of keys."""
     return one is other or (one == other and orjson.dumps(one) == orjson.dumps(other))
-
-
-def jsonable(value: Any, infinity: Callable[[str], Any] = str) -> Any:
-    """A value as untagged JSON, for people and other programs: sets become lists, infinity `"inf"`, and so on."""
-    return _untagged(encode(value, -MAX_DEPTH), infinity)
-
-
-def _untagged(tree: Tree, infinity: Callable[[str], Any]) -> Any:
-    kind = tree.__class__
-    if kind is list:
-        return [_untagged(item, infinity) for item in tree]
-    if kind is not dict:
-        return tree
-    tag = tag_of(tree)
-    if tag is None:
-        return {key.removeprefix("$"): _untagged(value, infinity) for key, value in tree.items()}
-    body = tree[tag]
-    match tag:
-        case "$map":
-            pairs = _untagged(body, infinity)
-            return {key if isinstance(key, str) else json.dumps(key): value for key, value in pairs}
-        case "$float":
-            return infinity(body)
-        case "$window":
-            return _untagged(body[:-1], infinity)
-        case "$int":  # Python refuses to print a longer one in decimal
-            return int(body, 16) if len(body) < 3000 else body
-        case "$datetime" | "$time":
-            return body[0]
-        case "$timedelta":
-            return to_jsonable_python(decode(tree))
-        case "$text":
-            return body[1:-1]
-        case "$array" | "$scalar":
-            return jsonable(decode(tree).tolist())
-        case _:
-            return _untagged(body, infinity)

@@ -15,7 +15,7 @@ from .limits import in_force
 from .open_step import OpenStep
 from .pareto import Pareto
 from .spend import Spending
-from .stall import Stall
+from .stall import Score, Stall
 
 
 class Projection(Protocol):
@@ -66,6 +66,15 @@ class LoopState:
     spending: Spending = field(default_factory=Spending)
     open_step: OpenStep = field(default_factory=OpenStep)
     arguments: Arguments = field(default_factory=Arguments)
+
+    @property
+    def iteration(self) -> int:
+        """The one in progress or about to begin, from 1; for a finished run, its last."""
+        return self.iterations + (self.status != "finished" or self.closed_at is None)
+
+    @property
+    def best(self) -> Score | None:
+        return self.stall.best
 
     def apply(self, event: Event) -> None:
         self.seq, self.head, self.at, self.active = event.seq, event.hash, event.at, event.active

@@ -11,7 +11,7 @@ from ..events.tree import Tree, canonical
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    value: float
+    score: float
     iteration: int
     seq: int
     candidate: Tree
@@ -47,7 +47,7 @@ class Stall:
             if event.closes and self.scored:
                 for min_delta, count in self.counters.items():
                     self.counters[min_delta] = 0 if self._progressed(min_delta) else count + 1
-                self.to_beat = self.best.value if self.best else None
+                self.to_beat = self.best.score if self.best else None
                 self.scored, self.top = False, None
         elif isinstance(event, Started | Revised | Forked):
             self.watch(event.overrides)
@@ -58,7 +58,7 @@ class Stall:
     def beats(self, one: float, other: float) -> bool:
         return one < other if self.minimize else one > other
 
-    def _score(self, score: Score, seen: Observation) -> None:
+    def _score(self, new: Score, seen: Observation) -> None:
         self.scored = self.scored or not seen.baseline
         name = None if seen.candidate is None else canonical(seen.candidate).decode()
         replaced = self.named.get(name) if name else None
@@ -66,22 +66,22 @@ class Stall:
             self.named.pop(name or "", None)
         else:
             if seen.baseline:
-                if self.to_beat is None or self.beats(score.value, self.to_beat):
-                    self.to_beat = score.value
-            elif self.top is None or self.beats(score.value, self.top):
-                self.top = score.value
-            if replaced and replaced.value == score.value:
+                if self.to_beat is None or self.beats(new.score, self.to_beat):
+                    self.to_beat = new.score
+            elif self.top is None or self.beats(new.score, self.top):
+                self.top = new.score
+            if replaced and replaced.score == new.score:
                 return  # a tie keeps the earlier
             if name:
-                self.named[name] = score
-            elif self.unnamed is None or self.beats(score.value, self.unnamed.value):
-                self.unnamed = score
+                self.named[name] = new
+            elif self.unnamed is None or self.beats(new.score, self.unnamed.score):
+                self.unnamed = new
         if replaced and replaced == self.best:
             sign = 1 if self.minimize else -1
             scores = filter(None, [self.unnamed, *self.named.values()])
-            self.best = min(scores, key=lambda other: (sign * other.value, other.seq), default=None)
-        elif seen.eligible and (self.best is None or self.beats(score.value, self.best.value)):
-            self.best = score
+            self.best = min(scores, key=lambda other: (sign * other.score, other.seq), default=None)
+        elif seen.eligible and (self.best is None or self.beats(new.score, self.best.score)):
+            self.best = new
 
     def _progressed(self, min_delta: float) -> bool:
         if self.top is None or self.to_beat is None:

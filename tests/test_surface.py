@@ -12,6 +12,7 @@ import inspect
 import io
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -45,12 +46,25 @@ BACK_ENDS = ["events.postgres", "events.sqlite"]  # reached only through a `Ledg
 # Users are handed these, and never need to import them.
 RETURNED = {
     "events.models": ["Definition", "Failure", "Observation", "Parent"],
+    "projections.stall": ["Score"],
     "engine.run": ["Best", "Question"],
     "engine.verify": ["Verification"],
     "engine.replay": ["Replay"],
     "tools.comparison": ["Diff", "Difference", "Parting"],
     "tools.counterfactual": ["WhatIf"],
     "tools.transfer": ["Exported", "Imported"],
+}
+# These show more than is promised. Their other members are the engine's working parts, and the manual names only these.
+ONLY = {
+    "Damaged": "run_id seq why",
+    "Effect": "fn name result_type then __call__",
+    "LoopState": "apply phase iteration iterations status state best reason seq",
+    "Pareto": "apply front fronts points ranks",
+    "Secrets": "__init__ mask_text",
+    "Spend": "__init__ __add__ __sub__ __bool__ usd tokens nanos",
+    "Spending": "apply total inherited",
+    "Stall": "apply best count",
+    "ValueRefused": "path why",
 }
 MADE_BY_THE_ENGINE = {"Bank", "Context", "Run"}
 PROTOCOLS = {"__call__", "__enter__", "__iter__", "__len__", "__getitem__", "__bool__", "__add__", "__sub__"}
@@ -148,7 +162,9 @@ def module_lines(module, names):
     for name in sorted(names):
         value = getattr(module, name)
         if inspect.isclass(value):
-            yield from class_lines(name, value)
+            header, *members = class_lines(name, value)
+            yield header
+            yield from (line for line in members if name not in ONLY or re.split(r"\W", line)[1] in ONLY[name].split())
         else:
             yield name + (signature(value) if inspect.isfunction(value) else "")
 

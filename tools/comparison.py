@@ -13,7 +13,8 @@ from ..engine.run import view_of
 from ..events import Step
 from ..events.delta import difference
 from ..events.models import CallEvent
-from ..events.tree import Tree, decode, identical, step_into
+from ..events.paths import step_into
+from ..events.tree import Tree, decode, identical
 from ..projections import LoopState
 
 

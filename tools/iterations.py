@@ -14,7 +14,8 @@ from ..engine.ledger import reader_of
 from ..engine.reading import Reader, fold
 from ..events import CallFinished, Step
 from ..events.models import Observation
-from ..events.tree import decode, jsonable
+from ..events.tree import decode
+from ..events.untagged import jsonable
 from ..projections import LoopState, Spend
 from .destination import File, destination
 

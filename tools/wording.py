@@ -9,7 +9,8 @@ from typing import Any, cast
 
 from ..events import ValueRefused
 from ..events.models import Observation, Rule
-from ..events.tree import Tree, decode, jsonable, tag_of
+from ..events.tree import Tree, decode, tag_of
+from ..events.untagged import jsonable
 from ..projections import Spend
 from ..projections.spend import dollars
 

@@ -23,7 +23,8 @@ from loopledger.engine import Context, Ledger, LedgerError, Loop, effect, stop
 from loopledger.events import BadInput, ValueRefused
 from loopledger.events.chain import GENESIS, Row, link
 from loopledger.events.delta import diff, patch, size
-from loopledger.events.tree import decode, encode, identical, jsonable
+from loopledger.events.tree import decode, encode, identical
+from loopledger.events.untagged import jsonable
 from loopledger.loops.grasp.puzzles import read_puzzles
 from loopledger.loops.metrics import MetricError, read_metrics, read_score, read_spend
 from loopledger.loops.spearpoint.suites import read_tasks

@@ -18,7 +18,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel, Se
 
 from loopledger.events import ValueRefused
 from loopledger.events.codec import Codec, json_only
-from loopledger.events.tree import decode, encode, jsonable
+from loopledger.events.tree import decode, encode
+from loopledger.events.untagged import jsonable
 
 
 class Colour(enum.Enum):

@@ -13,7 +13,8 @@ from pydantic import BaseModel
 
 from loopledger.engine import Ledger, LedgerError, Loop, effect, stop
 from loopledger.events.delta import patch
-from loopledger.events.tree import decode, jsonable
+from loopledger.events.tree import decode
+from loopledger.events.untagged import jsonable
 from loopledger.tools import export_run, import_run
 from loopledger.tools.cli import main
 

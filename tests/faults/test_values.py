@@ -15,7 +15,8 @@ from loopledger.engine.ledger import reader_of
 from loopledger.events import ValueRefused
 from loopledger.events.codec import Codec
 from loopledger.events.delta import diff, patch
-from loopledger.events.tree import encode, identical, jsonable
+from loopledger.events.tree import encode, identical
+from loopledger.events.untagged import jsonable
 
 from .generated_models import LOOSE, Bare, Kind, exactly, kinds, model_of, traits
 

@@ -11,7 +11,8 @@ from ...engine.machine import near
 from ...engine.reading import fold
 from ...events import BadInput, Damaged, Event
 from ...events.models import KINDS
-from ...events.tree import Tree, decode, encode, identical, jsonable
+from ...events.tree import Tree, decode, encode, identical
+from ...events.untagged import jsonable
 from ...projections import LoopState
 from ..wording import brief
 from .event_lines import EventLines

@@ -26,7 +26,7 @@ from rich.text import Text
 
 from ...engine import Ledger, LedgerError
 from ...engine.ledger import reader_of
-from ...events.tree import jsonable
+from ...events.untagged import jsonable
 from ...events.url import is_url, without_password
 from ..wording import one_line, safe
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, cast
 
 import orjson
 
-from ...events.tree import Tree, identical, step_into, tag_of
+from ...events.paths import step_into
+from ...events.tree import Tree, identical, tag_of
 from ..wording import count, preview, shortened
 
 _ROOM = 12_000  # characters for a step

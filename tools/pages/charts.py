@@ -70,7 +70,7 @@ def score_chart(digest: Digest) -> Chart | None:
         chart.line = _stairs(points) + f"H{x(last):g}"
         chart.area = f"{chart.line}V100H{points[0][0]:g}Z"
     if best := view.stall.best:
-        chart.dots.append(dot(Sample(best.value, best.iteration, best.seq), "best"))
+        chart.dots.append(dot(Sample(best.score, best.iteration, best.seq), "best"))
     if target:
         chart.limit = Tick(y(target[0]), f"target {figure(target[0])}")
     return chart
@@ -103,7 +103,7 @@ def spend_chart(digest: Digest) -> Chart | None:
 class Contender(NamedTuple):
     iteration: int
     candidate: str
-    values: tuple[float, ...]
+    values: tuple[float | None, ...]
     leads: bool
 
 
@@ -126,13 +126,16 @@ class Front:
             return Contender(entry.iteration, candidate, entry.values, index in leading)
 
         sign = 1 if self.objectives[0][1] == "min" else -1
-        ordered = sorted(leading, key=lambda index: sign * pareto.entries[index].values[0])
+        ordered = sorted(leading, key=lambda index: sign * self._drawn(pareto.entries[index].values, 0))
         most = max(2, _MARKS // max(3, len(self.objectives)))
         self.table = [contender(index) for index in _spread(ordered, min(most, _TABLE))]
         self.points = [contender(index) for index in _spread(behind, most) + _spread(ordered, most)]
         plane = len(self.objectives) == 2
         self.axes = [
-            scale((point.values[place] for point in self.points), flipped=place == 1 if plane else direction == "min")
+            scale(
+                (self._drawn(point.values, place) for point in self.points),
+                flipped=place == 1 if plane else direction == "min",
+            )
             for place, (_, direction) in enumerate(self.objectives)
         ]
         self.chart = self._scatter() if plane else None
@@ -140,7 +143,12 @@ class Front:
 
     def at(self, point: Contender, place: int) -> float:
         """Where all the points are level on an axis, none is better or worse, and they stand in its middle."""
-        return 50 if self.level[place] else self.axes[place](point.values[place])
+        return 50 if self.level[place] else self.axes[place](self._drawn(point.values, place))
+
+    def _drawn(self, values: tuple[float | None, ...], place: int) -> float:
+        """An unknown value stands at its axis's worse end."""
+        worst = float("inf" if self.objectives[place][1] == "min" else "-inf")
+        return worst if (value := values[place]) is None else value
 
     def label(self, point: Contender) -> str:
         values = ", ".join(f"{name} {figure(v)}" for (name, _), v in zip(self.objectives, point.values, strict=True))
@@ -149,8 +157,13 @@ class Front:
     def _scatter(self) -> Chart:
         x, y = self.axes
         dots = [
-            Dot(x(point.values[0]), y(point.values[1]), "front" if point.leads else "behind", self.label(point))
-            for point in self.points
+            Dot(
+                x(self._drawn(p.values, 0)),
+                y(self._drawn(p.values, 1)),
+                "front" if p.leads else "behind",
+                self.label(p),
+            )
+            for p in self.points
         ]
         return Chart(x, y, _stairs([(dot.x, dot.y) for dot in dots if dot.kind == "front"]), dots=dots)
 

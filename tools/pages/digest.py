@@ -112,7 +112,7 @@ class Digest:
             if seen.score is not None:
                 self.scores.add(Sample(seen.score, step.iteration, step.seq, seen.eligible))
         if step.observations and (best := self.view.stall.best):
-            self.best.add(Sample(best.value, step.iteration, step.seq))
+            self.best.add(Sample(best.score, step.iteration, step.seq))
 
     def _call(self, event: CallEvent, cost: Spend) -> None:
         name = event.name if event.name in self.usage or len(self.usage) < _NAMES else _OTHERS

@@ -32,7 +32,7 @@ def _read(rule: Rule, view: LoopState) -> Iterator[tuple[str, str, float | None]
 
     match rule.kind:
         case "target":
-            yield "Target", f"{figure(best and best.value)}, aiming at {figure(limit)}", None
+            yield "Target", f"{figure(best and best.score)}, aiming at {figure(limit)}", None
         case "budget":
             if rule.limit is not None:
                 yield (
