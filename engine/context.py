@@ -111,7 +111,7 @@ class Context(Generic[S]):
     def observe(
         self,
         score: float | None = None,
-        objectives: Mapping[str, float] | None = None,
+        objectives: Mapping[str, float | None] | None = None,
         candidate: Any = None,
         eligible: bool = True,
         baseline: bool = False,
@@ -128,7 +128,10 @@ class Context(Generic[S]):
                 raise BadInput(
                     f"it measured the objectives {list(objectives)}, but the loop declares {list(declared)}."
                 )
-            seen["objectives"] = {name: _measured(objectives[name], f"objectives.{name}") for name in declared}
+            seen["objectives"] = {
+                name: None if objectives[name] is None else _measured(objectives[name], f"objectives.{name}")
+                for name in declared
+            }
         if candidate is not None:
             try:
                 seen["candidate"] = self._door.secrets.mask(encode(candidate))

@@ -48,7 +48,7 @@ class Definition(Record):
 
 class Observation(Record):
     score: Number | None = None
-    objectives: dict[str, Number] | None = None
+    objectives: dict[str, Number | None] | None = None
     candidate: Tree = None
     eligible: bool = True
     baseline: bool = False

@@ -13,7 +13,7 @@ class Measurement:
     phase: str
     seq: int
     score: float | None
-    objectives: dict[str, float] | None
+    objectives: dict[str, float | None] | None
     candidate: Any
     eligible: bool
 

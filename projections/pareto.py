@@ -1,5 +1,6 @@
 """The Pareto history: every measured point, the front after each iteration, and ranks, by strict dominance."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,14 +17,14 @@ if TYPE_CHECKING:
 class Point:
     iteration: int
     candidate: Any
-    objectives: dict[str, float]
+    objectives: dict[str, float | None]  # None is unknown
 
 
 @dataclass(frozen=True, slots=True)
 class _Entry:
     iteration: int
     candidate: Tree
-    values: tuple[float, ...]
+    values: tuple[float | None, ...]
 
 
 @dataclass
@@ -137,12 +138,12 @@ class Pareto:
 
 
 class _CostTable:
-    """The entries as an array in which lower is better, grown as entries arrive."""
+    """The entries as an array in which lower is better and unknown is worst, grown as entries arrive."""
 
     def __init__(self, signs: list[float]) -> None:
         import numpy
 
-        self._signs = numpy.array(signs)
+        self._signs = signs
         self._rows: NDArray[Any] = numpy.empty((0, len(signs)))
         self._filled = 0
 
@@ -150,7 +151,10 @@ class _CostTable:
         if self._filled < len(entries):
             if len(self._rows) < len(entries):
                 self._rows.resize((2 * len(entries), len(self._signs)), refcheck=False)
-            self._rows[self._filled : len(entries)] = self._signs * [entry.values for entry in entries[self._filled :]]
+            self._rows[self._filled : len(entries)] = [
+                [math.inf if v is None else sign * v for sign, v in zip(self._signs, entry.values, strict=True)]
+                for entry in entries[self._filled :]
+            ]
             self._filled = len(entries)
         return self._rows
 

@@ -110,7 +110,7 @@ def run_view(run: Run, *more_facts: tuple[str, str]) -> Iterator[RenderableType]
         names = list(run.pareto.directions)
         rows = (
             [point.iteration, "" if point.candidate is None else brief(point.candidate, 60)]
-            + [f"{point.objectives[name]:g}" for name in names]
+            + ["unknown" if value is None else f"{value:g}" for value in point.objectives.values()]
             for point in front[:_FRONT_ROWS]
         )
         yield from ("", Text(f"Pareto front ({count(len(front), 'point')})", "bold"))

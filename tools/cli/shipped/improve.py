@@ -103,7 +103,7 @@ def step_line(run: Run, step: Step) -> Text | None:
         return None
     attempt = Attempt.model_validate(run.state["history"][-1])
     line = Text.assemble(
-        f"{attempt.iteration:>3}  ", _outcome(attempt, 8), f"  {_score(attempt):>10}  {_story(attempt)}"
+        f"{attempt.iteration:>3}  ", _outcome(attempt, 8), f"  {_figure(attempt.score):>10}  {_story(attempt)}"
     )
     for said in attempt.output.splitlines()[-3:]:
         line.append(f"\n{'':27}{one_line(said, 200)}", "dim")
@@ -116,7 +116,7 @@ def run_view(run: Run) -> RenderableType | None:
         return None
     start, best = attempts[0], Attempt.model_validate(run.state["best"])
     rows = (
-        [each.iteration, _outcome(each), _score(each), (each.commit or "")[:10], _story(each)]
+        [each.iteration, _outcome(each), _figure(each.score), (each.commit or "")[:10], _story(each)]
         for each in attempts[-_ROWS:]
     )
     parts: list[RenderableType] = [table(["#", "outcome", "score", "commit", "change"], rows, right=["#", "score"])]
@@ -124,7 +124,7 @@ def run_view(run: Run) -> RenderableType | None:
         parts.append(f"and {len(attempts) - _ROWS:,} earlier, which --json gives")
     if front := run.pareto.front:
         names = list(run.pareto.directions)
-        points = ([p.iteration, p.candidate[:10], *(figure(p.objectives[name]) for name in names)] for p in front)
+        points = ([p.iteration, p.candidate[:10], *map(_figure, p.objectives.values())] for p in front)
         parts += ["", Text("Pareto front", "bold"), table(["#", "commit", *names], points, right=["#", *names])]
     if run.reason == "too_many_failures":
         last = attempts[-1]
@@ -132,7 +132,7 @@ def run_view(run: Run) -> RenderableType | None:
         parts += [Text(f"  {one_line(said, 200)}") for said in last.output.splitlines()[-3:]]
         parts.append("Once that is mended, `loopledger fork` and `resume` go on from the best version.")
     kept = sum(attempt.outcome == "kept" for attempt in attempts)
-    result = f"{run.state['metric'] or 'score'} {_score(start)}" + (f" to {_score(best)}" if kept else "")
+    result = f"{run.state['metric'] or 'score'} {_figure(start.score)}" + (f" to {_figure(best.score)}" if kept else "")
     parts += ["", one_line(f"Kept {kept} of {count(len(attempts) - 1, 'change')}: {result}.")]
     if kept:
         # A fork has no branch until it has done something.
@@ -146,8 +146,8 @@ def _outcome(attempt: Attempt, width: int = 0) -> Text:
     return Text(f"{attempt.outcome:<{width}}", _COLOURS[attempt.outcome or "error"])
 
 
-def _score(attempt: Attempt) -> str:
-    return "" if attempt.score is None else figure(attempt.score)
+def _figure(value: float | None) -> str:
+    return "" if value is None else figure(value)
 
 
 def _story(attempt: Attempt) -> str:
