@@ -6,11 +6,15 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import orjson
 
-from .chain import Row
+from .chain import MAX_EVENT_BYTES, Row
 from .errors import require
 from .url import is_url, parse
 
 Request = Literal["pause", "cancel"]
+
+COLUMNS = ["pos", *Row._fields]  # of the table `events`
+PAGE_BYTES = MAX_EVENT_BYTES // 4  # a read ends early once it holds more payload than this
+PATIENCE = 60.0  # seconds to wait for a database that is busy or away
 
 
 class IndexedMemory(NamedTuple):
@@ -109,6 +113,11 @@ def open_log(where: str | os.PathLike[str], *, readonly: bool = False, create: b
     from .sqlite import SqliteLog
 
     return SqliteLog(where, readonly=readonly, create=create)
+
+
+def is_one_statement(rows: Iterable[Row], snapshot: object) -> bool:
+    """True of nearly every append: a lone row with nothing to cache, which needs no transaction around it."""
+    return isinstance(rows, list) and len(rows) == 1 and snapshot is None and b'"memories"' not in rows[0].payload
 
 
 def memories_in(row: Row) -> tuple[str, list[dict[str, Any]]]:

@@ -12,9 +12,10 @@ from typing import LiteralString, TypeVar
 import psycopg
 from psycopg import errors
 
+from .. import refusals
 from ..chain import Row
 from ..errors import BadInput
-from ..log import IndexedMemory, Log, Request
+from ..log import IndexedMemory, Log, Request, is_one_statement
 from ..secrets import declare_passwords
 from ..url import Url
 from . import copies, memories, schema
@@ -89,7 +90,7 @@ class PostgresLog:
 
     def _check_writable(self) -> None:
         if self._readonly:
-            raise BadInput(f"{self.location} was opened read-only. Open it without readonly=True to change it.")
+            raise refusals.read_only(self.location)
 
     def _hold(self, run_id: str) -> Hold:
         """Raises if the run was held here, and is no longer."""
@@ -116,8 +117,6 @@ class PostgresLog:
 
     def _append(self, batch: Iterable[Row], last: Row | None, snapshot: tuple[str, bytes] | None) -> None:
         run_id = last.run_id if last else ""
-        # Nearly every step is one statement, which commits by itself.
-        alone = last and not snapshot and batch == [last] and b'"memories"' not in last.payload
         sent = False
 
         def work(db: Connection) -> None:
@@ -125,7 +124,7 @@ class PostgresLog:
             hold = self._hold(run_id)
             if not (sent and last and is_stored(db, last)):  # the connection may have broken after the commit
                 sent, hold.writing = True, last and last.hash
-                with nullcontext() if alone else transaction(db):
+                with nullcontext() if is_one_statement(batch, snapshot) else transaction(db):
                     memories.index(db, ((insert(db, row), row) for row in batch))
                     if snapshot:
                         db.execute(_SNAPSHOT, snapshot)

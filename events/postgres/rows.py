@@ -6,8 +6,9 @@ from typing import IO, LiteralString
 
 from psycopg import errors
 
-from ..chain import MAX_EVENT_BYTES, Row
-from ..errors import RunHeld
+from .. import refusals
+from ..chain import Row
+from ..log import PAGE_BYTES
 from .server import Connection
 
 _INSERT = """INSERT INTO events (run_id, seq, kind, version, at, active, iteration, phase, payload, hash)
@@ -20,7 +21,7 @@ def insert(db: Connection, row: Row) -> int:
     try:
         return db.execute(_INSERT, row).fetchall()[0][0]
     except errors.UniqueViolation:
-        raise RunHeld(f"another runner has written event {row.seq} of run {row.run_id!r}, so this one stops.") from None
+        raise refusals.taken(row) from None
 
 
 def is_stored(db: Connection, row: Row) -> bool:
@@ -29,12 +30,12 @@ def is_stored(db: Connection, row: Row) -> bool:
 
 
 def select(db: Connection, where: LiteralString, order: LiteralString, *values: object) -> list[tuple[int, Row]]:
-    """Rows with their positions. The last value is the most rows; the server stops sooner once it has sent 16 MB."""
+    """Rows with their positions. The last value is the most rows; large ones may make it fewer."""
     query = f"""SELECT pos, run_id, seq, kind, version, at, active, iteration, phase,
         convert_to(payload, 'UTF8'), hash FROM (
             SELECT *, sum(octet_length(payload)) OVER (ORDER BY {order} ROWS UNBOUNDED PRECEDING) AS weight
             FROM (SELECT * FROM events WHERE {where} ORDER BY {order} LIMIT %s) AS page
-        ) AS weighed WHERE weight - octet_length(payload) <= {MAX_EVENT_BYTES // 4} ORDER BY {order}"""
+        ) AS weighed WHERE weight - octet_length(payload) <= {PAGE_BYTES} ORDER BY {order}"""
     found = db.execute(query.encode(), values, binary=True).fetchall()
     return [(columns[0], Row._make(columns[1:])) for columns in found]
 

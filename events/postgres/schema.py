@@ -2,8 +2,9 @@
 
 from typing import Literal, LiteralString
 
-from ..chain import Row
+from .. import refusals
 from ..errors import BadInput
+from ..log import COLUMNS
 from . import memories, rows
 from .server import Connection, transaction
 from .session import LOCK
@@ -60,14 +61,14 @@ def condition(db: Connection, location: str) -> Literal["empty", "incomplete", "
     if not present:
         return "empty"
     comment, columns = db.execute(_DESCRIBED).fetchall()[0] if "events" in present else ("", ())
-    if not {"pos", *Row._fields} <= set(columns):
+    if not set(COLUMNS) <= set(columns):
         raise BadInput(
             f"{location} has a table {min(present)!r} that is not a ledger's. Choose another database, or create a "
             "schema for the ledger and add ?options=-csearch_path%3DSCHEMA to the URL."
         )
     version = (comment or "").removeprefix(_MARK)
     if version.isdigit() and int(version) > _SCHEMA:
-        raise BadInput(f"{location} was written by a newer version of loopledger. Upgrade to open it.")
+        raise refusals.too_new(location)
     return "ready" if present >= _PARTS.keys() else "incomplete"
 
 

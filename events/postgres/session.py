@@ -16,13 +16,14 @@ import psycopg
 from psycopg import errors
 from psycopg.pq import TransactionStatus
 
-from ..errors import BadInput, LedgerError, RunHeld, StorageFailed
+from .. import refusals
+from ..errors import LedgerError, RunHeld, StorageFailed
+from ..log import PATIENCE
 from ..url import Url
 from .server import Connection, connect, explained
 
 T = TypeVar("T")
 
-PATIENCE = 60.0  # seconds to wait for a server that has gone away
 _TRIES = 5  # of one piece of work, in case it is what breaks the connection
 
 # The lock of the run whose id is the parameter. Ledgers in two schemas of one database share no lock.
@@ -72,7 +73,7 @@ class Session:
         deadline, delay = time.monotonic() + (PATIENCE if self._backend else 0), 0.0
         while self._db is None:
             if self._closed:
-                raise BadInput(f"the ledger {self._url.shown} is closed. Read what you need inside its `with` block.")
+                raise refusals.closed(self._url.shown)
             try:
                 self._connect()
             except psycopg.OperationalError as error:

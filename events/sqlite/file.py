@@ -8,8 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from ..errors import BadInput, LedgerError, StorageFailed
-
-_PATIENCE = 60.0  # seconds to wait for another program's transaction
+from ..log import PATIENCE
 
 
 def check_path(path: str, location: str, *, readonly: bool, create: bool) -> None:
@@ -52,7 +51,7 @@ def connect(path: str, *, readonly: bool) -> sqlite3.Connection:
     else:
         mode = "immutable=1"
     target = path if path == ":memory:" else f"{Path(path).as_uri()}?{mode}"
-    connection = sqlite3.connect(target, timeout=_PATIENCE, isolation_level=None, check_same_thread=False, uri=True)
+    connection = sqlite3.connect(target, timeout=PATIENCE, isolation_level=None, check_same_thread=False, uri=True)
     connection.text_factory = partial(bytes.decode, errors="replace")  # so that damage is the chain's to report
     try:
         for pragma in ["query_only = ON"] if readonly else ["synchronous = FULL", "fullfsync = ON"]:
@@ -65,7 +64,7 @@ def connect(path: str, *, readonly: bool) -> sqlite3.Connection:
 
 def use_wal(connection: sqlite3.Connection) -> None:
     """Switching needs the file to itself for a moment, and SQLite's own waiting does not cover that."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + PATIENCE
     while True:
         try:
             connection.execute("PRAGMA journal_mode = WAL").fetchall()

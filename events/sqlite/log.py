@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
-from ..chain import MAX_EVENT_BYTES, Row, as_row
-from ..errors import BadInput, RunHeld
-from ..log import IndexedMemory, Request
+from .. import refusals
+from ..chain import Row, as_row
+from ..errors import BadInput
+from ..log import PAGE_BYTES, IndexedMemory, Request, is_one_statement
 from . import file, memories, schema
 from .locks import LockFile
 from .memories import ROW
@@ -75,7 +76,7 @@ class SqliteLog:
     def _db(self) -> sqlite3.Connection:
         if self._connection is None:
             if self._closed:
-                raise BadInput(f"the ledger {self.location} is closed. Read what you need inside its `with` block.")
+                raise refusals.closed(self.location)
             self._check_in_place()
             self._connection = file.connect(self._path, readonly=self._readonly)
         return self._connection
@@ -136,12 +137,12 @@ class SqliteLog:
 
     def _check_writable(self) -> None:
         if self._readonly:
-            raise BadInput(f"{self.location} was opened read-only. Open it without readonly=True to change it.")
+            raise refusals.read_only(self.location)
 
     def _events(self, clause: str, *values: object) -> list[Row]:
         def read() -> list[Row]:
             rows: list[Row] = []
-            room = MAX_EVENT_BYTES // 4
+            room = PAGE_BYTES
             cursor = self._db().execute(f"SELECT {ROW} FROM events WHERE {clause}", values)
             for row in cursor:
                 rows.append(as_row(row))
@@ -162,11 +163,10 @@ class SqliteLog:
 
     def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None) -> None:
         batch: Any = rows if isinstance(rows, list) else None
-        if batch and len(batch) == 1 and snapshot is None and b'"memories"' not in batch[0].payload:
-            # Nearly every step: one statement, which commits by itself.
-            with self._mutex, self._locks or _UNLOCKED:
+        if is_one_statement(rows, snapshot):
+            with self._mutex, self._writing():
                 try:
-                    return self._insert(self._connection or self._db(), batch[0])
+                    return self._insert(self._db(), batch[0])
                 except sqlite3.Error as error:
                     raise file.explained(error, self.location) from error
 
@@ -187,9 +187,7 @@ class SqliteLog:
         try:
             db.execute(_INSERT, row)
         except sqlite3.IntegrityError:
-            raise RunHeld(
-                f"another runner has written event {row.seq} of run {row.run_id!r}, so this one stops."
-            ) from None
+            raise refusals.taken(row) from None
 
     def read(self, run_id: str, after: int, limit: int) -> list[Row]:
         return self._events("run_id = ? AND seq > ? ORDER BY seq LIMIT ?", run_id, after, limit)
@@ -260,12 +258,10 @@ class SqliteLog:
         return self._use(lambda: memories.search(self._caches(), bank, kind, words, before, limit))
 
     def memories_of(self, run_id: str, after: int, limit: int) -> list[IndexedMemory]:
-        query = "SELECT id, run_id, seq, body FROM memories WHERE run_id = ? AND number > ? ORDER BY number LIMIT ?"
-        return list(map(IndexedMemory._make, self._cached(query, run_id, after, limit)))
+        return self._use(lambda: memories.of_run(self._caches(), run_id, after, limit))
 
     def tallies(self, bank: str) -> dict[str, tuple[int, int]]:
-        rows = self._cached("SELECT strategy, tried, succeeded FROM tallies WHERE bank = ? ORDER BY strategy", bank)
-        return {strategy: (tried, succeeded) for strategy, tried, succeeded in rows}
+        return self._use(lambda: memories.tallies(self._caches(), bank))
 
     def rebuild(self) -> None:
         self._write(schema.migrate, retry=False)

@@ -59,3 +59,13 @@ def search(
         found = "SELECT rowid FROM memories_fts WHERE memories_fts MATCH ? AND rowid < ? ORDER BY rowid DESC LIMIT ?"
     query = f"SELECT id, run_id, seq, body FROM memories WHERE id IN ({found}) ORDER BY id DESC"
     return list(map(IndexedMemory._make, connection.execute(query, (match, before or 2**63 - 1, limit))))
+
+
+def of_run(connection: sqlite3.Connection, run_id: str, after: int, limit: int) -> list[IndexedMemory]:
+    query = "SELECT id, run_id, seq, body FROM memories WHERE run_id = ? AND number > ? ORDER BY number LIMIT ?"
+    return list(map(IndexedMemory._make, connection.execute(query, (run_id, after, limit))))
+
+
+def tallies(connection: sqlite3.Connection, bank: str) -> dict[str, tuple[int, int]]:
+    query = "SELECT strategy, tried, succeeded FROM tallies WHERE bank = ? ORDER BY strategy"
+    return {strategy: (tried, succeeded) for strategy, tried, succeeded in connection.execute(query, (bank,))}

@@ -3,13 +3,14 @@
 import sqlite3
 from typing import Any, Literal
 
+from .. import refusals
 from ..errors import BadInput
 from ..indexing import TOKENIZER
+from ..log import COLUMNS
 from .memories import index_all, sealed
 
-SCHEMA = 1
+_SCHEMA = 1
 
-_COLUMNS = ["pos", "run_id", "seq", "kind", "version", "at", "active", "iteration", "phase", "payload", "hash"]
 _GUARDS = {
     "events_no_update": "BEFORE UPDATE ON events",
     "events_no_delete": "BEFORE DELETE ON events",
@@ -36,14 +37,14 @@ def condition(connection: sqlite3.Connection, location: str) -> Literal["empty",
     if not names:
         return "empty"
     columns = [column[1] for column in connection.execute("PRAGMA table_info(events)")]
-    if not set(_COLUMNS) <= set(columns):
+    if not set(COLUMNS) <= set(columns):
         raise BadInput(f"{location} is a SQLite database, but not a ledger. Choose another file.")
     applied: set[str] = set()
     if "_sqlite_migrations" in names:
         applied = {name for (name,) in connection.execute("SELECT name FROM _sqlite_migrations")}
     (version,) = connection.execute("PRAGMA user_version").fetchone()
-    if version > SCHEMA or applied - _MIGRATIONS:
-        raise BadInput(f"{location} was written by a newer version of loopledger. Upgrade to open it.")
+    if version > _SCHEMA or applied - _MIGRATIONS:
+        raise refusals.too_new(location)
     if not (names >= _NAMES and applied == _MIGRATIONS and sealed(connection)):
         return "incomplete"
     return "ready" if names >= {*_GUARDS, *_TRIPWIRES} else "unguarded"
@@ -69,15 +70,15 @@ def migrate(connection: sqlite3.Connection) -> None:
 
     @migrations()
     def events_table(db: Any) -> None:  # pyright: ignore[reportUnusedFunction]
-        types = dict.fromkeys(_COLUMNS, int) | {"run_id": str, "kind": str, "phase": str, "payload": str, "hash": bytes}
-        db["events"].create(types, pk="pos", not_null=_COLUMNS[1:], if_not_exists=True)
+        types = dict.fromkeys(COLUMNS, int) | {"run_id": str, "kind": str, "phase": str, "payload": str, "hash": bytes}
+        db["events"].create(types, pk="pos", not_null=COLUMNS[1:], if_not_exists=True)
 
     db: Any = Database(connection, execute_plugins=False)
     migrations.apply(db)
     db["events"].create_index(["run_id", "seq"], "events_by_run", unique=True, if_not_exists=True)
     db.execute("CREATE INDEX IF NOT EXISTS events_openings ON events (pos) WHERE kind = 'started' OR kind = 'forked'")
     db["requests"].create({"run_id": str, "action": str}, pk="run_id", if_not_exists=True)
-    db.execute(f"PRAGMA user_version = {SCHEMA}")
+    db.execute(f"PRAGMA user_version = {_SCHEMA}")
     _drop_caches(connection)
     db["snapshots"].create({"run_id": str, "body": bytes}, pk="run_id")
     tally = {"bank": str, "strategy": str, "tried": int, "succeeded": int, "latest": int}
