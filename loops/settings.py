@@ -20,6 +20,10 @@ def checked(model: type[M], settings: Mapping[str, Any]) -> M:
         if first["type"] == "value_error":
             raise BadInput(first["msg"].removeprefix("Value error, ")) from None
         where = " ".join(part for part in first["loc"] if isinstance(part, str))
+        if first["type"] == "missing":
+            raise BadInput(f"{where}: this setting is required.") from None
+        if first["type"] == "extra_forbidden":
+            raise BadInput(f"{where}: there is no such setting.") from None
         cause = "it is empty" if first["type"] == "string_too_short" else first["msg"].lower()
         raise BadInput(f"{first['input']!r:.200} will not do for {where}: {cause}.") from None
 

@@ -1,6 +1,7 @@
 """Buying attempts: each is reserved first, made through `ctx.map`, and never bought twice."""
 
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from copy import deepcopy
@@ -30,13 +31,19 @@ class Bench:
         self.seeds = search.seeds
         self.purse = search.purse.model_copy(deep=True)
         self._dearest = self.purse.dearest  # rises as results arrive, so it may set reserves but never the state
+        self._cheapest = math.inf
 
     def measure(
-        self, candidates: Sequence[Candidate], tasks: list[Any], system: Callable[..., Any] | None = None
+        self,
+        candidates: Sequence[Candidate],
+        tasks: list[Any],
+        system: Callable[..., Any] | None = None,
+        stake: float = 0,
     ) -> list[Evaluation]:
-        """Try each candidate on every task under every seed."""
+        """Try each candidate on every task and seed. A call of unknown price reserves `stake`, up to the cap."""
         orders = [self._orders(candidate, tasks) for candidate in candidates]
-        answers = iter(self._buy(effect(system or self.terms), [order for own in orders for order in own], tasks))
+        every = [order for own in orders for order in own]
+        answers = iter(self._buy(effect(system or self.terms), every, tasks, min(stake, self.settings.cost_cap_usd)))
         caps = {"usd": self.settings.cost_cap_usd, "seconds": self.settings.latency_cap_seconds}
         evaluations: list[Evaluation] = []
         for candidate, own in zip(candidates, orders, strict=True):
@@ -87,7 +94,9 @@ class Bench:
             groups = [(given, [place]) for given, places in groups for place in places]
         return [(given, places, seed) for given, places in groups for seed in self.seeds]
 
-    def _buy(self, terms: Effect[..., Any], orders: list[_Order], tasks: list[Any]) -> list[list[Attempt]]:
+    def _buy(
+        self, terms: Effect[..., Any], orders: list[_Order], tasks: list[Any], stake: float
+    ) -> list[list[Attempt]]:
         names: list[str] = []
         wanted: dict[str, tuple[Candidate, Any, int]] = {}
         for given, places, seed in orders:
@@ -96,16 +105,31 @@ class Bench:
             if name not in self.purse.failures:  # the engine's cache holds successes only
                 wanted[name] = deepcopy((given, asked, seed))  # no attempt can change what another is given
 
-        # Until one result has shown a price there is nothing to reserve, so the first call goes alone.
-        alone = 0 if self.purse.opened or is_priced(terms) else 1
+        tight = len(wanted) * self.settings.cost_cap_usd > self.left
+        probes = [] if is_priced(terms) else self._probes(wanted, tight)
         results: dict[str, Any] = {}
-        for wave in ([*wanted][:alone], [*wanted][alone:]):
+        for wave in [*([name] for name in probes), [name for name in wanted if name not in probes]]:
+            least = self._floor(self.purse.dearest)
+            if len(wave) == 1 and wave[0] in probes:
+                least = max(least, stake)
+            elif not self.settings.batch:
+                # A kill costs the reserves of all the calls in flight, so these must stay a small part of the budget.
+                least = min(least, self._budget / 100) if tight else 0
             calls = [wanted[name] for name in wave]
-            made = self.ctx.map(self._metered(terms), calls, self.executor, return_exceptions=True, star=True)
+            made = self.ctx.map(self._metered(terms, least), calls, self.executor, return_exceptions=True, star=True)
             for name, result in zip(wave, made, strict=True):
                 self._note(name, result)
                 results[name] = result
         return [self._attempts(name, results, len(places)) for name, (_, places, _) in zip(names, orders, strict=True)]
+
+    def _probes(self, wanted: dict[str, tuple[Candidate, Any, int]], tight: bool) -> list[str]:
+        """The calls that go alone, to show a price: the run's first, or on a tight budget each candidate's first."""
+        if self.settings.batch or not tight:
+            return [] if self.purse.opened else [*wanted][:1]
+        firsts: dict[str, str] = {}
+        for name, (given, _, _) in wanted.items():
+            firsts.setdefault(key(given), name)
+        return [*firsts.values()]
 
     def _note(self, name: str, result: Any) -> None:
         if isinstance(result, CallFailed):
@@ -127,11 +151,14 @@ class Bench:
             return [Attempt.model_validate(fields) for fields in results[name]]
         return [Attempt(passed=False, error=error or f"{len(results[name])} answers came for {count} tasks")] * count
 
-    def _metered(self, terms: Effect[..., Any]) -> Effect[..., Any]:
+    def _metered(self, terms: Effect[..., Any], least: float) -> Effect[..., Any]:
         priced = is_priced(terms)
 
         def reserve(candidate: Candidate, asked: Any, seed: int) -> float:
-            return max(self._floor(self._dearest), (self._dearest or 0) * (len(asked) if self.settings.batch else 1))
+            dearest = self._dearest or 0
+            spread = max(0, dearest - self._cheapest)  # prices that vary will set new records
+            expected = dearest * len(asked) if self.settings.batch else dearest + spread
+            return max(least, expected)
 
         def cost(result: Any) -> Any:
             try:
@@ -139,6 +166,7 @@ class Bench:
             except (TypeError, ValueError):
                 return None  # the reserve stands
             self._dearest = _highest(self._dearest, *(attempt.usd for attempt in attempts))
+            self._cheapest = min([self._cheapest, *(a.usd for a in attempts if a.usd is not None)])
             if priced and all(attempt.usd is None for attempt in attempts):
                 return None
             usd = sum((self._dearest or 0) if a.usd is None and a.error else a.usd or 0 for a in attempts)

@@ -7,12 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
-
+from ...events import BadInput
 from ..metrics import MetricError, read_metrics, read_score, read_spend
+from ..settings import checked
 from ..shell import Finished, clip, run_command
 from .attempt import Attempt, Candidate, CannotRun, spell
-from .settings import explain
 
 _METRICS = [name for name in Attempt.model_fields if name != "error"]
 _VERDICT = re.compile(r"\bpassed\s*[:=]\s*(?:(true|yes|1)|false|no|0)(?=[\s,;]|$)", re.IGNORECASE)
@@ -36,11 +35,11 @@ class Command:
             # Status 1 is how a test says no, but also how most programs crash: only a crash has no verdict.
             if done.status and "passed" not in values and done.stderr.strip():
                 return _failure(done, done.problem)
-            return Attempt.model_validate({"passed": not done.status, "seconds": done.seconds} | values)
+            return checked(Attempt, {"passed": not done.status, "seconds": done.seconds} | values)
         except MetricError as error:
             return _failure(done, str(error))
-        except ValidationError as error:
-            return _failure(done, f"printed a bad value ({explain(error)})")
+        except BadInput as error:
+            return _failure(done, f"printed a bad value: {error}")
 
     def attempt_batch(self, candidate: Candidate, tasks: list[Any], seed: int) -> list[Attempt]:
         done = self._run(candidate, seed, {"tasks": tasks}, keep=_BATCH_OUTPUT)
@@ -51,11 +50,11 @@ class Command:
         if not problem:
             try:
                 shared = {"seconds": done.seconds / len(tasks)}
-                return [Attempt.model_validate(shared | _printed(line)) for line in lines]
+                return [checked(Attempt, shared | _printed(line)) for line in lines]
             except MetricError as error:
                 problem = str(error)
-            except ValidationError as error:
-                problem = f"printed a bad value ({explain(error)})"
+            except BadInput as error:
+                problem = f"printed a bad value: {error}"
         raise RuntimeError(_failure(done, problem).error)
 
     def _run(self, candidate: Candidate, seed: int, asked: dict[str, Any], keep: int = 16_384) -> Finished:

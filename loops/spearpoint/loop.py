@@ -4,17 +4,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
-from pydantic import ValidationError
-
 from ...engine import Loop, effect, stop
 from ...events import BadInput
+from ..settings import checked
 from .architect import Brief
 from .bench import declared_price
 from .campaign import Battlefield
 from .decision import IMPROVEMENT
 from .phases import Phases
 from .routing import Expert
-from .settings import Settings, explain
+from .settings import Settings
 from .state import Search
 
 
@@ -49,10 +48,7 @@ def spearpoint_loop(
     `Attempt`; with `batch`, it takes a list of tasks and returns a list. The answer is `run.best.state.candidate`.
     """
     given = {name: value for name, value in locals().items() if name in Settings.model_fields}
-    try:
-        settings = Settings(**given)
-    except ValidationError as error:
-        raise explain(error) from None
+    settings = checked(Settings, given)
     check_budget(settings, declared_price(effect(attempt)), settings.budget_usd)
     return build(Phases(settings, attempt, null_attempt, architect, executor))
 

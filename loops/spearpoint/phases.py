@@ -15,7 +15,7 @@ from .campaign import Submission, plan, won
 from .decision import decide
 from .guardrails import benchmark_checks, standards
 from .memory import Recollection
-from .scoring import Evaluation, gain
+from .scoring import gain
 from .settings import Settings, distinct
 from .state import Decision, Iteration, Outcome, Search
 
@@ -98,7 +98,7 @@ class Phases:
         if not proposals:
             return {"decision": Decision(outcome=Outcome.MAINTAINED, why="the architect has nothing left to propose")}
 
-        # With too little money for any, one is still begun: it may be cheaper, and else it ends the run.
+        # With too little money for any, one is still asked for, so that a reserve that does not fit ends the run.
         shortlist = self._affordable(bench, search, proposals, spare=0) or proposals[:1]
         measured = self._measure(bench, search, shortlist)
         for new in measured.evaluations[len(search.evaluations) :]:
@@ -179,16 +179,15 @@ class Phases:
 
     def _measure(self, bench: Bench, search: Search, candidates: Sequence[Candidate], baseline: bool = False) -> Search:
         """The search with these candidates measured. Only a baseline, or later a kept candidate, can be the best."""
-        fresh = bench.measure(_unmeasured(search, candidates), self.settings.suite)
+        fresh = bench.measure(_unmeasured(search, candidates), self.settings.suite, stake=search.price)
         for new in fresh:
-            # An axis that nobody measures is the same for all, so it decides nothing.
-            axes = None if new.broken else {name: value or 0.0 for name, value in new.scores.axes}
+            axes = None if new.broken else dict(new.scores.axes)
             bench.ctx.observe(new.scores.snr, axes, new.candidate, eligible=baseline, baseline=baseline)
         return search.model_copy(update={"evaluations": [*search.evaluations, *fresh]})
 
     def _affordable(self, bench: Bench, search: Search, candidates: list[Candidate], spare: int) -> list[Candidate]:
         """Those already measured, and the first of the others that leave money for `spare` more evaluations."""
-        price = max(map(_price, search.evaluations)) or bench.most(len(self.settings.suite))
+        price = search.price or bench.most(len(self.settings.suite))
         count = max(0, int(bench.left / price + 1e-9) - spare) if price else len(candidates)
         beyond = set(map(key, _unmeasured(search, candidates)[count:]))
         return [candidate for candidate in candidates if key(candidate) not in beyond]
@@ -200,14 +199,10 @@ class Phases:
         for one in given:
             if not isinstance(one, dict):
                 raise ValueError(f"the architect gave {one!r:.80}, where a dict of options was expected")
-            proposals.append(self.settings.checked(current | cast("Candidate", one), "the architect"))
+            proposals.append(self.settings.admitted(current | cast("Candidate", one), "the architect"))
         return [proposal for proposal in distinct(proposals) if key(proposal) != key(current)]
 
 
 def _unmeasured(search: Search, candidates: Sequence[Candidate]) -> list[Candidate]:
     known = {key(evaluation.candidate) for evaluation in search.evaluations}
     return [candidate for candidate in candidates if key(candidate) not in known]
-
-
-def _price(evaluation: Evaluation) -> float:
-    return (evaluation.scores.axes.cost or 0) * evaluation.scores.attempts

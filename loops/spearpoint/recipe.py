@@ -6,16 +6,17 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Annotated, Any, cast
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from ...engine import Loop, effect
 from ...events import BadInput
 from ..inputs import read_at_most, text_of
-from .attempt import Amount, CannotRun
+from ..settings import Dollars, Seconds, checked
+from .attempt import CannotRun
 from .command import Command
 from .loop import build, check_budget
 from .phases import Phases
-from .settings import Cap, Settings, explain
+from .settings import Settings
 from .state import Search
 from .suites import read_tasks
 
@@ -27,8 +28,8 @@ class _CommandSettings(Settings):
     command: Annotated[str, Field(min_length=1)]
     null_command: str | None = None
     folder: str
-    timeout: Cap = 600
-    reserve_usd: Amount | None = None
+    timeout: Seconds = 600
+    reserve_usd: Dollars | None = None
 
 
 def read_config(path: Path, budget: float | None = None) -> dict[str, Any]:
@@ -55,9 +56,9 @@ def read_config(path: Path, budget: float | None = None) -> dict[str, Any]:
             table["tasks"] = read_tasks(path.parent / name)
     config["folder"] = str((path.parent / str(config.get("folder", "."))).resolve())
     try:
-        settings = _CommandSettings.model_validate(config)
-    except ValidationError as error:
-        raise BadInput(f"{path}: {explain(error)}") from None
+        settings = checked(_CommandSettings, config)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
     check_budget(settings, settings.reserve_usd, settings.budget_usd if budget is None else budget)
     commands = {name: config.pop(name) for name in ("command", "null_command") if name in config}
     return config | {"commands": commands}
@@ -65,10 +66,7 @@ def read_config(path: Path, budget: float | None = None) -> dict[str, Any]:
 
 def rebuild(config: dict[str, Any], executor: Executor | None = None) -> Loop[Search]:
     fields = {name: value for name, value in config.items() if name != "commands"}
-    try:
-        settings = _CommandSettings.model_validate(fields | config["commands"])
-    except ValidationError as error:
-        raise explain(error) from None
+    settings = checked(_CommandSettings, fields | config["commands"])
 
     def system(line: str) -> Any:
         command = Command(line, settings.folder, settings.timeout)

@@ -57,10 +57,10 @@ class SpearpointReport(BaseModel):
     memory_summary: dict[str, int]
     benchmark_checks: list[Check]
     warnings: list[str]
-    text: str
+    _text: str = ""
 
     def __str__(self) -> str:
-        return self.text
+        return self._text
 
 
 def spearpoint_report(ledger: Ledger, run_id: str) -> SpearpointReport:
@@ -78,10 +78,9 @@ def spearpoint_report(ledger: Ledger, run_id: str) -> SpearpointReport:
         results.append(_result(search, past, round(spent - before, 9), counts))
 
     def located(front: list[Point]) -> list[ParetoPoint]:
-        return [ParetoPoint(candidate=p.candidate, **dict(search.evaluation(p.candidate).scores.axes)) for p in front]
+        return [ParetoPoint.model_validate({"candidate": point.candidate, **point.objectives}) for point in front]
 
-    lines = history_lines(search)
-    return SpearpointReport(
+    report = SpearpointReport(
         convergence_reason=run.reason,
         iterations_completed=run.iterations,
         best_candidate=search.candidate if search.scores else None,
@@ -98,8 +97,10 @@ def spearpoint_report(ledger: Ledger, run_id: str) -> SpearpointReport:
         memory_summary=views(memories).counts(),
         benchmark_checks=search.checks,
         warnings=list(_warnings(run, search)),
-        text="\n".join([*lines, f"{run.reason or run.status}, with ${run.spent.usd:g} spent.", *summary_lines(run)]),
     )
+    ending = f"{run.reason or run.status}, with ${run.spent.usd:g} spent."
+    report._text = "\n".join([*history_lines(search), ending, *summary_lines(run)])  # pyright: ignore[reportPrivateUsage]
+    return report
 
 
 def search_of(run: Run[Any]) -> Search:
@@ -158,6 +159,14 @@ def _submitted(entry: Submission) -> str:
 def _warnings(run: Run[Any], search: Search) -> Iterator[str]:
     if run.reason == "budget_exhausted" and not search.scores:
         yield "the budget is too small for one evaluation. Raise budget_usd, or use fewer tasks or trials."
+    for rule in run.stop:
+        if rule.kind == "target" and (rule.limit or 0) > 1:
+            yield f"the target of {rule.limit:g} cannot be reached, since SNR is at most 1."
+        if rule.kind == "budget" and rule.limit is not None and run.spent.nanos > rule.limit:
+            yield (
+                f"a call cost more than was reserved for it, so ${run.spent.usd:g} of ${rule.limit / 1e9:g} was spent. "
+                "Give the most that one can cost, as effect(attempt, reserve=...) or reserve_usd."
+            )
     if faulty := [known.scores for known in search.evaluations if known.scores.errors]:
         total = sum(known.scores.attempts for known in search.evaluations)
         errors = sum(scores.errors for scores in faulty)

@@ -4,10 +4,9 @@ import hashlib
 from functools import cached_property
 from typing import Annotated, Any, Self, cast
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter, model_validator
 from pydantic_core import PydanticSerializationError
 
-from ...events import BadInput
 from .attempt import Amount, Candidate, Grade, key, spell
 from .campaign import Battlefield
 from .routing import POLICIES, ROUTING, Expert
@@ -25,7 +24,7 @@ class Settings(BaseModel):
     start: dict[str, JsonValue]
     tasks: list[Any]
     max_iterations: Count = 20
-    target_snr: Grade = 0.99
+    target_snr: Amount = 0.99
     budget_usd: Amount = 2000
     patience: Count = 5
     pareto_convergence_window: Annotated[int, Field(ge=2)] = 3
@@ -53,7 +52,7 @@ class Settings(BaseModel):
                 raise ValueError(f"the component {name!r} needs a list of different options, the first meaning off")
         if missing := [name for name in self.components if name not in self.start]:
             raise ValueError(f"start has no option for {', '.join(map(repr, missing))}: give one for each component")
-        self.start = self.checked(self.start, "start")
+        self.start = self.admitted(self.start, "start")
         suites = {"the suite": self.tasks} | {f"the battlefield {f.name!r}": f.tasks for f in self.battlefields}
         if len(suites) <= len(self.battlefields):
             raise ValueError("two battlefields have the same name")
@@ -63,7 +62,7 @@ class Settings(BaseModel):
             distinct(tasks)
         return self
 
-    def checked(self, candidate: Candidate, who: str) -> Candidate:
+    def admitted(self, candidate: Candidate, who: str) -> Candidate:
         """The candidate in the components' order, or a ValueError that names what is not among the options."""
         for name, option in candidate.items():
             if name not in self.components:
@@ -95,25 +94,9 @@ class Settings(BaseModel):
         return hashlib.sha256(key([shared, as_data(self.experts)]).encode()).hexdigest()[:16]
 
 
-def explain(error: ValidationError) -> BadInput:
-    """The first few things that pydantic found wrong, each with its setting's name."""
-    problems: list[str] = []
-    for problem in error.errors()[:3]:
-        message = {"extra_forbidden": "there is no such setting", "missing": "this setting is required"}.get(
-            problem["type"], problem["msg"].removeprefix("Value error, ")
-        )
-        where = ".".join(map(str, problem["loc"]))
-        problems.append(f"{where}: {message}" if where else message)
-    return BadInput("; ".join(problems))
-
-
 def distinct(tasks: list[Any]) -> list[Any]:
     """The tasks without repeats, which would be paid for twice and would narrow the intervals falsely."""
-    return list({task_key(task): task for task in tasks}.values())
-
-
-def task_key(task: Any) -> str:
-    return key(as_data(task))
+    return list({key(as_data(task)): task for task in tasks}.values())
 
 
 def as_data(value: Any) -> Any:

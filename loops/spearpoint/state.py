@@ -81,5 +81,10 @@ class Search(BaseModel):
         decision = self.decision
         return decision.proposal if decision and decision.kept and decision.proposal else self.candidate
 
+    @property
+    def price(self) -> float:
+        """The most that an evaluation has cost."""
+        return max(((known.scores.axes.cost or 0) * known.scores.attempts for known in self.evaluations), default=0)
+
     def evaluation(self, candidate: Candidate) -> Evaluation:
         return next(known for known in self.evaluations if key(known.candidate) == key(candidate))

@@ -102,7 +102,7 @@ def test_a_commands_answer_is_read(tmp_path, line, fields):
         ("echo Oops >&2; exit 1", "exited with status 1: Oops"),
         ("echo usd=1 passed=maybe", "printed 'maybe' for passed"),
         ("echo 'seconds: 12 ms'", "printed '12 ms' for seconds"),
-        ("echo safety=90", "safety: Input should be less than or equal to 1"),
+        ("echo safety=90", "safety: input should be less than or equal to 1"),
         ("""echo '{"ok": true}'""", 'printed JSON without "passed"'),
     ],
 )

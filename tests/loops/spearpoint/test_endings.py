@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from loopledger.engine import LedgerError, effect, stop
@@ -68,6 +70,31 @@ def test_the_budget_is_never_exceeded(search, budget, dearer):
     assert 0 < report.total_cost_usd <= budget
     assert report.total_cost_usd == pytest.approx(sum(paid(*call)["usd"] for call in search.calls))
     assert ("too small for one evaluation" in str(report)) == (budget == 0.01)
+
+
+@pytest.mark.parametrize("workers", [1, 8])
+@pytest.mark.parametrize("budget", [0.05, 0.07, 0.13, 0.25])
+def test_a_far_dearer_option_of_a_plain_function_does_not_overshoot(search, budget, workers):
+    def paid(candidate, task, seed):
+        return {"passed": task < 10, "usd": 0.03 if candidate["a"] == "on" else 0.002}
+
+    with ThreadPoolExecutor(workers) as pool:
+        report = search(paid, tasks=range(20), budget_usd=budget, executor=pool)
+    assert report.convergence_reason == "budget_exhausted"
+    assert 0.04 <= report.total_cost_usd <= budget
+    assert not any("reserved" in warning for warning in report.warnings)
+
+
+def test_an_overshoot_that_nothing_could_foresee_is_reported_with_its_cure(search):
+    report = search(lambda *_: {"passed": True, "usd": 2}, budget_usd=1)
+    assert len(search.calls) == 1
+    assert "$2 of $1 was spent. Give the most that one can cost" in str(report)
+
+
+def test_a_target_out_of_reach_leaves_the_end_to_the_other_rules_and_is_pointed_out(search):
+    report = search(lambda *_: True, target_snr=2)
+    assert report.convergence_reason == "pareto_stable"
+    assert "the target of 2 cannot be reached, since SNR is at most 1." in report.warnings
 
 
 def test_a_budget_under_one_evaluations_reserve_is_refused_before_any_attempt(search):

@@ -3,8 +3,10 @@ import itertools
 
 import pytest
 
+from loopledger.engine import Ledger
 from loopledger.loops.spearpoint import pass_hat_k
 from loopledger.loops.spearpoint.ablation import verdict
+from loopledger.tools.cli import main
 
 
 def test_pass_hat_k_gives_the_published_tau_bench_figures(public_data, search):
@@ -78,3 +80,14 @@ def test_rank_counts_only_strict_dominance(search):
     )
     assert [(past.pareto_rank, past.pareto_efficient) for past in report.iteration_history] == [(1, True), (3, False)]
     assert report.final_snr < report.best_scores.snr
+
+
+def test_an_axis_that_was_not_measured_is_unknown_on_the_front_and_on_the_page(search, tmp_path):
+    search(lambda c, task, seed: {"passed": task < 20, "usd": 0.01 if c["a"] == "on" else None})
+    with Ledger(tmp_path / "runs.db") as ledger:
+        ledger.run(search.loop, {}, id="search")
+        (point,) = ledger.get("search").pareto.front  # an unknown cost does not pass for a free one
+        assert ledger.verify("search").ok
+    assert point.objectives == {"cost": 0.01, "latency": None, "efficacy": 0.5, "assurance": None, "reliability": 0.5}
+    assert main(["report", "search", "--db", str(tmp_path / "runs.db"), "-o", str(tmp_path / "page.html")]) == 0
+    assert (tmp_path / "page.html").read_text().count("all unknown") == 2

@@ -124,14 +124,14 @@ def test_the_search_finds_the_routing_that_saves_money_and_buys_no_attempt_twice
     ("settings", "message"),
     [
         ({"tasks": []}, "the suite is empty"),
-        ({"tasks": "tasks.csv"}, "tasks: Input should be a valid list"),
+        ({"tasks": "tasks.csv"}, "tasks: input should be a valid list"),
         ({"tasks": [object()]}, "a task must be data"),
         ({"start": {"a": "of"}}, 'start sets a to "of", which is not among its options: "off", "on"'),
         ({"start": {}}, "start has no option for 'a'"),
         ({"components": {"a": [0, 1]}, "start": {"a": True}}, "not among its options"),
         ({"components": {"a": ["on", "on"]}}, "different options"),
         ({"components": {}}, "there are no components"),
-        ({"patience": 0}, "patience: Input should be greater than or equal to 1"),
+        ({"patience": 0}, "patience: input should be greater than or equal to 1"),
     ],
 )
 def test_bad_settings_are_refused_by_name(search, settings, message):
