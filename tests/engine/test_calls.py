@@ -1,3 +1,4 @@
+import os
 import signal
 import threading
 import time
@@ -9,7 +10,7 @@ from typing import Any, Self, TypedDict
 import pytest
 from pydantic import BaseModel
 
-from loopledger.engine import CallFailed, Loop, Spend, effect, idempotency_key, stop
+from loopledger.engine import CallFailed, LedgerError, Loop, Spend, effect, idempotency_key, stop
 from loopledger.events import BadInput, ValueRefused
 from loopledger.events.delta import size
 
@@ -326,6 +327,12 @@ def test_a_map_that_cannot_start_costs_nothing_and_is_no_failure_of_its_calls(le
                 ledger.run(doing(lambda ctx, pool=pool: ctx.map(paid, [1], pool, return_exceptions=True)), id="a")
             assert ledger.get("a").spent.usd == 0
     assert ledger.resume(doing(lambda ctx: ctx.map(paid, [1])), "a").state.out == [1]
+
+
+def test_a_pool_that_breaks_in_a_map_costs_only_the_call_that_had_begun(ledger):
+    with ProcessPoolExecutor(1) as pool, pytest.raises(LedgerError, match="would not take"):
+        ledger.run(doing(lambda ctx: ctx.map(effect(os._exit, reserve=1), range(9), pool, True)), id="a")
+    assert (ledger.get("a").status, ledger.get("a").spent.usd) == ("failed", 1)
 
 
 def test_ctrl_c_in_a_map_starts_no_more_items_while_the_phase_closes_its_pool(ledger):
