@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Executor
 from contextlib import suppress
@@ -83,7 +84,9 @@ def _in_process(work: Callable[[], Any]) -> Any:
             raise
         # An error whose class needs more than a message, as API clients' do, would break the whole pool on arrival.
         fields = {name: value for name, value in vars(error).items() if _travels(value)}
-        raise _Carried(type(error), str(error), fields) from error
+        carried = _Carried(type(error), str(error), fields)
+        carried.add_note(traceback.format_exc())
+    raise carried  # with no cause, which would be pickled along with it once Dask has been imported
 
 
 def _travels(value: Any) -> bool:

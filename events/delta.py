@@ -9,7 +9,7 @@ A part is `[start, stop]` (copy that range of the old value), `{"new": items}`, 
 No item of the old value is used twice, so a value grows by no more than the size of its delta.
 """
 
-from os.path import commonprefix
+from bisect import bisect
 from typing import Any, cast
 
 import orjson
@@ -44,10 +44,15 @@ def appended(length: int, items: list[Tree]) -> Tree:
     return {"$parts": [[0, length], {"new": items}]}
 
 
+def shared_length(one: str, other: str) -> int:
+    """How many characters two texts begin with in common."""
+    return bisect(range(1, min(len(one), len(other)) + 1), False, key=lambda length: one[:length] != other[:length])
+
+
 def _text(old: str, new: str) -> Tree:
     if len(old) < _SMALL or old[:_SMALL] != new[:_SMALL]:
         return new
-    shared = len(old) if new.startswith(old) else len(commonprefix([old, new]))  # noqa: RUF071
+    shared = len(old) if new.startswith(old) else shared_length(old, new)
     return {"$parts": [[0, shared], {"new": new[shared:]}]}
 
 

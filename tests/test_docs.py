@@ -1,6 +1,6 @@
 """Runs each page's `python` and `sh` blocks, in order, in an empty folder.
 
-A `python` block that begins with `# name.py` is saved under that name. A shell line that ends in `# exit N` must exit so.
+A `python` block that begins with `# name.py` is saved under that name. A shell line may end in `# exit N`.
 """
 
 import os
@@ -35,6 +35,7 @@ for language, block in re.findall(r"^```(python|sh)\n(.*?)^```", Path(sys.argv[1
 )
 def test_the_code_and_commands_of_a_page_run(page, tmp_path):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    environment["XDG_CACHE_HOME"] = str(tmp_path / "cache")
     done = subprocess.run(
         [sys.executable, "-c", RUN_BLOCKS, page], cwd=tmp_path, env=environment, capture_output=True, text=True
     )

@@ -96,7 +96,7 @@ BAD = {
     json.dumps([GRID, OTHER[1:]]): "line 1: in puzzle 2, found 80 cells",
     json.dumps([10] + [0] * 79): "cell 1 is '10'",
     "[[1,2,\n3": "line 2: the JSON is not valid",
-    "[" * 5000: "nested too deeply",
+    "[" * 500_000: "nested too deeply",
     '{"cells": 1}': "no key `grid` or `puzzle`",
     "# nothing\n": "no puzzle in the input",
 }
