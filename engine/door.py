@@ -46,7 +46,7 @@ class Door:
         self.leaving: BaseException | None = None
         self.calls: list[Call] = []
         self.readings: dict[str, Tree] = {}  # not yet on record
-        self._counts: Counter[str] = Counter()
+        self.used: Counter[str] = Counter()  # how often the phase has made each call, reading and question
         self._clock = itertools.count()
         self._failures: dict[CallFailed, tuple[Call, int]] = {}
         self._cached_code: dict[str, Any] = {}
@@ -59,8 +59,7 @@ class Door:
     def close(self) -> int:
         """End the phase's turn, and say how many calls it made."""
         made = len(self.calls)
-        if self._counts:
-            self.calls, self._counts = [], Counter()
+        self.calls, self.used = [], Counter()
         return made
 
     def reset(self) -> None:
@@ -76,8 +75,8 @@ class Door:
 
     def _numbered(self, name: str) -> str:
         with self.lock:
-            self._counts[name] += 1
-            return f"{name}.{self._counts[name]}"
+            self.used[name] += 1
+            return f"{name}.{self.used[name]}"
 
     def begin(self, effect: Effect[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """A call is known by its step, its function's name, its arguments and its count among equal calls."""

@@ -100,8 +100,8 @@ def _machine(table: tuple[tuple[str, tuple[str, ...]], ...], own: tuple[str, ...
 
 def iteration_of(view: LoopState, kind: str) -> int:
     """The iteration to which a run's next event belongs. An end between two iterations is part of the earlier."""
-    begun = view.closed_at is None or view.open_step.calls
-    return view.iterations + bool(kind != "finished" or begun)
+    between = kind == "finished" and view.closed_at is not None and not view.open_step.calls
+    return view.iterations if between else view.iterations + 1
 
 
 def check_move(machine: Machine, view: LoopState, event: Event) -> None:

@@ -28,7 +28,7 @@ def perform(loop: Loop[S], state: LiveState[S], run: Run[S], door: Door, deps: A
         if door.leaving is None or door.leaving is error:
             raise
         returned = None
-    calls = door.close()
+    calls = door.close() if door.used else 0
     if door.leaving:
         raise door.leaving
 
@@ -47,5 +47,6 @@ def perform(loop: Loop[S], state: LiveState[S], run: Run[S], door: Door, deps: A
         fields["readings"] = door.readings
     if "memories" in fields:
         fields["bank"] = view.bank
-    door.reset()
+    if calls or door.readings:
+        door.reset()
     return fields

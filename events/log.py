@@ -117,7 +117,7 @@ def open_log(where: str | os.PathLike[str], *, readonly: bool = False, create: b
 
 def is_one_statement(rows: Iterable[Row], snapshot: object) -> bool:
     """True of nearly every append: a lone row with nothing to cache, which needs no transaction around it."""
-    return isinstance(rows, list) and len(rows) == 1 and snapshot is None and b'"memories"' not in rows[0].payload
+    return isinstance(rows, list) and len(rows) == 1 and snapshot is None and rows[0].payload.find(b'"memories"') < 0
 
 
 def memories_in(row: Row) -> tuple[str, list[dict[str, Any]]]:

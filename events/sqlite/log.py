@@ -34,6 +34,7 @@ class SqliteLog:
         self._stand_in: sqlite3.Connection | None = None
         self._locks: LockFile | None = None
         self._holds: dict[str, bytes | None] = {}  # for each, the last ring after which it had no request
+        self._queue: dict[int, Row] = {}
         self._closed = False
         self._complete = True
         self._stand_in_version = self._inode = 0
@@ -164,11 +165,7 @@ class SqliteLog:
     def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None) -> None:
         batch: Any = rows if isinstance(rows, list) else None
         if is_one_statement(rows, snapshot):
-            with self._mutex, self._writing():
-                try:
-                    return self._insert(self._db(), batch[0])
-                except sqlite3.Error as error:
-                    raise file.explained(error, self.location) from error
+            return self._append_one(batch[0])
 
         def work(db: sqlite3.Connection) -> None:
             for row in rows:
@@ -182,6 +179,34 @@ class SqliteLog:
             with self._mutex, self._writing():
                 file.checkpoint(self._db())
         return None
+
+    def _append_one(self, row: Row) -> None:
+        """Rows that queue up while one thread commits go in the next commit together, and so share one sync."""
+        queue, ticket = self._queue, id(row)
+        queue[ticket] = row
+        try:
+            with self._mutex:
+                if ticket not in queue:
+                    return
+                with self._locks or _UNLOCKED:
+                    db = self._connection or self._db()
+                    if len(queue) == 1 or not self._append_together(db, dict(queue)):
+                        self._insert(db, row)
+        except sqlite3.Error as error:
+            raise file.explained(error, self.location) from error
+        finally:
+            queue.pop(ticket, None)
+
+    def _append_together(self, db: sqlite3.Connection, rows: dict[int, Row]) -> bool:
+        try:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                db.executemany(_INSERT, rows.values())
+        except sqlite3.Error:
+            return False  # each thread then tries alone, and gets its own error
+        for ticket in rows:
+            self._queue.pop(ticket, None)
+        return True
 
     def _insert(self, db: sqlite3.Connection, row: Row) -> None:
         try:
@@ -318,6 +343,7 @@ def _after_fork(child: bool) -> None:
         log = _forking.pop()
         if child:
             log._holds.clear()
+            log._queue.clear()
         log._mutex.release()
     _fork.release()
 

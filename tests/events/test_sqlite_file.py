@@ -1,12 +1,16 @@
 import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import NoneType
 
 import pytest
 from pydantic import BaseModel
 
 from loopledger.engine import Ledger, Loop, stop
-from loopledger.events import BadInput
-from loopledger.events.chain import link
+from loopledger.events import BadInput, RunHeld
+from loopledger.events.chain import Row, link
+from loopledger.events.log import open_log
 
 
 class Count(BaseModel):
@@ -132,3 +136,23 @@ def test_reading_creates_no_file(path):
     with pytest.raises(BadInput, match="no ledger at"):
         Ledger(path.parent / "missing.db", readonly=True)
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_rows_that_queue_behind_a_commit_share_the_next_and_a_bad_one_fails_alone(tmp_path):
+    def row(run_id):
+        return Row(run_id, 1, "step", 1, 0, 0, 1, "add", b"{}", b"")
+
+    def queued(pool, ids):
+        with log._mutex:
+            appends = [pool.submit(log.append, [row(run_id)]) for run_id in ids]
+            while len(log._queue) < len(ids):
+                time.sleep(0.001)
+        return [type(append.exception()) for append in appends]
+
+    with closing(open_log(tmp_path / "runs.db")) as log, ThreadPoolExecutor(3) as pool:
+        statements = []
+        log._db().set_trace_callback(statements.append)
+        assert queued(pool, "abc") == [NoneType] * 3
+        assert (statements[0], statements[-1], statements.count("COMMIT")) == ("BEGIN IMMEDIATE", "COMMIT", 1)
+        assert queued(pool, "dae") == [NoneType, RunHeld, NoneType]
+        assert log.run_ids() == list("abcde")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import import_module
 from typing import Any
 
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -104,7 +104,8 @@ def run_view(run: Run, *more_facts: tuple[str, str]) -> Iterator[RenderableType]
     yield _grid([*_facts(run), *more_facts])
     view = hook(run, "run_view")
     if own := view and view(run):
-        yield from ("", own)
+        # Part by part, so that a command among them stays on one line and can be copied.
+        yield from ("", *(own.renderables if isinstance(own, Group) else [own]))
         return
     if front := run.pareto.front:
         names = list(run.pareto.directions)
