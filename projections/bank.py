@@ -1,7 +1,7 @@
 """The ReasoningBank: the experiences and lessons of all the runs that name one bank.
 
 The events hold the memories and the log keeps an index of them. Ranking happens here, over a bounded number of the
-newest matches, so it costs the same in a bank of any size and does not depend on the database or on other banks.
+newest matches, so it stays quick in a large bank and does not depend on the database or on other banks.
 """
 
 import builtins

@@ -13,6 +13,8 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
+WARM_UP = 200  # steps that are not timed, in which each engine does what it does only once
+
 
 def report(**figures: float) -> NoReturn:
     print(json.dumps(figures), flush=True)
@@ -44,8 +46,9 @@ def main(engine: str, job: str, path: str, steps: int) -> None:
     def work(number: int) -> str:
         nonlocal began
         if number == steps:
-            report(seconds=time.perf_counter() - began, rate=steps / (time.perf_counter() - began))
-        if number == 0 and not job.startswith("resume"):
+            seconds = time.perf_counter() - began
+            report(seconds=seconds, rate=(steps - WARM_UP) / seconds)
+        if number == WARM_UP and not job.startswith("resume"):
             began = time.perf_counter()
         return f"{number:0200}"
 
