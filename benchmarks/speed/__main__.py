@@ -87,7 +87,7 @@ def chart(seen: Figures) -> None:
         bars = axes.barh([NAMES[engine] for engine in engines], values, color=colours)
         axes.bar_label(bars, [number(value) for value in values], padding=3, fontsize=9)
         better = "more" if measure in ("ram", "disk", "read") else "less"
-        axes.set_title(f"{MEASURES[measure]} ({better} is better)", loc="left", fontsize=10)
+        axes.set_title(f"{MEASURES[measure]}\n({better} is better)", loc="left", fontsize=10)
         axes.set(xticks=[], xlim=(0, max(values) * 1.25))
         axes.tick_params(left=False)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
