@@ -12,7 +12,7 @@ import growth
 import peers
 from matplotlib.figure import Figure
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).resolve().parents[2] / "docs"
 PEERS = {"burr": "Burr", "eventsourcing": "eventsourcing", "langgraph": "LangGraph", "dbos": "DBOS"}
 NAMES = {"sqlite": "Bare SQLite commit", "loopledger": "loopledger"} | PEERS
 MEASURES = {

@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 from statistics import median
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 ENGINES = ["sqlite", "loopledger", "burr", "eventsourcing", "langgraph", "dbos"]
 STEPS, LONG = 2000, 20_000
 
