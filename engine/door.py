@@ -23,6 +23,8 @@ from .effect import Effect, anonymous_code, codec_for
 from .reading import Reader
 from .threads import Awaiter
 
+_STEM = 12  # characters of the run's uid with which each of its idempotency keys begins
+
 
 class Leave(BaseException):
     """Takes control out of a phase. It is no `Exception`, and swallowing it changes nothing."""
@@ -80,8 +82,8 @@ class Door:
 
     def begin(self, effect: Effect[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """A call is known by its step, its function's name, its arguments and its count among equal calls."""
-        step, stem = self.view.steps, self.view.uid[:12]
-        if (current_key.get() or "").startswith(stem):
+        step, uid = self.view.steps, self.view.uid
+        if (current_key.get() or "").startswith(uid[:_STEM]):
             raise BadInput("a called function cannot itself use ctx.call. Make both calls from the phase.")
         _ = effect.result_type  # refused now, before any money is spent
         self.secrets.scan()
@@ -90,7 +92,7 @@ class Door:
         if effect.cache and (code := anonymous_code(effect)) and self._cached_code.setdefault(digest, code) != code:
             raise BadInput("two different lambdas with cache=True would share their results. Give each a name=.")
         key = self._numbered(digest)
-        call = Call(effect, args, kwargs, arguments, digest, key, stem + digest_of(step, key), step, self.tick())
+        call = Call(effect, args, kwargs, arguments, digest, key, _idempotency_key(uid, step, key), step, self.tick())
         self.calls.append(call)
         return call
 
@@ -190,13 +192,17 @@ class Door:
         text = (
             f"The call to {record.name} {fate} and may not run twice. Did it happen? "
             'Answer {"happened": true, "result": ...}, or {"happened": false} to have it made again. '
-            f"Its idempotency key is {self._maker(key)[:12] + digest_of(self.view.steps, key)}.{note}"
+            f"Its idempotency key is {_idempotency_key(self._maker(key), self.view.steps, key)}.{note}"
         )
         properties = {"happened": {"type": "boolean"}, "result": {}}
         schema = {"type": "object", "properties": properties, "required": ["happened"], "additionalProperties": False}
         return Leave(
             "asked", question="q" + digest_of(key, self.view.seq)[:8], text=text, answer_schema=schema, call=key
         )
+
+
+def _idempotency_key(uid: str, step: int, key: str) -> str:
+    return uid[:_STEM] + digest_of(step, key)
 
 
 def _closed(schema: dict[str, Any]) -> dict[str, Any]:

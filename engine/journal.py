@@ -15,11 +15,10 @@ from ..events.models import FORMAT
 from ..events.tree import Tree
 from ..projections import LoopState
 from . import snapshots
-from .machine import check_move, iteration_of, machine_of
+from .machine import RESHAPING, check_move, iteration_of, machine_of
 from .reading import Reader, check_id
 
 _SNAPSHOT_AFTER = 24_000  # bytes of events; more where the last snapshot was larger, which keeps the cost linear
-_RESHAPING = ("started", "forked", "revised")
 
 
 @contextmanager
@@ -84,7 +83,7 @@ class Journal:
         view.apply(event)
         self._rows.append(row)
         self._room -= len(row.payload)
-        if kind in _RESHAPING:
+        if kind in RESHAPING:
             self._machine = machine_of(view)
 
     @staticmethod

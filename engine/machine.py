@@ -27,6 +27,7 @@ from ..events import BadInput, Event, Finished, LedgerError, Step
 from ..projections import LoopState
 
 CANCELLED = "cancelled"
+RESHAPING = ("started", "forked", "revised")  # the kinds of event after which a run may have another machine
 
 _HALTS = ["(paused)", "(waiting)", "(failed)"]
 _TRIGGERS = {

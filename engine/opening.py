@@ -164,8 +164,10 @@ def typed_reader(loop: Loop[S]) -> Callable[[Trees], S]:
     codec = codec_of(loop)
 
     def read(trees: Trees) -> S:
-        if loop.migrate is None or trees.keys() == codec.fields.keys():
-            with suppress(*[ValueRefused] * bool(loop.migrate)):
+        if loop.migrate is None:
+            return codec.read(trees)
+        if trees.keys() == codec.fields.keys():
+            with suppress(ValueRefused):
                 return codec.read(trees)
         return codec.write(_migrated(loop, trees), "log")[1]
 

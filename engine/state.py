@@ -167,12 +167,8 @@ class LiveState(Generic[S]):
         plain = self._codec.plain
         for name, value in changes.items():
             old = stored.get(name)
-            if type(value) is plain.get(name):  # comes back as it is
-                values[name] = value
-                try:
-                    tree = encode(value)
-                except ValueRefused as refusal:
-                    raise refusal.under(f"state.{name}") from None
+            if type(value) is plain.get(name):  # a scalar, so there is nothing to watch
+                tree, values[name] = self._codec.write_field(name, value)
                 self._note(name, old, tree, deltas)
             elif name not in watches or not self._grow(name, value, old, deltas):
                 tree, back = self._codec.write_field(name, value)

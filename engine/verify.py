@@ -14,7 +14,7 @@ from ..events.log import IndexedMemory, Log, memories_in
 from ..projections import LoopState, Spend
 from . import snapshots
 from .endings import due, unaffordable
-from .machine import CANCELLED, IllegalMove, check_move, machine_of
+from .machine import CANCELLED, RESHAPING, IllegalMove, check_move, machine_of
 from .reading import LAST, Reader, fold
 
 _REBUILD = "The events are intact: `loopledger verify --rebuild` makes the caches anew"
@@ -49,7 +49,7 @@ class Audit:
                 check_move(self._machine, self.view, event)
                 _check_decision(self.view, event)
             fold(self.view, event)
-            if event.kind in ("started", "forked", "revised"):
+            if event.kind in RESHAPING:
                 self._machine = machine_of(self.view)
         except (IllegalMove, ValueError, LookupError) as error:
             raise Damaged(event.run_id, event.seq, str(error)) from None
