@@ -1,17 +1,21 @@
 """Runs a loop as an event-sourced state machine."""
 
-from ..events import LedgerError
+from ..events.errors import BadInput, LedgerError
 from ..projections import Spend
 from . import stop
-from .call import CallFailed, idempotency_key
+from .calls.call import idempotency_key
+from .calls.effect import Effect, effect
+from .calls.failure import CallFailed
 from .context import Context
-from .effect import Effect, effect
+from .history.bank import Bank
 from .ledger import Ledger
 from .loop import Loop
 from .run import Run
 from .testing import assert_replays, try_phase
 
 __all__ = [
+    "BadInput",
+    "Bank",
     "CallFailed",
     "Context",
     "Effect",

@@ -13,18 +13,21 @@ from typing import Any, Generic, Literal, ParamSpec, overload
 from pydantic import BaseModel, ValidationError
 from typing_extensions import TypeVar
 
-from ..events import BadInput, Secrets, ValueRefused
-from ..events.codec import json_only
-from ..events.tree import decode, encode
-from ..projections import Bank, Measurement, Memory, Pareto, Spend
-from ..projections.bank import Kind, Tally
+from ..events.errors import BadInput, ValueRefused, near
+from ..events.values.codec import json_only
+from ..events.values.masking import Secrets
+from ..events.values.tree import decode, encode
+from ..projections import Measurement, Memory, Pareto, Spend
 from ..projections.limits import dollar_limit
-from . import calling
-from .call import Call, CallFailed, digest_of
-from .door import Door, Leave
-from .effect import effect
-from .machine import near
+from ..projections.ranking import Kind, Tally
+from .calls import calling
+from .calls.call import Call
+from .calls.effect import effect
+from .calls.failure import CallFailed
+from .calls.identity import digest_of
+from .calls.recorder import CallRecorder, Halt
 from .run import Best, Run
+from .store import Memories
 
 S = TypeVar("S", bound=BaseModel, default=Any)
 P = ParamSpec("P")
@@ -36,12 +39,12 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 class Context(Generic[S]):
     """One phase's view of its run. The projections are as they stood when the step began."""
 
-    def __init__(self, run: Run[S], door: Door, deps: Any) -> None:
-        self._run, self._door, self._view = run, door, door.view
-        self._step = door.view.steps
+    def __init__(self, run: Run[S], recorder: CallRecorder, deps: Any) -> None:
+        self._run, self._recorder, self._view = run, recorder, recorder.view
+        self._step = recorder.view.steps
         self._made: dict[str, Any] = {}  # the step event's fields so far
         self.deps = deps
-        self.iteration = door.view.iterations + 1
+        self.iteration = recorder.view.iterations + 1
 
     @property
     def run_id(self) -> str:
@@ -79,8 +82,8 @@ class Context(Generic[S]):
 
     def _noted(self, name: str, value: R) -> R:
         """What hangs on the stop rules goes on record, so that `what_if` knows that the phase looked at it."""
-        with self._door.lock:
-            self._door.readings[name] = value
+        with self._recorder.lock:
+            self._recorder.readings[name] = value
         return value
 
     @cached_property
@@ -134,7 +137,7 @@ class Context(Generic[S]):
             }
         if candidate is not None:
             try:
-                seen["candidate"] = self._door.secrets.mask(encode(candidate))
+                seen["candidate"] = self._recorder.secrets.mask(encode(candidate))
             except ValueRefused as refusal:
                 raise refusal.under("candidate") from None
         if not eligible:
@@ -149,7 +152,7 @@ class Context(Generic[S]):
     def call(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
     def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a function or an effect and record its result. A resume or a replay gets the result from the log."""
-        return calling.blocking(self._door, self._begin(fn, args, kwargs))
+        return calling.blocking(self._recorder, self._begin(fn, args, kwargs))
 
     @overload
     def acall(self, fn: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
@@ -157,7 +160,7 @@ class Context(Generic[S]):
     def acall(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
     def acall(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         """`call` for async phases. A function that is not async runs in a thread."""
-        return calling.awaited(self._door, self._begin(fn, args, kwargs))
+        return calling.awaited(self._recorder, self._begin(fn, args, kwargs))
 
     @overload
     def map(  # pyright: ignore[reportOverlappingOverload]
@@ -211,7 +214,7 @@ class Context(Generic[S]):
         """`fn(item)` for each item, or `fn(*item)` with `star`. Results keep the order, each recorded as it arrives."""
         terms = effect(fn)
         calls = [self._begin(terms, tuple(item) if star else (item,), {}) for item in items]
-        return calling.mapped(self._door, calls, executor, return_exceptions)
+        return calling.mapped(self._recorder, calls, executor, return_exceptions)
 
     @overload
     def ask(self, question: str) -> str: ...
@@ -254,14 +257,14 @@ class Context(Generic[S]):
         except ValidationError as error:
             problem = error.errors()[0]
             raise ValueRefused(problem["msg"], f"memory.{problem['loc'][0]}") from None
-        memories.append(stored_memory(memory, number, self._door.secrets))
+        memories.append(stored_memory(memory, number, self._recorder.secrets))
         return number
 
     def recall(
         self, query: str = "", k: int = 5, *, like: Mapping[str, float] | None = None, kind: Kind | None = None
     ) -> list[Memory]:
         """The memories that best match the words of `query` and the features `like`, as recorded."""
-        query = self._door.secrets.mask_text(query)
+        query = self._recorder.secrets.mask_text(query)
         name = "recall:" + digest_of(encode([query, k, like, kind]))[:12]
         found = self._open().read(
             name, lambda: [m.stored() for m in self._bank().recall(query, k, like=like, kind=kind)]
@@ -273,13 +276,13 @@ class Context(Generic[S]):
         rates = self._open().read("rates", lambda: {name: list(t) for name, t in self._bank().success_rates().items()})
         return {strategy: Tally(*tally) for strategy, tally in rates.items()}
 
-    def _bank(self) -> Bank:
-        return Bank(self._door.reader.log, self._view.bank, self._view.hidden)
+    def _bank(self) -> Memories:
+        return self._recorder.store.bank_of(self._view)
 
-    def _open(self) -> Door:
+    def _open(self) -> CallRecorder:
         if self._step != self._view.steps:
-            raise Leave("late")
-        return self._door
+            raise Halt("late")
+        return self._recorder
 
     def _begin(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         return self._open().begin(effect(fn), args, kwargs)

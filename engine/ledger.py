@@ -13,21 +13,26 @@ from typing import Any, Self, TypeVar, overload
 
 from pydantic import BaseModel
 
-from ..events import BadInput, Event
-from ..events.log import open_log
-from ..events.models import Rule
-from ..events.tree import decode
-from ..projections import Bank, Projection
-from . import control
-from .listing import Unreadable, candidates, read_each
+from ..events.errors import BadInput
+from ..events.models import Event, Rule
+from ..events.reader import LAST
+from ..events.storage.log import open_log
+from ..events.values.tree import decode
+from ..projections import Projection
+from ..projections.loop_state import fold
+from .calls.threads import in_thread, outcome_of
+from .execution import control
+from .execution.definition import check_loop, typed_reader
+from .execution.runner import Runner
+from .execution.start import Start, check_count, checked_tags
+from .history.bank import Bank
+from .history.forks import fork
+from .history.listing import Unreadable, candidates, read_each
+from .history.reader import Reader
+from .history.replay import Replay, Replayer
+from .history.verify import Verification, verify
 from .loop import Loop, check_is_loop
-from .opening import Start, check_count, check_loop, checked_tags, typed_reader
-from .reading import LAST, Reader, fold
-from .replay import Replay, Replayer
 from .run import Run, Status
-from .runner import Runner
-from .threads import in_thread, outcome_of
-from .verify import Verification, verify
 
 S = TypeVar("S", bound=BaseModel)
 P = TypeVar("P", bound=Projection)
@@ -157,7 +162,7 @@ class Ledger:
         seed: int | None = None,
     ) -> Run:
         """A new, paused run that shares this one's past up to event `at`, with other limits, state fields or seed."""
-        control.fork(self._reader, id, new_id, at, stop or (), state or {}, seed)
+        fork(self._reader, id, new_id, at, stop or (), state or {}, seed)
         return self.get(new_id)
 
     @overload

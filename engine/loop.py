@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
 from pydantic import BaseModel
 
-from ..events import BadInput
-from ..events.codec import json_only
+from ..events.errors import BadInput, near
 from ..events.models import Definition, Memory, Rule
-from .fingerprint import code_of, schema_of
-from .machine import check_table
-from .source import callers, reference_to
-from .state import StateCodec
+from ..events.values.codec import json_only
+from ..events.values.state import StateCodec
+from .execution.fingerprint import code_of, schema_of
+from .execution.source import callers, reference_to
 
 if TYPE_CHECKING:
     from .context import Context
@@ -146,3 +145,23 @@ def _check_settings(name: Any, state: Any, objectives: Any, ends: Any) -> None:
         raise BadInput(f"ends= of loop {name!r} must be a list of names, not {ends!r}")
     if not hasattr(objectives, "values") or not all(way in ("min", "max") for way in objectives.values()):
         raise BadInput(f'objectives= of loop {name!r} must map each name to "min" or "max", not {objectives!r}')
+
+
+def check_table(loop: str, phases: Mapping[str, Sequence[str]]) -> None:
+    """Refuse a table with a misspelt or unreachable phase, or with one that could never end an iteration."""
+    if not phases:
+        raise BadInput(f"loop {loop!r} has no phases. Declare them with @loop.phase.")
+    for phase, following in phases.items():
+        for name in following:
+            if name not in phases:
+                raise BadInput(
+                    f"phase {phase!r} of loop {loop!r} lists {name!r} in next=, but there is no such phase."
+                    + (near(name, list(phases)) or f" The phases are {', '.join(phases)}.")
+                )
+    first = next(iter(phases))
+    reached = {first}
+    for _ in phases:
+        reached |= {name for phase in reached for name in phases[phase]}
+    for phase in phases:
+        if phase not in reached:
+            raise BadInput(f"phase {phase!r} of loop {loop!r} is unreachable. List it in the next= of another phase.")

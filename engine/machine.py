@@ -16,14 +16,13 @@
 The machine holds no state of its own, since `LoopState` says where a run stands, so runs and threads share it.
 """
 
-from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
 from transitions import Machine
 
-from ..events import BadInput, Event, Finished, LedgerError, Step
+from ..events.errors import LedgerError
+from ..events.models import Event, Finished, Step
 from ..projections import LoopState
 
 CANCELLED = "cancelled"
@@ -44,32 +43,6 @@ _TRIGGERS = {
 
 class IllegalMove(LedgerError):
     """The machine has no such move from where the run stands."""
-
-
-def near(name: object, known: Sequence[str]) -> str:
-    """A hint that names the known names most like a wrong one."""
-    close = get_close_matches(str(name), known, n=3, cutoff=0.5)
-    return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
-
-
-def check_table(loop: str, phases: Mapping[str, Sequence[str]]) -> None:
-    """Refuse a table with a misspelt or unreachable phase, or with one that could never end an iteration."""
-    if not phases:
-        raise BadInput(f"loop {loop!r} has no phases. Declare them with @loop.phase.")
-    for phase, following in phases.items():
-        for name in following:
-            if name not in phases:
-                raise BadInput(
-                    f"phase {phase!r} of loop {loop!r} lists {name!r} in next=, but there is no such phase."
-                    + (near(name, list(phases)) or f" The phases are {', '.join(phases)}.")
-                )
-    first = next(iter(phases))
-    reached = {first}
-    for _ in phases:
-        reached |= {name for phase in reached for name in phases[phase]}
-    for phase in phases:
-        if phase not in reached:
-            raise BadInput(f"phase {phase!r} of loop {loop!r} is unreachable. List it in the next= of another phase.")
 
 
 def machine_of(view: LoopState) -> Machine:

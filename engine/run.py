@@ -9,12 +9,12 @@ from typing import Any, Generic, Literal
 
 from typing_extensions import TypeVar
 
-from ..events import ValueRefused
+from ..events.errors import ValueRefused
 from ..events.models import Failure, Parent, Rule
-from ..events.tree import decode
+from ..events.values.state import Trees
+from ..events.values.tree import decode
 from ..projections import History, LoopState, Measurement, Pareto, Spend
-from .reading import Reader
-from .state import Trees
+from .store import RunStore
 
 S = TypeVar("S", default=Any)
 
@@ -45,9 +45,9 @@ class Run(Generic[S]):
     """A run at one event. Its state is a model where the loop was at hand, and else plain data."""
 
     def __init__(
-        self, view: LoopState, reader: Reader, typed: Callable[[Trees], S] = decode, held: bool = True
+        self, view: LoopState, store: RunStore, typed: Callable[[Trees], S] = decode, held: bool = True
     ) -> None:
-        self._view, self._reader, self._typed, self._held = view, reader, typed, held
+        self._view, self._store, self._typed, self._held = view, store, typed, held
         self._history, self._history_seq = History(), 0
         self._state: tuple[Trees, S] | None = None
 
@@ -100,8 +100,8 @@ class Run(Generic[S]):
         def state() -> Any:
             found = trees
             if found is None:
-                with self._reader.reopened() as reader:
-                    found = reader.load(self.id, best.seq).state
+                with self._store.reopened() as store:
+                    found = store.load(self.id, best.seq).state
             with suppress(ValueRefused):  # it may be older than the model
                 return self._typed(found)
             return decode(found)
@@ -129,8 +129,8 @@ class Run(Generic[S]):
     @property
     def history(self) -> Sequence[Measurement]:
         """Every measurement. It is read from the log when first asked for."""
-        with self._reader.reopened() as reader:
-            for event in reader.events(self.id, self._history_seq, self.seq):
+        with self._store.reopened() as store:
+            for event in store.events(self.id, self._history_seq, self.seq):
                 self._history.apply(event)
                 self._history_seq = event.seq
         return tuple(self._history.measurements)

@@ -4,7 +4,7 @@ import math
 from numbers import Integral, Real
 from typing import Any
 
-from ..events import BadInput
+from ..events.errors import BadInput
 from ..events.models import Rule
 from ..projections import Spend
 

@@ -8,20 +8,21 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
-from ..events import BadInput, Secrets, Step
-from ..events.log import open_log
+from ..events.errors import BadInput, near
+from ..events.models import Step
+from ..events.storage.log import open_log
+from ..events.values.masking import Secrets
 from ..projections import LoopState, Measurement, Spend
-from . import control
-from .call import Call
-from .journal import Journal
+from .calls.call import Call
+from .calls.live_recorder import LiveRecorder
+from .execution import control
+from .execution.journal import Journal
+from .execution.runner import Runner
+from .execution.start import Start, first_event
+from .history.listing import Unreadable, candidates, read_each
+from .history.reader import Reader
 from .ledger import Ledger, reader_of
-from .listing import Unreadable, candidates, read_each
-from .live_door import LiveDoor
 from .loop import Loop
-from .machine import near
-from .opening import Start, first_event
-from .reading import Reader
-from .runner import Runner
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -58,15 +59,15 @@ def try_phase(
     results, answers = list(results), list(answers)
     calls: dict[str, tuple[str, tuple[Any, ...], dict[str, Any]]] = {}
 
-    class Scripted(LiveDoor):
+    class Scripted(LiveRecorder):
         def admit(self, call: Call) -> Any:
-            while self.answered(call) is False and LiveDoor.admit(self, call) is True:
+            while self.answered(call) is False and LiveRecorder.admit(self, call) is True:
                 calls[call.key] = call.effect.name, call.args, call.kwargs
                 if not results:
                     self.cut(call)
-                    raise self.leave(BadInput(f"it called {call.effect.name}, but results= has no more"))
+                    raise self.halt(BadInput(f"it called {call.effect.name}, but results= has no more"))
                 given = results.pop(0)
-                self.land(call, *((None, given) if isinstance(given, Exception) else (given, None)))
+                self.finish_attempt(call, *((None, given) if isinstance(given, Exception) else (given, None)))
                 call.not_before = 0
             return False
 
@@ -75,7 +76,7 @@ def try_phase(
         Journal(reader.log, "test", LoopState()).write("started", fields | {"phase": phase})
         while True:
             runner = Runner(reader, loop, "test", deps)
-            runner.door_class = Scripted
+            runner.recorder_class = Scripted
             run = runner.run(Start(), steps=1)
             if run.question is None:
                 break

@@ -1,5 +1,7 @@
 """The errors that loopledger raises. Each says what happened, where, and what to do next."""
 
+from collections.abc import Sequence
+from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
 
@@ -65,3 +67,9 @@ def require(module: str, *, extra: str) -> Any:
         raise BadInput(
             f'this needs the {extra!r} extra ({error}). In your clone of loopledger, run: pip install ".[{extra}]"'
         ) from None
+
+
+def near(name: object, known: Sequence[str]) -> str:
+    """A hint that names the known names most like a wrong one."""
+    close = get_close_matches(str(name), known, n=3, cutoff=0.5)
+    return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""

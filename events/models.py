@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-from .tree import Tree, decode
+from .values.tree import Tree, decode
 
 FORMAT = 1
 

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
-from ..events import BadInput
+from ..engine import BadInput
 
 
 def read_at_most(source: Path | BinaryIO, megabytes: int, what: str) -> bytes:

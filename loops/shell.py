@@ -20,7 +20,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..events import Secrets
+from ..events.values.masking import Secrets
 
 KEEP = 16_384
 """How much of each output stream is kept unless the caller says otherwise: half from its start, half from its end."""

@@ -1,7 +1,6 @@
 """Pure folds from events to views. Each can be rebuilt at any event with `ledger.project`."""
 
 from ..events.models import Memory
-from .bank import Bank
 from .dreaming import dream
 from .history import History, Measurement
 from .loop_state import LoopState, Projection
@@ -10,7 +9,6 @@ from .spend import Spend, Spending
 from .stall import Stall
 
 __all__ = [
-    "Bank",
     "History",
     "LoopState",
     "Measurement",

@@ -5,10 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainSerializer
 
-from ..events import Event
-from ..events.delta import diff, patch, size
-from ..events.models import CallEvent
-from ..events.tree import Tree
+from ..events.models import CallEvent, Event
+from ..events.values.delta import diff, patch, size
+from ..events.values.tree import Tree
 
 _CALLS = 4  # kept for each function
 _FUNCTIONS = 16

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..events import Event, Step
-from ..events.tree import decode
+from ..events.models import Event, Step
+from ..events.values.tree import decode
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,11 +5,27 @@ from typing import Literal, Protocol
 
 from pydantic import ConfigDict
 
-from ..events import Answered, Asked, Event, Failed, Finished, Forked, Paused, Resumed, Revised, Started, Step
 from ..events.chain import GENESIS
-from ..events.delta import patch
-from ..events.models import Definition, Failure, Parent, Rule
-from ..events.tree import Tree
+from ..events.errors import Damaged, ValueRefused
+from ..events.models import (
+    Answered,
+    Asked,
+    Definition,
+    Event,
+    Failed,
+    Failure,
+    Finished,
+    Forked,
+    Parent,
+    Paused,
+    Resumed,
+    Revised,
+    Rule,
+    Started,
+    Step,
+)
+from ..events.values.delta import patch
+from ..events.values.tree import Tree
 from .arguments import Arguments
 from .limits import in_force
 from .open_step import OpenStep
@@ -146,3 +162,13 @@ class LoopState:
 
     def _identify(self, event: Started | Forked) -> None:
         self.id, self.uid, self.seed, self.tags, self.began = event.run_id, event.uid, event.seed, event.tags, event.at
+
+
+def fold(view: LoopState, event: Event) -> None:
+    """Apply a stored event. Whoever rewrites a whole chain can put anything in it, so nothing is taken for granted."""
+    try:
+        if (event.kind == "started") != (view.seq == 0):
+            raise ValueError("a run begins with a started event, and has only one")
+        view.apply(event)
+    except (ValueRefused, ValueError, LookupError, TypeError) as error:
+        raise Damaged(event.run_id, event.seq, f"it does not fit the events before it ({error})") from None

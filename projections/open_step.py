@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..events import Answered, Asked, CallFinished, CallStarted, Event, Failed, Step
-from ..events.models import Failure, InStep
-from ..events.tree import Tree
+from ..events.models import Answered, Asked, CallFinished, CallStarted, Event, Failed, Failure, InStep, Step
+from ..events.values.tree import Tree
 
 
 @dataclass(slots=True)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ..events import Event, Revised, Started, Step
-from ..events.tree import Tree, canonical, decode
+from ..events.models import Event, Revised, Started, Step
+from ..events.values.tree import Tree, canonical, decode
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from numbers import Number
 from typing import Any, SupportsFloat
 
-from ..events import BadInput, CallFinished, CallStarted, Event, Forked, Step
+from ..events.errors import BadInput
+from ..events.models import CallFinished, CallStarted, Event, Forked, Step
 
 
 @dataclass(frozen=True, init=False, repr=False)

@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ..events import Event, Forked, Revised, Started, Step
-from ..events.models import Observation, Rule
-from ..events.tree import Tree, canonical
+from ..events.models import Event, Forked, Observation, Revised, Rule, Started, Step
+from ..events.values.tree import Tree, canonical
 
 
 @dataclass(frozen=True, slots=True)

@@ -37,22 +37,22 @@ PINNED = Path(__file__).with_name("surface.txt")
 ROOT = Path(__file__).parents[1]
 
 PUBLIC = [
-    *("events", "projections", "engine", "engine.stop", "engine.chat"),
+    *("projections", "engine", "engine.stop", "engine.chat"),
     *(f"loops.{name}" for name in sorted(SHIPPED)),
     *("loops.refine.web", "tools", "tools.cli"),
 ]
-BACK_ENDS = ["events.postgres", "events.sqlite"]  # reached only through a `Ledger`
+BACK_ENDS = ["events.storage.postgres", "events.storage.sqlite"]  # reached only through a `Ledger`
 
 # Users are handed these, and never need to import them.
 RETURNED = {
     "events.models": ["Definition", "Failure", "Observation", "Parent"],
     "projections.stall": ["Score"],
     "engine.run": ["Best", "Question"],
-    "engine.verify": ["Verification"],
-    "engine.replay": ["Replay"],
-    "tools.comparison": ["Diff", "Difference", "Parting"],
-    "tools.counterfactual": ["WhatIf"],
-    "tools.transfer": ["Exported", "Imported"],
+    "engine.history.verify": ["Verification"],
+    "engine.history.replay": ["Replay"],
+    "tools.audit.comparison": ["Diff", "Difference", "Parting"],
+    "tools.audit.counterfactual": ["WhatIf"],
+    "tools.export.transfer": ["Exported", "Imported"],
 }
 # These show more than is promised. Their other members are the engine's working parts, and the manual names only these.
 ONLY = {

@@ -4,25 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .comparison import diff
-    from .counterfactual import what_if
-    from .diagram import mermaid
-    from .iterations import export_csv
+    from .audit.comparison import diff
+    from .audit.counterfactual import what_if
+    from .audit.diagram import mermaid
+    from .export.iterations import export_csv
+    from .export.spans import export_spans
+    from .export.transfer import export_run, import_run
     from .pages.render import report
-    from .spans import export_spans
-    from .transfer import export_run, import_run
 
 __all__ = ["diff", "export_csv", "export_run", "export_spans", "import_run", "mermaid", "report", "what_if"]
 
 _HOMES = {
-    "diff": "comparison",
-    "export_csv": "iterations",
-    "export_run": "transfer",
-    "export_spans": "spans",
-    "import_run": "transfer",
-    "mermaid": "diagram",
+    "diff": "audit.comparison",
+    "export_csv": "export.iterations",
+    "export_run": "export.transfer",
+    "export_spans": "export.spans",
+    "import_run": "export.transfer",
+    "mermaid": "audit.diagram",
     "report": "pages.render",
-    "what_if": "counterfactual",
+    "what_if": "audit.counterfactual",
 }
 
 if not TYPE_CHECKING:  # a type checker that saw this would accept any name

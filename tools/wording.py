@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, cast
 
-from ..events import ValueRefused
+from ..events.errors import ValueRefused
 from ..events.models import Observation, Rule
-from ..events.tree import Tree, decode, tag_of
-from ..events.untagged import jsonable
+from ..events.values.tree import Tree, decode, tag_of
+from ..events.values.untagged import jsonable
 from ..projections import Spend
 from ..projections.spend import dollars
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
 
-from ...events import BadInput
+from ...engine import BadInput
 from ..inputs import read_at_most
 from .board import clash
 

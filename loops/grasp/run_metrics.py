@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ...engine import Run
-from ...events import BadInput
+from ...engine import BadInput, Run
 from .state import Puzzle, Tally
 
 

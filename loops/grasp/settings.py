@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 
-from ...events import BadInput
+from ...engine import BadInput
 from ..settings import check_counts
 from .ladder import BACKTRACK, GUESS, PLAYER, SHIPPED, STRATEGIES, Strategy
 

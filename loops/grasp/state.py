@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel
 
-from ...events import BadInput
+from ...engine import BadInput
 from .board import Board
 from .moves import Kind, Move
 from .puzzles import read_puzzles

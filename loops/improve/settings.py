@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
 
-from ...events import BadInput
+from ...engine import BadInput
 from ..settings import Dollars, Seconds
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ...engine import Context, effect
-from ...events import BadInput
+from ...engine import BadInput, Context, effect
 from .verdict import Verdict, read_dimension, read_verdict
 
 WEIGHTS = {"visual": 0.35, "behaviour": 0.25, "behavior": 0.25, "accessibility": 0.20, "performance": 0.20}

@@ -5,8 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...engine import CallFailed, Context, LedgerError, Loop, Run, effect, stop
-from ...events import BadInput
+from ...engine import BadInput, CallFailed, Context, LedgerError, Loop, Run, effect, stop
 from ..settings import check_counts
 from .judge import Judge, NoVerdict, Validate, judge_with
 from .state import Attempt, Feedback, Refinement

@@ -6,8 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from ...engine import Loop
-from ...events import BadInput
+from ...engine import BadInput, Loop
 from ..settings import Dollars, Seconds, checked
 from . import prompts
 from .commands import Shell

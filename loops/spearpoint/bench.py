@@ -7,8 +7,7 @@ from concurrent.futures import Executor
 from copy import deepcopy
 from typing import Any, cast
 
-from ...engine import CallFailed, Context, Effect, LedgerError, Spend, effect
-from ...events import BadInput
+from ...engine import BadInput, CallFailed, Context, Effect, LedgerError, Spend, effect
 from .attempt import Attempt, Candidate, CannotRun, key
 from .routing import LEVELS, ROUTING, complexity, route
 from .scoring import Evaluation, evaluate

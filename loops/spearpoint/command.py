@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ...events import BadInput
+from ...engine import BadInput
 from ..metrics import MetricError, read_metrics, read_score, read_spend
 from ..settings import checked
 from ..shell import Finished, clip, run_command

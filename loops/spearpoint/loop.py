@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
-from ...engine import Loop, effect, stop
-from ...events import BadInput
+from ...engine import BadInput, Loop, effect, stop
 from ..settings import checked
 from .architect import Brief
 from .bench import declared_price

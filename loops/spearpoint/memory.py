@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, cast
 
-from ...engine import Context
-from ...projections import Bank, Memory
+from ...engine import Bank, Context
+from ...projections import Memory
 from .architect import Hint
 from .attempt import key, spell
 

@@ -5,8 +5,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any, cast
 
-from ...engine import CallFailed, Context
-from ...events import BadInput
+from ...engine import BadInput, CallFailed, Context
 from .ablation import Finding, ablations, verdict
 from .architect import Brief, Measured, default_architect
 from .attempt import Candidate, changes, key, spell

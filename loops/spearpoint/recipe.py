@@ -8,8 +8,7 @@ from typing import Annotated, Any, cast
 
 from pydantic import Field
 
-from ...engine import Loop, effect
-from ...events import BadInput
+from ...engine import BadInput, Loop, effect
 from ..inputs import read_at_most, text_of
 from ..settings import Dollars, Seconds, checked
 from .attempt import CannotRun

@@ -5,8 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from ...engine import Ledger, Run
-from ...events import BadInput
+from ...engine import BadInput, Ledger, Run
 from ...projections import Point
 from .attempt import Candidate, spell
 from .campaign import Submission, won

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ...events import BadInput
+from ...engine import BadInput
 from ..inputs import read_at_most, text_of
 
 _Row = tuple[int, list[str]]

@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel
 
 from loopledger.engine import Ledger, Loop, assert_replays, stop
-from loopledger.events import BadInput
+from loopledger.events.errors import BadInput
 
 
 class Sum(BaseModel):

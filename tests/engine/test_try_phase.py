@@ -2,7 +2,7 @@ import pytest
 from pydantic import BaseModel
 
 from loopledger.engine import CallFailed, Loop, effect, stop, try_phase
-from loopledger.events import BadInput
+from loopledger.events.errors import BadInput
 
 
 class Draft(BaseModel):

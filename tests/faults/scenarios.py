@@ -17,13 +17,13 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from loopledger.engine import CallFailed, Loop, effect, idempotency_key, stop
-from loopledger.engine.endings import due
 from loopledger.engine.run import view_of
 from loopledger.loops.grasp import grasp_loop
 from loopledger.loops.improve import improve_loop
 from loopledger.loops.refine import refine_loop
 from loopledger.loops.spearpoint import Attempt, spearpoint_loop
 from loopledger.projections import dream
+from loopledger.projections.endings import due
 
 PRICE = 0.01
 

@@ -20,8 +20,8 @@ from unittest.mock import patch
 import pytest
 
 from loopledger.engine import Ledger
-from loopledger.engine.call import digest_of
-from loopledger.events.sqlite import SqliteLog
+from loopledger.engine.calls.identity import digest_of
+from loopledger.events.storage.sqlite import SqliteLog
 
 from .processes import Child
 from .scenarios import PRICE, improve_environment, real_calls

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from loopledger.engine import Ledger
-from loopledger.events import BadInput, RunHeld
-from loopledger.events.sqlite import file
+from loopledger.events.errors import BadInput, RunHeld
+from loopledger.events.storage.sqlite import file
 
 from .counting import counting, sql, uninterrupted
 from .processes import in_child, together

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from loopledger.engine import Loop, effect, idempotency_key
-from loopledger.events import StorageFailed
+from loopledger.events.errors import StorageFailed
 from loopledger.projections.open_step import CallRecord, OpenStep
 
 from .scenarios import MOVES, SHIPPED, Walk, generated, long_grasp

@@ -12,9 +12,9 @@ import pytest
 from pydantic import BaseModel
 
 from loopledger.engine import Ledger, LedgerError, Loop, effect, stop
-from loopledger.events.delta import patch
-from loopledger.events.tree import decode
-from loopledger.events.untagged import jsonable
+from loopledger.events.values.delta import patch
+from loopledger.events.values.tree import decode
+from loopledger.events.values.untagged import jsonable
 from loopledger.tools import export_run, import_run
 from loopledger.tools.cli import main
 

@@ -15,7 +15,7 @@ import pytest
 
 from loopledger.engine import Ledger, LedgerError, Loop, stop
 from loopledger.engine.ledger import reader_of
-from loopledger.events import BadInput, RunHeld, StorageFailed
+from loopledger.events.errors import BadInput, RunHeld, StorageFailed
 
 from .counting import Count, counting, uninterrupted
 from .processes import Child, in_child

@@ -3,7 +3,7 @@
 import pytest
 
 from loopledger.engine import Ledger
-from loopledger.events import StorageFailed
+from loopledger.events.errors import StorageFailed
 
 from .counting import counting, sql, uninterrupted
 

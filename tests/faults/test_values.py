@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from loopledger.engine import Ledger, Loop, effect, stop
 from loopledger.engine.ledger import reader_of
-from loopledger.events import ValueRefused
-from loopledger.events.codec import Codec
-from loopledger.events.delta import diff, patch
-from loopledger.events.tree import encode, identical
-from loopledger.events.untagged import jsonable
+from loopledger.events.errors import ValueRefused
+from loopledger.events.values.codec import Codec
+from loopledger.events.values.delta import diff, patch
+from loopledger.events.values.tree import encode, identical
+from loopledger.events.values.untagged import jsonable
 
 from .generated_models import LOOSE, Bare, Kind, exactly, kinds, model_of, traits
 

@@ -26,7 +26,7 @@ from pydantic import (
 )
 
 from loopledger.engine import Loop, effect, stop
-from loopledger.events import BadInput, ValueRefused
+from loopledger.events.errors import BadInput, ValueRefused
 
 
 class Mode(Enum):

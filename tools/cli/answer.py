@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperCommand
 
 from ...engine import Ledger, Run
-from ...events import BadInput
+from ...events.errors import BadInput
 from .terminal import DEFAULT_DB, Db, Json, RunId, emit, say, writing
 from .views import next_step, run_object
 

@@ -54,7 +54,7 @@ class _Commands(TyperGroup):
         except BrokenPipeError:
             raise typer.Exit(_BROKEN_PIPE) from None
         except Exception as error:
-            from ...events import LedgerError
+            from ...events.errors import LedgerError
             from .failures import complain
 
             if not isinstance(error, LedgerError):

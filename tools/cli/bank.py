@@ -8,9 +8,10 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from ...engine import Ledger
-from ...events import BadInput
-from ...projections import Bank, Memory
-from ...projections.bank import Kind
+from ...engine.history.bank import Bank
+from ...events.errors import BadInput
+from ...projections import Memory
+from ...projections.ranking import Kind
 from ..wording import count, one_line, safe
 from .terminal import DEFAULT_DB, Db, Json, emit, note, reading, say, shell_line, table
 

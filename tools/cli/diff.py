@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from ...events.delta import shared_length
-from ..comparison import Diff, Difference, diff
+from ...events.values.delta import shared_length
+from ..audit.comparison import Diff, Difference, diff
 from ..wording import brief, count, one_line
 from .terminal import DEFAULT_DB, Db, Json, emit, reading, say, table
 

@@ -7,10 +7,10 @@ from typing import Any, cast
 
 from rich.text import Text
 
-from ... import events
 from ...engine import Spend
+from ...events import models as events
 from ...events.models import CallEvent
-from ...events.tree import Tree
+from ...events.values.tree import Tree
 from ...projections import LoopState
 from ..wording import count, measured, money, one_line, preview, safe, spelt
 

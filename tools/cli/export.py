@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 import typer
 
 from ...engine import Ledger
-from ...events import BadInput, StorageFailed, require
-from ..destination import File, destination
-from ..iterations import export_csv
-from ..spans import export_spans
-from ..transfer import export_run
+from ...events.errors import BadInput, StorageFailed, require
+from ..export.destination import File, destination
+from ..export.iterations import export_csv
+from ..export.spans import export_spans
+from ..export.transfer import export_run
 from ..wording import count, one_line
 from .terminal import DEFAULT_DB, Db, Json, Output, RunId, emit, note, reading
 

@@ -4,9 +4,10 @@ import re
 import sysconfig
 from pathlib import Path
 
-from ...engine.call import failure_of
-from ...events import Damaged, LedgerError, Secrets, StorageFailed
+from ...engine.calls.failure import failure_of
+from ...events.errors import Damaged, LedgerError, StorageFailed
 from ...events.models import Failure
+from ...events.values.masking import Secrets
 from .terminal import note
 
 FAILED, BAD_INPUT, HALTED = 1, 2, 3

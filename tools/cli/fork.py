@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from ...engine.endings import due
 from ...engine.run import view_of
-from ...events import BadInput
+from ...events.errors import BadInput
+from ...projections.endings import due
 from .limits import Limits
 from .terminal import DEFAULT_DB, At, Db, Json, RunId, emit, note, say, writing
 from .views import next_step, run_object

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..transfer import import_run
+from ..export.transfer import import_run
 from ..wording import count
 from .terminal import DEFAULT_DB, Db, Json, emit, expanded, say
 

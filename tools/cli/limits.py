@@ -8,7 +8,7 @@ import typer
 
 from ...engine import stop
 from ...engine.stop import Rule
-from ...events import BadInput
+from ...events.errors import BadInput
 from ...projections.limits import overridden
 
 

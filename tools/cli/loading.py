@@ -11,10 +11,9 @@ from types import ModuleType
 from typing import Any
 
 from ...engine import Loop, Run
+from ...engine.execution.source import loading
 from ...engine.loop import definition_of
-from ...engine.machine import near
-from ...engine.source import loading
-from ...events import BadInput, LedgerError
+from ...events.errors import BadInput, LedgerError, near
 from .failures import described
 from .shipped import SHIPPED
 

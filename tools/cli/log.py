@@ -7,13 +7,12 @@ import typer
 
 from ...engine import Ledger
 from ...engine.ledger import reader_of
-from ...engine.machine import near
-from ...engine.reading import fold
-from ...events import BadInput, Damaged, Event
-from ...events.models import KINDS
-from ...events.tree import Tree, decode, encode, identical
-from ...events.untagged import jsonable
+from ...events.errors import BadInput, Damaged, near
+from ...events.models import KINDS, Event
+from ...events.values.tree import Tree, decode, encode, identical
+from ...events.values.untagged import jsonable
 from ...projections import LoopState
+from ...projections.loop_state import fold
 from ..wording import brief
 from .event_lines import EventLines
 from .terminal import DEFAULT_DB, Db, Json, RunId, emit, note, reading, say

@@ -13,7 +13,7 @@ from rich.text import Text
 from ...engine import Ledger, Run
 from ...engine.ledger import reader_of
 from ...engine.run import view_of
-from ...events import Step
+from ...events.models import Step
 from ..wording import one_line
 from .terminal import console, harmless, note
 from .views import figures, hook

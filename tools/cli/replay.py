@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from ...engine import Ledger
-from ...engine.replay import Replay
-from ...events import BadInput, Damaged
+from ...engine.history.replay import Replay
+from ...events.errors import BadInput, Damaged
 from ..wording import count
 from .failures import FAILED, described
 from .loading import Loops

@@ -3,8 +3,8 @@
 import os
 import sys
 
-from ...events import BadInput
-from ..destination import destination
+from ...events.errors import BadInput
+from ..export.destination import destination
 from ..pages.render import run_page
 from ..wording import one_line
 from .terminal import DEFAULT_DB, Db, Json, Output, RunId, emit, note, reading

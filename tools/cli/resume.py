@@ -6,10 +6,12 @@ from typing import Annotated
 import typer
 
 from ...engine import Ledger, Run
+from ...engine.execution.definition import check_loop
+from ...engine.execution.origin import began_here
+from ...engine.execution.start import Start
 from ...engine.ledger import reader_of
-from ...engine.opening import Start, began_here, check_loop
 from ...engine.run import view_of
-from ...events import BadInput, Damaged, RunHeld
+from ...events.errors import BadInput, Damaged, RunHeld
 from .limits import Limits
 from .loading import Loops, is_local
 from .selection import readable_runs

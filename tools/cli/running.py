@@ -40,9 +40,9 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from ...engine import Ledger, Loop
-from ...engine.opening import Start
-from ...engine.reading import check_id
-from ...events import BadInput
+from ...engine.execution.start import Start
+from ...events.errors import BadInput
+from ...events.reader import check_id
 from .failures import described
 from .limits import Limits
 from .sitting import Sitting, Turn

@@ -4,9 +4,9 @@ from collections.abc import Generator, Mapping
 from contextlib import contextmanager
 
 from ...engine import Ledger, Run
+from ...engine.history.listing import Unreadable, candidates, read_each
 from ...engine.ledger import reader_of
-from ...engine.listing import Unreadable, candidates, read_each
-from ...events import BadInput, Damaged
+from ...events.errors import BadInput, Damaged
 from .failures import BAD_INPUT, FAILED, HALTED, complain
 
 _GRAVITY = [0, HALTED, FAILED, BAD_INPUT]

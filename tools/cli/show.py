@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from ...engine import Ledger, Run
-from ...events import Damaged
-from .. import diagram
+from ...events.errors import Damaged
+from ..audit import diagram
 from .failures import complain
 from .terminal import DEFAULT_DB, At, Db, Json, RunId, emit, note, reading, say
 from .views import about, next_step, run_object, run_view

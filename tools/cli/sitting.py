@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ...engine import Ledger, Loop, Run
+from ...engine.execution.revision import new_overrides
+from ...engine.execution.start import Start
 from ...engine.ledger import reader_of
-from ...engine.opening import Start, new_overrides
 from ...engine.run import view_of
 from ...engine.stop import Rule
-from ...events import BadInput, Damaged, LedgerError, RunHeld, StorageFailed
+from ...events.errors import BadInput, Damaged, LedgerError, RunHeld, StorageFailed
 from ...projections.limits import in_force
 from .answer import give
 from .failures import BAD_INPUT, FAILED, HALTED, complain, described

@@ -26,8 +26,8 @@ from rich.text import Text
 
 from ...engine import Ledger, LedgerError
 from ...engine.ledger import reader_of
-from ...events.untagged import jsonable
-from ...events.url import is_url, without_password
+from ...events.storage.url import is_url, without_password
+from ...events.values.untagged import jsonable
 from ..wording import one_line, safe
 
 DEFAULT_DB = "loopledger.db"

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 from ...engine import Ledger, Run
+from ...engine.execution.origin import began_here
 from ...engine.ledger import reader_of
-from ...engine.opening import began_here
 from ...engine.run import view_of
-from ...events import BadInput
+from ...events.errors import BadInput
 from ..wording import one_line
 from .terminal import note
 

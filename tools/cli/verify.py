@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
+from ...engine.history.verify import Verification
 from ...engine.ledger import reader_of
-from ...engine.verify import Verification
-from ...events import BadInput
+from ...events.errors import BadInput
 from ..wording import count
 from .failures import FAILED
 from .selection import Outcome

@@ -1,8 +1,8 @@
 """`loopledger what-if`."""
 
 from ...engine import Run
-from ...events import BadInput
-from ..counterfactual import WhatIf, what_if
+from ...events.errors import BadInput
+from ..audit.counterfactual import WhatIf, what_if
 from ..wording import money, one_line
 from .limits import Limits
 from .terminal import DEFAULT_DB, Db, Json, RunId, emit, reading, say, table

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, cast
 
 import orjson
 
-from ...events.paths import step_into
-from ...events.tree import Tree, identical, tag_of
+from ...events.values.paths import step_into
+from ...events.values.tree import Tree, identical, tag_of
 from ..wording import count, preview, shortened
 
 _ROOM = 12_000  # characters for a step

@@ -4,10 +4,9 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...engine.reading import fold
-from ...events import CallFinished, Event, Finished, Step
-from ...events.models import CallEvent, Memory
+from ...events.models import CallEvent, CallFinished, Event, Finished, Memory, Step
 from ...projections import LoopState, Spend
+from ...projections.loop_state import fold
 from ...projections.spend import NOTHING
 from .timeline import Timeline
 

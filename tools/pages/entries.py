@@ -3,9 +3,21 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...events import Answered, Asked, CallFinished, Event, Failed, Finished, Forked, Revised, Started, Step
-from ...events.models import CallEvent, Failure
-from ...events.tree import Tree
+from ...events.models import (
+    Answered,
+    Asked,
+    CallEvent,
+    CallFinished,
+    Event,
+    Failed,
+    Failure,
+    Finished,
+    Forked,
+    Revised,
+    Started,
+    Step,
+)
+from ...events.values.tree import Tree
 from ...projections import LoopState, Spend
 from ...projections.spend import NOTHING
 from ..wording import clip, count, measured, preview, prose, shortened, spelt

@@ -4,8 +4,8 @@ from itertools import islice
 from typing import get_args
 
 from ...engine import Ledger, Run
+from ...engine.history.listing import candidates, read_each
 from ...engine.ledger import reader_of
-from ...engine.listing import candidates, read_each
 from ...engine.run import Status
 from .render import fill
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from markupsafe import Markup
 
 from ...engine import Ledger
+from ...engine.history.verify import Verification
 from ...engine.ledger import reader_of
-from ...engine.verify import Verification
-from ...events.tree import Tree
+from ...events.values.tree import Tree
 from .. import wording
 from .charts import Front, score_chart, spend_chart
 from .diagram import Diagram

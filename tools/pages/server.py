@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl
 from ...engine import Ledger, LedgerError
 from ...engine.ledger import reader_of
 from ...engine.run import Status
-from ...events import BadInput
+from ...events.errors import BadInput
 from .listing import list_page
 from .render import fill, run_page
 

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from markupsafe import escape
 
-from ...events import Event
-from ...events.models import CallEvent
-from ...events.tree import Tree
+from ...events.models import CallEvent, Event
+from ...events.values.tree import Tree
 from ...projections import LoopState, Spend
 from ...projections.spend import NOTHING
 from .entries import Calls, Entry, Moment, entry

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 from urllib.parse import unquote, urlsplit
 
-from ....events import BadInput, require
+from ....engine import BadInput
+from ....events.errors import require
 
 if TYPE_CHECKING:
     from playwright.sync_api import Browser as Chromium

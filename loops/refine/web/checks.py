@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ....events import BadInput
+from ....engine import BadInput
 from .browser import Browser, Visit
 
 if TYPE_CHECKING:

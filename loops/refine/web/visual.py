@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ....events import BadInput, require
+from ....engine import BadInput
+from ....events.errors import require
 from .browser import Browser, Visit
 from .checks import PageValidator, inspect
 

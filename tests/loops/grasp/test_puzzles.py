@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from loopledger.events import BadInput
+from loopledger.events.errors import BadInput
 from loopledger.loops.grasp.puzzles import read_puzzles
 
 GRID = "000010048000670000091500200000000000307000000800000092000900006040820003160300084"  # row 4 is empty

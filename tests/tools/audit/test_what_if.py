@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from loopledger.engine import CallFailed, Ledger, Loop, Spend, effect, stop
-from loopledger.events import BadInput
+from loopledger.events.errors import BadInput
 from loopledger.projections.limits import overridden
 from loopledger.tools import what_if
 

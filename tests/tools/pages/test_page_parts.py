@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopledger.events.tree import encode
+from loopledger.events.values.tree import encode
 from loopledger.tools.pages.changes import changes
 from loopledger.tools.pages.scales import scale
 from loopledger.tools.wording import duration, round_dollars

@@ -14,7 +14,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from ....engine import Run
-from ....events import BadInput, Step
+from ....events.errors import BadInput
+from ....events.models import Step
 from ....loops.grasp import STRATEGIES, grasp_loop, metrics, read_puzzles
 from ....loops.grasp.board import drawn
 from ....loops.grasp.run_metrics import Metrics

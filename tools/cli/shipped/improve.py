@@ -10,7 +10,8 @@ from rich.text import Text
 
 from ....engine import Run
 from ....engine.ledger import reader_of
-from ....events import BadInput, Step
+from ....events.errors import BadInput
+from ....events.models import Step
 from ....loops.improve import improve_loop
 from ....loops.improve.branch import Branch, branch_name
 from ....loops.improve.git import Git

@@ -12,7 +12,8 @@ from rich.console import Group
 from rich.text import Text
 
 from ....engine import Run
-from ....events import BadInput, Step
+from ....events.errors import BadInput
+from ....events.models import Step
 from ....loops.inputs import read_at_most
 from ....loops.refine.recipe import rebuild
 from ....loops.refine.state import Attempt

@@ -10,8 +10,9 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from ....engine import Run
-from ....engine.cluster import connect
-from ....events import BadInput, Step
+from ....engine.calls.cluster import connect
+from ....events.errors import BadInput
+from ....events.models import Step
 from ....loops.spearpoint.recipe import read_config, rebuild
 from ....loops.spearpoint.report import history_lines, search_of, summary_lines
 from ..running import Job, RunOptions, drive

@@ -1,0 +1,90 @@
+"""One call: what identifies it, how its function is invoked, and what its failure looks like."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from concurrent.futures import wait
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ...events.errors import BadInput
+from ...events.values.tree import Tree
+from ...projections.spend import NOTHING, Spend
+from .effect import Effect
+from .threads import in_thread
+
+current_key: ContextVar[str | None] = ContextVar("idempotency_key", default=None)
+
+
+def idempotency_key() -> str:
+    """Inside a called function: a key that is the same for every attempt at this call, and for no other call."""
+    key = current_key.get()
+    if key is None:
+        raise BadInput("idempotency_key() works only inside a function that ctx.call, acall or map is calling")
+    return key
+
+
+class TimedOut(TimeoutError):
+    """The effect's own timeout passed. Unlike after any other error, the work may still be going on."""
+
+
+TimedOut.__name__ = "TimeoutError"
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    effect: Effect[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    arguments: Tree
+    digest: str
+    key: str  # the digest, and this call's count among equal calls in the step
+    idempotency_key: str
+    step: int
+    began: int  # on the step's own clock, which ticks as calls begin and end
+    reserve: Spend = NOTHING
+    launched: float = 0.0
+    not_before: float = 0.0
+    error: BaseException | None = None
+
+    def invocation(self, stand_in: Any = None) -> Callable[[], Any]:
+        """One attempt, as something that can be sent to another process."""
+        fn = self.effect.fn if stand_in is None else stand_in
+        return partial(_invoke, fn, self.args, self.kwargs, self.idempotency_key, self.effect.timeout)
+
+    async def awaited(self, result: Awaitable[Any]) -> Any:
+        return await _awaited(result, self.idempotency_key, self.effect.timeout)
+
+
+def _invoke(fn: Callable[..., Any], args: Any, kwargs: Any, key: str, timeout: float | None) -> Any:
+    token = current_key.set(key)
+    try:
+        if timeout is None or inspect.iscoroutinefunction(fn):
+            return fn(*args, **kwargs)
+        future = in_thread(partial(fn, *args, **kwargs))
+        if not wait([future], timeout).done:
+            raise TimedOut(f"no result within {timeout:g} s")
+        return future.result()
+    finally:
+        current_key.reset(token)
+
+
+async def _awaited(result: Awaitable[Any], key: str, timeout: float | None) -> Any:
+    token, limit = current_key.set(key), asyncio.timeout(timeout)
+    try:
+        async with limit:
+            return await result
+    except TimeoutError:
+        if limit.expired():
+            raise TimedOut(f"no result within {timeout:g} s") from None
+        raise
+    finally:
+        current_key.reset(token)
+
+
+def on_worker(invocation: Callable[[], Any], key: str, timeout: float | None) -> Any:
+    """An attempt on an executor's worker, which has no event loop to hand an awaitable to."""
+    result = invocation()
+    return asyncio.run(_awaited(result, key, timeout)) if inspect.isawaitable(result) else result

@@ -1,0 +1,207 @@
+"""A call's terms: what it reserves and costs, how it is retried, and the type of its result."""
+
+import dataclasses
+import inspect
+import types
+import typing
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial, reduce
+from numbers import Real
+from typing import Any, Generic, ParamSpec, TypeVar, cast
+
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError
+
+from ...events.errors import BadInput
+from ...events.values.codec import Codec
+from ...projections import Spend
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+_SELF: Any = vars(typing)["Self"]
+
+Amount = float | Spend
+Errors = type[Exception] | tuple[type[Exception], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Effect(Generic[P, R]):
+    """A function with the terms on which `ctx.call` calls it. Make one with `effect`."""
+
+    fn: Callable[..., Any]
+    name: str
+    reserve: Amount | Callable[..., Amount] | None = None
+    cost: Amount | Callable[[Any], Amount] | None = None
+    failed_cost: Callable[[Exception], Amount | None] | None = None
+    retries: int = 0
+    retry_on: Errors = Exception
+    backoff: float = 0.25
+    timeout: float | None = None
+    at_most_once: bool = False
+    cache: bool = False
+    returns: Any = None
+    readers: tuple[Callable[[Any], Any], ...] = ()
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call the function directly: nothing is recorded, and no term applies."""
+        return self._read(self.fn(*args, **kwargs))
+
+    def then(self, read: Callable[[Any], T]) -> "Effect[P, T]":
+        """The same effect, recording `read(result)`. Its cost still comes from the result itself."""
+        return cast(Effect[P, T], dataclasses.replace(self, readers=(*self.readers, read), returns=None))
+
+    def _read(self, result: Any) -> Any:
+        return reduce(lambda value, read: read(value), self.readers, result)
+
+    @cached_property
+    def result_type(self) -> Any:
+        """The declared type of the recorded result; `Any` if there is none, and then only JSON values pass."""
+        declared = self.returns if self.returns is not None else _annotation((self.fn, *self.readers)[-1])
+        return _storable(declared, self.name)
+
+
+def effect(
+    fn: Callable[P, R],
+    *,
+    reserve: Amount | Callable[..., Amount] | None = None,
+    cost: Amount | Callable[[Any], Amount] | None = None,
+    failed_cost: Callable[[Exception], Amount | None] | None = None,
+    retries: int | None = None,
+    retry_on: Errors | None = None,
+    backoff: float | None = None,
+    timeout: float | None = None,
+    at_most_once: bool | None = None,
+    cache: bool | None = None,
+    returns: Any = None,
+    name: str | None = None,
+) -> Effect[P, R]:
+    """Set the terms of calls to `fn`. Given an effect, keep the terms that are not set here.
+
+    `reserve` (of the arguments) and `cost` (of the result) are dollars, a `Spend`, or a function that gives either.
+    A call costs its reserve unless `cost`, or for a failed attempt `failed_cost`, says otherwise.
+    """
+    terms = {key: value for key, value in locals().items() if key != "fn" and value is not None}
+    if not callable(fn):
+        raise BadInput(
+            f"a call needs a function, not a {type(fn).__name__}. Write ctx.call(fn, x), not ctx.call(fn(x))."
+        )
+    base = cast(Effect[P, R], fn) if isinstance(fn, Effect) else cast(Effect[P, R], Effect(fn, _name(fn)))
+    if not terms:
+        return base
+    if isinstance(retry_on, list):
+        terms["retry_on"] = tuple(cast(Any, retry_on))
+    made = dataclasses.replace(base, **terms)
+    _check(made)
+    return made
+
+
+def typing_advice(terms: Effect[..., Any]) -> str:
+    """What to do about a result that is not JSON, where no type could be found for it."""
+    fn = _inner((terms.fn, *terms.readers)[-1])
+    written = terms.returns or getattr(fn, "__annotations__", {}).get("return", Any)
+    if written in (Any, "Any", object, "object"):
+        return "Annotate the function's return type, or give effect(returns=)"
+    causes = "it is local or imported only for type checkers, or holds a TypedDict not from typing_extensions"
+    return f"Its type {written!r} cannot be used at run time: {causes}. Give effect(returns=) one that can"
+
+
+def anonymous_code(terms: Effect[..., Any]) -> Any:
+    """What tells one lambda from another, since they all have one name."""
+    code = getattr(_inner(terms.fn), "__code__", None) if terms.name == "<lambda>" else None
+    return code and (code.co_code, code.co_names, code.co_freevars, code.co_consts)
+
+
+def as_spend(amount: Any) -> Spend:
+    return amount if isinstance(amount, Spend) else Spend(amount)
+
+
+def _check(made: Effect[..., Any]) -> None:
+    terms: Any = made
+    for amount in (made.reserve, made.cost):
+        if amount is not None and not callable(amount):
+            as_spend(amount)
+    errors: tuple[Any, ...] = made.retry_on if isinstance(made.retry_on, tuple) else (made.retry_on,)
+    problems = {
+        "retries= must be a whole number of 0 or more": not isinstance(terms.retries, int) or terms.retries < 0,
+        "timeout= must be a number of seconds above 0": terms.timeout is not None
+        and not (isinstance(terms.timeout, Real) and float(terms.timeout) > 0),
+        "backoff= must be a number of seconds, 0 or more": not (isinstance(terms.backoff, Real) and made.backoff >= 0),
+        "retry_on= takes exception classes": not all(isinstance(e, type) and issubclass(e, Exception) for e in errors),
+        "a call that is at_most_once cannot also have retries": made.at_most_once and made.retries,
+    }
+    for problem, found in problems.items():
+        if found:
+            raise BadInput(f"effect {made.name!r}: {problem}")
+
+
+def _inner(fn: Any) -> Any:
+    while isinstance(fn, partial):
+        fn = cast(Any, fn).func
+    return fn
+
+
+def _name(fn: Any) -> str:
+    fn = _inner(fn)
+    return str(getattr(fn, "__qualname__", type(fn).__qualname__)).rpartition("<locals>.")[2]
+
+
+def _annotation(fn: Any) -> Any:
+    fn = _inner(fn)
+    if isinstance(fn, Effect):
+        return fn.result_type
+    if isinstance(fn, type):
+        return fn
+    owner: Any = getattr(fn, "__self__", fn)
+    fn = inspect.unwrap(fn if inspect.isroutine(fn) else type(fn).__call__)
+    try:
+        written = getattr(fn, "__annotations__", {}).get("return", Any)
+        if isinstance(written, type):
+            return written
+        cells = zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True)
+        enclosing = {name: cell.cell_contents for name, cell in cells}
+        only_return = types.SimpleNamespace(__annotations__={"return": written})
+        declared = typing.get_type_hints(only_return, fn.__globals__, enclosing, include_extras=True)["return"]
+        return (owner if isinstance(owner, type) else owner.__class__) if declared is _SELF else declared
+    except (NameError, AttributeError, ValueError):  # a name that exists for type checkers alone
+        return Any
+
+
+def _storable(declared: Any, name: str) -> Any:
+    """Of a union, only the members that can be stored: an API client's may include a stream."""
+    origin = typing.get_origin(declared)
+    if origin in (Awaitable, Coroutine):
+        return _storable(typing.get_args(declared)[-1], name)
+    if declared in (Any, object) or isinstance(declared, TypeVar):
+        return Any
+    members: list[Any] = []
+    for member in typing.get_args(declared) if origin in (typing.Union, types.UnionType) else [declared]:
+        try:
+            codec_for(member)
+            members.append(member)
+        except PydanticUndefinedAnnotation as error:
+            advice = "Define it at the top level of a module"
+            raise BadInput(f"{name} returns {declared!r}, which uses {error.name}, out of reach. {advice}.") from None
+        except PydanticUserError as error:
+            if error.code == "typed-dict-version":  # pydantic needs Python 3.12 for typing's; its values are JSON
+                return Any
+    if not members:
+        raise BadInput(
+            f"{name} returns {declared!r}, which cannot be stored. Return data, or use effect(...).then(read)."
+        )
+    return reduce(lambda union, member: union | member, members)
+
+
+def codec_for(declared: Any) -> Codec:
+    try:
+        return _codec(declared, repr(declared))  # `int | str` equals `str | int`, yet they validate differently
+    except TypeError as error:
+        if isinstance(error, PydanticUserError):
+            raise
+        return Codec(declared)  # not hashable
+
+
+@lru_cache(maxsize=1024)
+def _codec(declared: Any, _spelling: str) -> Codec:
+    return Codec(declared)

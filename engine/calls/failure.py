@@ -1,0 +1,39 @@
+"""What a failed call raises, and how an error is recorded."""
+
+import os
+import traceback
+from itertools import dropwhile
+
+from ...events.errors import LedgerError
+from ...events.models import Failure
+from ...events.values.masking import Secrets
+
+_ENGINE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+_LONGEST_TEXT = 20_000  # characters of an error's message or traceback
+
+
+class CallFailed(LedgerError):
+    """What a failed call raises in its phase, live and replayed alike. `type` is the name of the original's class."""
+
+    def __init__(self, name: str, type: str, message: str) -> None:
+        super().__init__(name, type, message)
+        self.name, self.type, self.message = name, type, message
+
+    def __str__(self) -> str:
+        return f"the call to {self.name} failed with {self.type}" + (f": {self.message}" if self.message else "")
+
+
+def failure_of(error: BaseException, secrets: Secrets) -> Failure:
+    """An error as it is recorded. Secrets are masked before the text is cut, so that no part of one is left."""
+
+    def clean(text: str) -> str:
+        text = secrets.mask_text(text).encode(errors="backslashreplace").decode()
+        half = _LONGEST_TEXT // 2
+        return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n[…]\n{text[-half:]}"
+
+    secrets.scan()
+    trace = traceback.TracebackException.from_exception(error)
+    if theirs := list(dropwhile(lambda frame: frame.filename.startswith(_ENGINE), trace.stack)):
+        trace.stack[:] = theirs  # how the engine got to the user's code tells them nothing
+    return Failure(type=type(error).__name__, message=clean(str(trace)), traceback=clean("".join(trace.format())))

@@ -1,0 +1,199 @@
+"""Calls as they really happen: reserved first, made, and committed before the phase sees their result."""
+
+import random
+import time
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future
+from typing import Any
+
+from ...events.errors import BadInput, LedgerError, ValueRefused
+from ...events.values.codec import json_only
+from ...events.values.masking import Secrets
+from ...events.values.tree import Tree
+from ...projections.endings import unaffordable
+from ...projections.spend import NOTHING, Spend
+from ..execution.journal import Journal
+from ..store import RunStore
+from .call import Call, TimedOut
+from .effect import as_spend, codec_for, typing_advice
+from .failure import failure_of
+from .recorder import CallRecorder, Halt, Wait
+from .threads import Awaiter
+
+_POLL = 0.25  # seconds between looks for a request to pause, while a call waits
+_LONGEST_BACKOFF = 60.0
+
+
+class LiveRecorder(CallRecorder):
+    def __init__(
+        self, journal: Journal, store: RunStore, secrets: Secrets, awaiter: Awaiter, requested: Callable[[], str | None]
+    ) -> None:
+        super().__init__(journal.view, store, secrets, awaiter)
+        self.lock = journal.lock
+        self._journal, self._requested = journal, requested
+        self._in_flight: set[Call] = set()
+        self._changed: Future[None] = Future()
+        self._closing = False
+
+    def close(self) -> int:
+        """Calls that the phase left in flight are paid for, so the step waits for them."""
+        if self.calls:
+            if "writer" in vars(self):
+                self.writer.submit(bool).result()  # let it record the calls that the phase cancelled
+            with self.lock:
+                self._closing = True
+            while (changed := self._changed) and self._in_flight:
+                changed.result()
+            with self.lock:
+                for call in self.calls:
+                    call.step = -1
+                self._closing = False
+        return super().close()
+
+    def abandon(self) -> None:
+        """Stop at once. Nothing that is still in flight may write any more."""
+        with self.lock:
+            self.halt(Halt("paused"))
+            self._in_flight.clear()
+            self._notify()
+
+    def first_reading(self, key: str, look: Callable[[], Tree]) -> Tree:
+        reading = look()
+        with self.lock:
+            self.readings[key] = reading
+        return reading
+
+    def admit(self, call: Call) -> Wait | bool:
+        terms = call.effect
+        with self.lock:
+            if call.step != self.view.steps:
+                raise Halt("late")
+            if self.answered(call):
+                return False
+            if self.halting or self._closing:
+                raise self.halting or Halt("late")
+            record = self.view.open_step.calls.get(call.key)
+            if record and record.in_doubt:
+                raise self.halt(self.doubt(call.key))
+            if request := self._requested():
+                raise self.halt(Halt(request))
+            if (delay := call.not_before - time.monotonic()) > 0:
+                return Wait(self._changed, min(delay, _POLL))
+            if terms.cache and any(other.digest == call.digest for other in self._in_flight):
+                return Wait(self._changed, _POLL)
+            asked = terms.reserve(*call.args, **call.kwargs) if callable(terms.reserve) else terms.reserve
+            if asked is None and not callable(terms.cost):
+                asked = terms.cost  # a fixed price is its own reserve
+            call.reserve = NOTHING if asked is None else as_spend(asked)
+            if (call.reserve or callable(terms.cost)) and (ending := unaffordable(self.view, call.reserve)):
+                if self._in_flight:
+                    return Wait(self._changed, _POLL)
+                raise self.halt(Halt("finished", ending=ending, nanos=call.reserve.nanos, tokens=call.reserve.tokens))
+            if call.reserve or terms.at_most_once:
+                self._write("call_started", call, call.reserve, at_most_once=terms.at_most_once)
+            else:
+                self._journal.check_fits(call.arguments, f"the arguments of {terms.name}")
+            call.launched = time.monotonic()
+            self._in_flight.add(call)
+            return True
+
+    def finish_attempt(self, call: Call, result: Any, error: Exception | None) -> None:
+        terms, cost, unpriced = call.effect, call.reserve, None
+        try:
+            price = terms.cost if error is None else terms.failed_cost
+            amount = price(result if error is None else error) if callable(price) else price  # pyright: ignore[reportArgumentType]
+            cost = cost if amount is None else as_spend(amount)
+        except Exception as problem:
+            unpriced = problem
+        fields = self._succeeded(call, result) if error is None else self._failed(call, error)
+        with self.lock:
+            if call not in self._in_flight:
+                return
+            try:
+                self._finish(call, cost, fields)
+            except ValueRefused as refusal:  # too large
+                self._finish(call, cost, self._refused(call, refusal, result))
+            finally:
+                self._in_flight.discard(call)
+                self._notify()
+        if unpriced:
+            why = f"the cost of {terms.name} could not be worked out ({unpriced!r}), so its reserve stands as its cost"
+            raise self.halt(BadInput(f"{why}. The result is kept: mend cost= and resume.")) from unpriced
+
+    def cut(self, call: Call, began: bool = True) -> None:
+        with self.lock:
+            in_flight = call in self._in_flight
+            try:
+                if in_flight or not (self.halting or call.step != self.view.steps or self.answered(call)):
+                    self._finish(call, call.reserve if in_flight and began else NOTHING, {"outcome": "cut"})
+            finally:
+                self._in_flight.discard(call)
+                self._notify()
+
+    def _succeeded(self, call: Call, result: Any) -> dict[str, Any]:
+        terms = call.effect
+        try:
+            for read in terms.readers:
+                result = read(result)
+        except Exception as error:
+            return self._failed(call, error) | ({"outcome": "cut"} if terms.at_most_once else {})
+        try:
+            tree = json_only(result) if terms.result_type is Any else codec_for(terms.result_type).write(result)[0]
+        except ValueRefused as refusal:
+            return self._refused(call, refusal, result)
+        except Exception as error:  # a validator that is itself broken
+            return self._refused(call, ValueRefused(repr(error)), result)
+        return {"result": self.secrets.mask(tree), "cache": terms.cache}
+
+    def _refused(self, call: Call, refusal: ValueRefused, result: Any) -> dict[str, Any]:
+        untyped = f". {typing_advice(call.effect)}" if call.effect.result_type is Any else ""
+        call.error = ValueRefused(
+            refusal.why + untyped, f"result{refusal.path}" if refusal.path[:1] in ".[" else "result"
+        )
+        try:
+            text = repr(result)
+        except Exception:
+            text = f"<{type(result).__name__}>"
+        text = self.secrets.mask_text(text)[: 2**20].encode(errors="backslashreplace").decode()
+        outcome = "cut" if call.effect.at_most_once else "failed"  # it did happen, so it must not be tried afresh
+        return {"outcome": outcome, "result": text, "error": failure_of(call.error, self.secrets).stored()}
+
+    def _failed(self, call: Call, error: Exception) -> dict[str, Any]:
+        terms, record = call.effect, self.view.open_step.calls.get(call.key)
+        failures = record.failures if record else 0
+        call.error, outcome = error, "failed"
+        if terms.at_most_once and isinstance(error, TimedOut | BrokenExecutor):
+            outcome = "cut"
+        elif failures < terms.retries and isinstance(error, terms.retry_on):
+            outcome = "retry"
+            # Jitter of its own, so that the user's seeded `random` is left alone.
+            backoff = min(terms.backoff * 2 ** min(failures, 30), _LONGEST_BACKOFF) * random.SystemRandom().uniform(
+                1, 1.25
+            )
+            asked = getattr(error, "retry_after", None)
+            call.not_before = time.monotonic() + (asked if isinstance(asked, int | float) else backoff)
+        return {"outcome": outcome, "error": failure_of(error, self.secrets).stored()}
+
+    def _finish(self, call: Call, cost: Spend, fields: dict[str, Any]) -> None:
+        took = round((time.monotonic() - call.launched) * 1e6) if call.launched else 0
+        self._write("call_finished", call, cost, took=took, **fields)
+
+    def _write(self, kind: str, call: Call, spend: Spend, **given: Any) -> None:
+        fields: dict[str, Any] = {"name": call.effect.name, "key": call.key}
+        if call.key not in self.view.open_step.calls:
+            given["base"], fields["arguments"] = self.view.arguments.pack(call.effect.name, call.arguments)
+        given |= {"nanos": spend.nanos, "tokens": spend.tokens, "readings": self.readings}
+        if kind == "call_started" or call in self._in_flight:
+            given["metered"] = callable(call.effect.cost) and not call.reserve
+        fields |= {name: value for name, value in given.items() if value or name == "result"}
+        try:
+            self._journal.write(kind, fields)
+        except ValueRefused:
+            raise
+        except LedgerError as error:  # the phase must not go on as if the call had merely failed
+            raise self.halt(error) from error.__cause__
+        self.readings = {}
+
+    def _notify(self) -> None:
+        changed, self._changed = self._changed, Future()
+        changed.set_result(None)

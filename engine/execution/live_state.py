@@ -1,0 +1,150 @@
+"""A run's state as its phases see it: always the values that the log would give back."""
+
+from collections.abc import Mapping
+from typing import Any, Generic, TypeVar, cast
+
+from pydantic import BaseModel
+
+from ...events.errors import BadInput, ValueRefused, near
+from ...events.values.delta import appended, diff
+from ...events.values.masking import Secrets, refuse_secret
+from ...events.values.mutation import SCALARS, MutationDetector
+from ...events.values.state import StateCodec, Trees
+from ...events.values.tree import Tree, decode, identical, tag_of
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def _not_returned(name: str) -> BadInput:
+    return BadInput(f"it changed state.{name} in place but did not return it. Add {name!r} to what it returns.")
+
+
+class LiveState(Generic[S]):
+    def __init__(self, codec: StateCodec[S], state: S, secrets: Secrets) -> None:
+        self._codec, self._secrets = codec, secrets
+        self._take(state)
+
+    def _take(self, state: S) -> None:
+        self.value = state
+        self._values: dict[str, Any] = {}
+        self._detectors: dict[str, MutationDetector] = {}
+        for name in self._codec.fields:
+            self._hold(name, state.__dict__[name])
+
+    def _hold(self, name: str, value: Any) -> None:
+        self._values[name] = value
+        if type(value) in SCALARS:
+            self._detectors.pop(name, None)
+        else:
+            self._detectors[name] = MutationDetector(value)
+
+    def advance(self, returned: Any, stored: Trees) -> Trees:
+        """Take what a phase returned, and give the deltas against the stored state."""
+        changes: dict[str, Any] = returned if returned.__class__ is dict else self._as_changes(returned)
+        values, detectors, seen = self._values, self._detectors, self.value.__dict__
+        for name in changes:
+            if name not in values and not self._codec.open:
+                hint = near(name, list(values)) or f" Its fields are {', '.join(values)}."
+                raise BadInput(f"it returned {name!r}, which is no field of {self._codec.model.__name__}.{hint}")
+        for name, value in values.items():
+            # A replay can meet a field that was added to the model after the step was recorded.
+            if (
+                name not in changes
+                and (seen.get(name, self) is not value or (name in detectors and detectors[name].changed(value)))
+                and name in stored
+            ):
+                self._check_unchanged(name, seen.get(name), stored[name])
+        if not self._codec.by_field:
+            return self._advance_whole(changes, stored)
+        deltas: Trees = {}
+        plain = self._codec.plain
+        for name, value in changes.items():
+            old = stored.get(name)
+            if type(value) is plain.get(name):  # a scalar, so there is nothing to watch
+                tree, values[name] = self._codec.write_field(name, value)
+                self._note(name, old, tree, deltas)
+            elif name not in detectors or not self._grow(name, value, old, deltas):
+                tree, back = self._codec.write_field(name, value)
+                self._hold(name, back)
+                self._note(name, old, tree, deltas)
+        self.value = self._codec.instance(values)
+        return deltas
+
+    def _as_changes(self, returned: Any) -> dict[str, Any]:
+        if returned is None:
+            return {}
+        if isinstance(returned, self._codec.model):
+            try:
+                extra = self._codec.exact(returned).__pydantic_extra__ or {}
+            except ValueRefused as refusal:
+                raise refusal.under("state") from None
+            return {name: getattr(returned, name) for name in self._values} | extra
+        if isinstance(returned, Mapping):
+            return dict(cast(Mapping[str, Any], returned))
+        raise BadInput(f"it returned a {type(returned).__name__}. Return a dict of the fields that change, or None.")
+
+    def _note(self, name: str, old: Tree, new: Tree, deltas: Trees) -> None:
+        if old != new or not identical(old, new):
+            if self._secrets.mask(new) is not new:
+                refuse_secret(self._secrets, f"state.{name}", new)
+            deltas[name] = diff(old, new)
+
+    def _check_unchanged(self, name: str, value: Any, stored: Tree) -> None:
+        try:
+            if self._codec.by_field:
+                tree, back = self._codec.write_field(name, value)
+            else:
+                tree, back = self._codec.tree_of(name, self.value), value
+        except ValueRefused:
+            tree = back = self
+        if tree is self or not identical(tree, stored):
+            raise _not_returned(name)
+        self._hold(name, back)
+
+    def _grow(self, name: str, value: Any, stored: Tree, deltas: Trees) -> bool:
+        """The quick way for a list or dict that only gained items: the old ones do not make the trip again."""
+        detector, kind = self._detectors[name], value.__class__
+        if kind not in (list, dict) or self._codec.growing.get(name) is not kind or not stored:
+            return False
+        added = detector.added(value)
+        if added is None:
+            return False
+        if kind is list:
+            kept: Any = value[: len(value) - len(added)]
+        else:
+            keys = added[::2]
+            kept = value.copy()
+            added = {key: kept.pop(key) for key in keys}
+        try:
+            tree, back = self._codec.field(name).write(added)
+        except ValueRefused:
+            return False  # the long way refuses it too, and with the right path
+        if kind is dict and (tag_of(stored) or tag_of(tree) or not kept.keys().isdisjoint(back)):
+            return False
+        if back:
+            refuse_secret(self._secrets, f"state.{name}", tree)
+            deltas[name] = appended(len(stored), tree) if kind is list else {"$keys": tree}
+        detector.extend(back if kind is list else [member for pair in back.items() for member in pair])
+        self._values[name] = kept + back if kind is list else kept | back
+        return True
+
+    def _advance_whole(self, changes: dict[str, Any], stored: Trees) -> Trees:
+        extra, kept = self.value.__pydantic_extra__ or {}, decode(stored_extra := self._extra(stored))
+        trees, state = self._codec.write(self._values | kept | extra | changes, self._codec.by_name)
+        if self._codec.open:
+            now = self._extra(trees)
+            for key in now.keys() | stored_extra.keys():
+                name, same = key.removeprefix("$"), key in stored_extra and identical(now.get(key), stored_extra[key])
+                if name not in changes and not (same and name in extra):
+                    raise _not_returned(name)
+        deltas: Trees = {}
+        for name, tree in trees.items():
+            if name not in stored and name not in self._values:
+                deltas[name] = None  # a new extra field that is None is a change too
+            self._note(name, stored.get(name), tree, deltas)
+        self._take(state)
+        return deltas
+
+    def _extra(self, trees: Trees) -> Trees:
+        """What a model that allows extra fields holds besides its own."""
+        return {name: tree for name, tree in trees.items() if name not in self._values and self._codec.open}

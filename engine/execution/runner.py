@@ -1,0 +1,192 @@
+"""The life of a run in one process. `Runner.step` is the only stepping there is: `arun` drives it from a thread."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import closing, suppress
+from inspect import iscoroutine
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel
+
+from ...events.errors import BadInput, LedgerError, ValueRefused
+from ...events.values.masking import Secrets
+from ...projections import LoopState
+from ...projections.endings import Ending, due
+from ..calls.failure import failure_of
+from ..calls.live_recorder import LiveRecorder
+from ..calls.recorder import Halt
+from ..calls.threads import Awaiter
+from ..context import stored_memory
+from ..loop import Loop, check_is_loop, codec_of
+from ..run import Run
+from ..store import RunStore
+from .control import CANCEL, end
+from .definition import typed_reader
+from .journal import Journal, holding
+from .live_state import LiveState
+from .revision import new_overrides, revision
+from .source import check_not_loading
+from .start import Start, check_count, check_same_start, first_event
+from .step import perform
+
+S = TypeVar("S", bound=BaseModel)
+
+_logger = logging.getLogger("loopledger")
+
+
+class Runner(Generic[S]):
+    recorder_class = LiveRecorder
+
+    def __init__(
+        self, store: RunStore, loop: Loop[S], run_id: str, deps: Any, events: asyncio.AbstractEventLoop | None = None
+    ) -> None:
+        check_not_loading()
+        check_is_loop(loop)
+        self._store, self._log, self._loop, self._id, self._deps = store, store.log, loop, run_id, deps
+        self._secrets = Secrets()
+        self._awaiter = Awaiter(events)
+        self._interrupted = False
+
+    def interrupt(self) -> None:
+        """Pause as soon as can be, cancelling whatever is awaited. Safe from any thread."""
+        self._interrupted = True
+        self._awaiter.cancel()
+
+    def run(self, start: Start, steps: int | None = None, on_step: Callable[[Run[S]], object] | None = None) -> Run[S]:
+        check_count("steps", steps)
+        try:
+            with holding(self._log, self._id), closing(self._awaiter):
+                if self._take_up(start, going=steps != 0):
+                    self._drive(steps, on_step)
+        finally:
+            self._honour_late_cancel()
+        return Run(self._journal.view, self._store, typed_reader(self._loop))
+
+    def _take_up(self, start: Start, going: bool) -> bool:
+        """Begin the run or resume it, and say whether there is anything to do."""
+        if not self._store.exists(self._id):
+            fields, state = first_event(self._log, self._id, self._loop, start, self._secrets)
+            self._journal = journal = Journal(self._log, self._id, LoopState())
+            journal.add("started", fields)
+            journal.commit() if going else journal.write("paused", {})
+        else:
+            self._journal = journal = Journal.open(self._store, self._id)
+            view = journal.view
+            check_same_start(self._store, view, self._loop, start)
+            if view.status == "finished":
+                self._say_if_limits_changed(start)
+            if view.status == "finished" or not going:
+                return False
+            revised, state = revision(self._log, view, self._loop, start.stop, self._secrets)
+            if view.status == "waiting" and not revised:
+                return False
+            if self._log.requested(self._id) == "pause":  # left for a runner that is gone
+                self._log.request(self._id, None)
+            if revised:
+                journal.add("revised", revised)
+            journal.write("resumed", {})
+        self._state = LiveState(codec_of(self._loop), state, self._secrets)
+        self._recorder = self.recorder_class(journal, self._store, self._secrets, self._awaiter, self._requested)
+        self._run = Run(journal.view, self._store, typed_reader(self._loop))
+        return going
+
+    def _drive(self, steps: int | None, on_step: Callable[[Run[S]], object] | None) -> None:
+        view = self._journal.view
+        last = None if steps is None else view.steps + steps
+        try:
+            for key, call in view.open_step.calls.items():
+                if call.in_doubt:
+                    raise self._recorder.doubt(key)
+            while not (ending := due(view)):
+                if request := self._requested() or (view.steps == last and "pause"):
+                    raise Halt(request)
+                self.step()
+                if on_step and (told := on_step(self._run)) is not None and iscoroutine(told):
+                    self._awaiter.wait(told)
+            self._end(ending)
+        except Halt as leave:
+            self._halt(leave)
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            self._recorder.abandon()
+            self._awaiter.cancel()
+            self._pause_after_interruption()
+            if not self._interrupted:
+                raise
+        except Exception:
+            if self._journal.in_sync and view.status == "running":  # `on_step` or `dream` raised, not a phase
+                self._journal.write("paused", {})
+            raise
+        finally:
+            self._recorder.abandon()
+
+    def step(self) -> None:
+        """Run the phase, ask the machine, append, fold."""
+        try:
+            self._journal.write("step", perform(self._loop, self._state, self._run, self._recorder, self._deps))
+        except Exception as error:
+            if self._journal.in_sync:
+                self._fail(error)
+            raise
+
+    def _fail(self, error: Exception) -> None:
+        view = self._journal.view
+        place = f"phase {view.phase!r} of run {self._id!r}, iteration {view.iterations + 1}"
+        if isinstance(error, ValueRefused):
+            error.why += f" (in {place})"
+        elif type(error) is BadInput:
+            error.args = (f"{place}: {error}",)
+        fields = {"error": failure_of(error, self._secrets).stored(), "escaped": self._recorder.escaped(error)}
+        self._journal.write("failed", fields)
+        if not isinstance(error, BadInput):
+            error.add_note(f"In {place}. The run is kept: mend the cause and resume it.")
+
+    def _requested(self) -> str | None:
+        return "pause" if self._interrupted else self._log.requested(self._id)
+
+    def _halt(self, leave: Halt) -> None:
+        if leave.kind == "cancel":
+            self._end(CANCEL)
+        elif leave.kind == "finished":
+            self._end(**leave.fields)
+        elif leave.kind == "asked":
+            self._journal.write("asked", leave.fields | {"readings": self._recorder.readings})
+        else:
+            self._journal.write("paused", {})
+
+    def _end(self, ending: Ending, **fields: Any) -> None:
+        view = self._journal.view
+        if self._loop.dream:
+            memories = self._store.bank_of(view).trajectory(self._id)
+            lessons = self._loop.dream(memory for memory in memories if memory.kind == "experience")
+            stored = [stored_memory(lesson, n, self._secrets) for n, lesson in enumerate(lessons, view.memories + 1)]
+            fields |= {"memories": stored, "bank": view.bank} if stored else {}
+        end(self._journal, ending, **fields)
+
+    def _pause_after_interruption(self) -> None:
+        if not self._journal.in_sync:  # it struck in the middle of a write, so only the log knows what happened
+            self._journal = Journal.open(self._store, self._id)
+        if self._journal.view.status == "running":
+            self._journal.write("paused", {})
+
+    def _honour_late_cancel(self) -> None:
+        """A request made while this runner was on its way out found the run held, and nobody else will see it."""
+        journal = getattr(self, "_journal", None)
+        if journal and journal.view.status != "finished":
+            with suppress(LedgerError):
+                if self._log.requested(self._id) == "cancel":
+                    with holding(self._log, self._id):
+                        self._journal = Journal.open(self._store, self._id)
+                        end(self._journal, CANCEL)
+
+    def _say_if_limits_changed(self, start: Start) -> None:
+        view = self._journal.view
+        if (
+            self._loop.stop != view.definition.stop
+            or new_overrides(view, start.stop, self._loop.stop) != view.overrides
+        ):
+            _logger.warning(
+                "Run %r has finished (%s), so new limits do not apply to it. To go on from its end, fork it: "
+                "ledger.fork(%r, NEW_ID, stop=[...]), or `loopledger fork`.",
+                *(self._id, view.reason, self._id),
+            )

@@ -1,0 +1,50 @@
+"""Loads runs from a ledger: the latest snapshot that can be used, and the events since."""
+
+from collections.abc import Generator
+from contextlib import contextmanager
+
+from ...events.errors import BadInput
+from ...events.reader import LAST, check_id
+from ...events.storage.log import Log, open_log
+from ...projections import LoopState
+from ...projections.loop_state import fold
+from ..store import Loaded, RunStore
+from .bank import Bank
+from .snapshots import usable_snapshot
+
+
+class Reader(RunStore):
+    def __init__(self, log: Log, where: str) -> None:
+        super().__init__(log)
+        self._where = where
+        self._closed = False
+
+    def close(self) -> None:
+        self._closed = True
+        self.log.close()
+
+    @contextmanager
+    def reopened(self) -> Generator["Reader"]:
+        if not self._closed or self._where == ":memory:":
+            yield self
+            return
+        again = Reader(open_log(self._where, readonly=True), self._where)
+        try:
+            yield again
+        finally:
+            again.close()
+
+    def load_with_sizes(self, run_id: str, at: int | None = None) -> Loaded:
+        check_id(run_id)
+        upto = LAST if at is None else at
+        view, snapshot_bytes, event_bytes = usable_snapshot(self.log, run_id, upto) or Loaded(LoopState())
+        for row, event in self.rows(run_id, view.seq, upto):
+            fold(view, event)
+            event_bytes += len(row.payload)
+        if at is not None and (at < 1 or view.seq != at):
+            last = self.log.last(run_id)
+            raise BadInput(f"run {run_id!r} has no event {at}: its events are 1 to {last and last.seq}.")
+        return Loaded(view, snapshot_bytes, event_bytes)
+
+    def bank_of(self, view: LoopState) -> Bank:
+        return Bank(self.log, view.bank, view.hidden)

@@ -1,0 +1,191 @@
+"""Runs each completed step's code again, with every call answered from the log, and stops at the first difference."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel
+
+from ...events.errors import Damaged
+from ...events.models import CallEvent, Definition, Event, Memory, Observation, Revised, Step
+from ...events.values.delta import difference, patch
+from ...events.values.masking import Secrets
+from ...events.values.tree import Tree, decode, identical
+from ...projections import LoopState
+from ...projections.loop_state import fold
+from ..calls.call import Call
+from ..calls.failure import failure_of
+from ..calls.recorder import CallRecorder, Halt, Wait
+from ..calls.threads import Awaiter
+from ..execution.definition import check_loop, typed_reader
+from ..execution.live_state import LiveState
+from ..execution.step import perform
+from ..loop import Loop, check_is_loop, codec_of, definition_of
+from ..run import Run
+from .reader import Reader
+
+S = TypeVar("S", bound=BaseModel)
+
+_GRACE = 5.0  # seconds that a phase gets, beyond the recorded time, to cancel a call as it did before
+
+
+@dataclass(frozen=True)
+class Replay:
+    """`steps` counts those that matched. If the code was changed later in the run, `start` is where that happened."""
+
+    id: str
+    ok: bool
+    steps: int
+    seq: int | None = None
+    iteration: int | None = None
+    phase: str | None = None
+    path: str | None = None
+    recorded: Any = None
+    replayed: Any = None
+    problem: str | None = None
+    start: int | None = None
+
+    def __bool__(self) -> bool:
+        """So that a bare `assert` of a failed check fails."""
+        return self.ok
+
+
+def _differs(path: str, recorded: Any, replayed: Any, seq: int | None = None) -> Halt:
+    return Halt("differs", path=path, recorded=recorded, replayed=replayed, seq=seq)
+
+
+class _ReplayRecorder(CallRecorder):
+    def __init__(self, view: LoopState, reader: Reader) -> None:
+        super().__init__(view, reader, Secrets(), Awaiter())
+        self.recorded: dict[str, tuple[int, str, Tree]] = {}  # this step's calls: seq, name and arguments, by key
+        self.late_readings: dict[str, Tree] = {}  # those that the step event itself holds
+        self.made: set[str] = set()
+
+    def admit(self, call: Call) -> Wait | bool:
+        self.made.add(call.key)
+        if self.answered(call):
+            return False
+        if record := self.view.open_step.calls.get(call.key):  # the phase cancelled it, and should again
+            call.not_before = call.not_before or time.monotonic() + record.took / 1e6 + _GRACE
+            if time.monotonic() < call.not_before:
+                return Wait(Future(), _GRACE)
+        begun = {other.key for other in self.calls}
+        unused = [entry for key, entry in self.recorded.items() if key not in begun]
+        name, arguments = call.effect.name, decode(call.arguments)
+        for seq, recorded_name, recorded in unused:
+            if recorded_name == name and (found := difference(decode(recorded), arguments, f"call.{name}")):
+                raise self.halt(_differs(*found, seq))
+        raise self.halt(_differs("call", unused[0][1] if unused else None, name, unused[0][0] if unused else None))
+
+    def first_reading(self, key: str, look: Callable[[], Tree]) -> Tree:
+        if key not in self.late_readings:
+            raise self.halt(_differs("reading", None, key.partition(".")[0].partition(":")[0]))
+        return self.late_readings[key]
+
+
+class Replayer(Generic[S]):
+    def __init__(self, reader: Reader, loop: Loop[S], run_id: str, deps: Any) -> None:
+        check_is_loop(loop)
+        self._reader, self._loop, self._id, self._deps = reader, loop, run_id, deps
+        self._definition = definition_of(loop)
+        self._state: LiveState[S] | None = None
+        self._steps = 0
+
+    def replay(self, start: int | None) -> Replay:
+        try:
+            if start is not None:
+                self._reader.load(self._id, start)  # refuses a seq that the run does not have
+            view = self._reader.load(self._id, max((start or 1) - 1, 1))
+            check_loop(view, self._loop)
+            self._run = Run(view, self._reader, typed_reader(self._loop))
+            self._recorder = recorder = _ReplayRecorder(view, self._reader)
+            with closing(recorder.awaiter):
+                for event in self._reader.events(self._id, view.seq):
+                    if isinstance(event, Step) and (report := self._step(event)) is not None:
+                        return self._with_later_change(report, view.definition, event.seq)
+                    self._follow(event)
+        except Damaged as damage:
+            return Replay(self._id, False, self._steps, damage.seq, problem=f"The record is damaged: {damage.why}.")
+        return Replay(self._id, True, self._steps)
+
+    def _follow(self, event: Event) -> None:
+        recorder = self._recorder
+        fold(recorder.view, event)
+        if isinstance(event, Step):
+            recorder.recorded, recorder.made = {}, set()
+        elif isinstance(event, CallEvent) and event.arguments is not None:
+            recorder.recorded[event.key] = event.seq, event.name, recorder.view.arguments.latest(event.name)
+        elif event.kind in ("revised", "forked"):
+            self._state = None
+
+    def _step(self, event: Step) -> Replay | None:
+        view, recorder = self._recorder.view, self._recorder
+        recorded, view.definition = view.definition, self._definition  # the moves are those of today's code
+        recorder.late_readings = event.readings or {}
+        try:
+            if event.phase not in self._loop.phases:
+                raise _differs("phase", event.phase, None)
+            if self._state is None:
+                self._state = LiveState(codec_of(self._loop), codec_of(self._loop).read(view.state), recorder.secrets)
+            self._compare(event, perform(self._loop, self._state, self._run, recorder, self._deps))
+        except Halt as leave:
+            found = leave.fields if leave.kind == "differs" else _differs("question", None, leave.fields["text"]).fields
+        except Exception as error:
+            failure = failure_of(error, recorder.secrets)
+            found = _differs("error", None, f"{failure.type}: {failure.message}").fields
+        else:
+            self._steps += 1
+            return None
+        finally:
+            view.definition = recorded
+        problem = (
+            f"In iteration {event.iteration}, phase {event.phase!r} differs at {found['path']}: "
+            f"recorded {found['recorded']!r:.200}, replayed {found['replayed']!r:.200}."
+        )
+        found["seq"] = found["seq"] or event.seq
+        return Replay(
+            self._id, False, self._steps, iteration=event.iteration, phase=event.phase, problem=problem, **found
+        )
+
+    def _compare(self, event: Step, fields: dict[str, Any]) -> None:
+        recorder, stored = self._recorder, self._recorder.view.state
+        if event.calls > fields.get("calls", 0):
+            unused = [entry for key, entry in recorder.recorded.items() if key not in recorder.made]
+            raise (
+                _differs("call", unused[0][1], None, unused[0][0])
+                if unused
+                else _differs("calls", event.calls, fields.get("calls", 0))
+            )
+        was, now = event.changes or {}, fields.get("changes", {})
+        for name in {**was, **now}:
+            old, new = (
+                patch(stored.get(name), each[name]) if name in each else stored.get(name) for each in (was, now)
+            )
+            if not identical(old, new):
+                raise _differs(*difference(decode(old), decode(new), f"state.{name}") or (f"state.{name}", old, new))
+        pairs = {
+            "observations": (event.observations, map(Observation.model_validate, fields.get("observations", ()))),
+            "memories": (event.memories, map(Memory.model_validate, fields.get("memories", ()))),
+        }
+        for path, (old, new) in pairs.items():
+            if found := difference([dict(each) for each in old or ()], [dict(each) for each in new], path):
+                raise _differs(*found)
+        for path, old in (("finish", event.finish), ("next", event.next)):
+            if old != fields.get(path):
+                raise _differs(path, old, fields.get(path))
+
+    def _with_later_change(self, report: Replay, definition: Definition, after: int) -> Replay:
+        start = None
+        for event in self._reader.events(self._id, after):
+            if isinstance(event, Revised) and event.definition:
+                unchanged = {"stop": definition.stop, "source": definition.source}
+                if event.definition.model_copy(update=unchanged) != definition:
+                    start = event.seq
+                definition = event.definition
+        if start is None:
+            return report
+        hint = f" The run's code was changed at event {start}: replay what came after with --from {start}."
+        return replace(report, problem=f"{report.problem}{hint}", start=start)

@@ -1,0 +1,169 @@
+"""Checks a run against nothing but its log: the chain, the order of moves, each stop decision, and the caches."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from transitions import Machine
+
+from ...events.chain import Row
+from ...events.errors import Damaged
+from ...events.models import Event, Finished, Step
+from ...events.reader import LAST
+from ...events.storage.log import IndexedMemory, Log, memories_in
+from ...projections import LoopState, Spend, snapshots
+from ...projections.endings import due, unaffordable
+from ...projections.loop_state import fold
+from ..machine import CANCELLED, RESHAPING, IllegalMove, check_move, machine_of
+from .reader import Reader
+
+_REBUILD = "The events are intact: `loopledger verify --rebuild` makes the caches anew"
+
+
+@dataclass(frozen=True)
+class Verification:
+    """`seq` is the first bad event. `events` counts those that passed, and `head` is the hash of the last of them."""
+
+    id: str
+    ok: bool
+    events: int
+    head: str
+    seq: int | None = None
+    problem: str | None = None
+
+    def __bool__(self) -> bool:
+        """So that a bare `assert` of a failed check fails."""
+        return self.ok
+
+
+class Audit:
+    """A fold that also checks that each event was a legal move and a right decision."""
+
+    def __init__(self) -> None:
+        self.view = LoopState()
+        self._machine: Machine | None = None
+
+    def apply(self, event: Event) -> None:
+        try:
+            if self._machine:
+                check_move(self._machine, self.view, event)
+                _check_decision(self.view, event)
+            fold(self.view, event)
+            if event.kind in RESHAPING:
+                self._machine = machine_of(self.view)
+        except (IllegalMove, ValueError, LookupError) as error:
+            raise Damaged(event.run_id, event.seq, str(error)) from None
+
+
+def _check_decision(view: LoopState, event: Event) -> None:
+    ending = due(view)
+    if isinstance(event, Finished):
+        if event.cause == "call":
+            ending = unaffordable(view, Spend.exactly(event.nanos, event.tokens))
+        expected = (CANCELLED, "cancel") if event.cause == "cancel" else ending and ending[:2]
+        if expected != (event.reason, event.cause):
+            raise IllegalMove(
+                f"it ends the run as {event.reason!r}, but the stop rules give {ending and ending.reason!r}"
+            )
+    elif ending and (isinstance(event, Step) or event.kind.startswith("call")):
+        raise IllegalMove(f"the run went on, though it had to end as {ending.reason!r}")
+    elif event.kind == "call_started":
+        reserve = Spend.exactly(getattr(event, "nanos", 0), getattr(event, "tokens", 0))
+        if reserve and unaffordable(view, reserve):
+            raise IllegalMove("a call was started that the budget could not cover")
+
+
+def verify(reader: Reader, run_id: str, head: str | None) -> Verification:
+    audit, caches = Audit(), _Caches(reader.log, run_id)
+    view, wanted = audit.view, head and head.strip().lower()
+    passed = 0, view.head
+    try:
+        if not reader.exists(run_id):
+            caches.conclude(view)  # a snapshot shows that the run was deleted
+        for row, event in reader.rows(run_id):
+            audit.apply(event)
+            caches.compare(row, view)
+            passed = row.seq, row.hash
+            if wanted and wanted == row.hash.hex():
+                wanted = None
+        if stray := [row for row in reader.log.read(run_id, -LAST, 1) if row.seq < 1]:
+            raise Damaged(run_id, view.seq + 1, f"an event is numbered {stray[0].seq}")
+        caches.conclude(view)
+        if wanted is not None:
+            raise Damaged(run_id, view.seq, f"no event has the hash {head}, so the record was rewritten or cut short")
+    except Damaged as damage:
+        return Verification(run_id, False, passed[0], passed[1].hex(), damage.seq, damage.seen_from(run_id).why)
+    return Verification(run_id, True, view.seq, view.head.hex())
+
+
+class _Caches:
+    """Compares the caches with the fold as it goes. A fault in the events themselves is reported first."""
+
+    def __init__(self, log: Log, run_id: str) -> None:
+        self._log, self._id = log, run_id
+        self._fault: tuple[int | None, str] | None = None
+        self._snapshot = None
+        self._indexed = self._index()
+        self._outcomes: Counter[tuple[str, bool]] = Counter()
+        self._sample: tuple[int, str, str] | None = None  # a memory's id and kind, and a word that must find it
+        try:
+            stored = log.snapshot(run_id)  # before the events, so that it cannot be ahead of them in a live run
+            self._snapshot = None if stored is None else snapshots.unpack(stored)
+        except (ValueError, TypeError, LookupError):
+            self._fault = None, "the run's snapshot is damaged"
+
+    def _index(self) -> Iterator[IndexedMemory]:
+        count = 0
+        while page := self._log.memories_of(self._id, count, 500):
+            yield from page
+            count = orjson.loads(page[-1].body)["number"]
+
+    def compare(self, row: Row, view: LoopState) -> None:
+        if self._fault or row.run_id != self._id:
+            return
+        if self._snapshot and self._snapshot.seq == row.seq and snapshots.pack(self._snapshot) != snapshots.pack(view):
+            self._fault = row.seq, "the run's snapshot differs from what its events give"
+        for memory in memories_in(row)[1]:
+            try:
+                entry = next(self._indexed)
+                same = entry.seq == row.seq and orjson.loads(entry.body) == memory
+                self._note(entry.id, memory)
+            except (StopIteration, ValueError, LookupError, TypeError):
+                same = False
+            if not same:
+                self._fault = row.seq, "the bank's index differs from the memories in this event"
+                return
+
+    def _note(self, memory_id: int, memory: dict[str, Any]) -> None:
+        kind = memory.get("kind", "experience")
+        if kind == "experience" and memory.get("strategy") and memory.get("success") is not None:
+            self._outcomes[memory["strategy"], memory["success"]] += 1
+        if not self._sample and (words := [w for w in memory["text"].split() if w.isascii() and w.isalpha()]):
+            self._sample = memory_id, kind, words[0]
+
+    def _bank_problem(self, view: LoopState) -> str | None:
+        """The tallies and the search index are shared with other runs, so only this one's part is checked."""
+        extra = self._log.memories_of(self._id, view.memories, 1)
+        if extra and extra[0].seq <= view.seq:
+            return "the bank's index has a memory that no event holds"
+        tallies = self._log.tallies(view.bank) if self._outcomes else {}
+        for (strategy, success), count in self._outcomes.items():
+            tried, succeeded = tallies.get(strategy, (0, 0))
+            if count > (succeeded if success else tried - succeeded):
+                return f"the bank's tally for {strategy!r} lacks outcomes of this run"
+        if self._sample:
+            wanted, kind, word = self._sample
+            if [found.id for found in self._log.memories(view.bank, kind, [word], wanted + 1, 1)] != [wanted]:
+                return "the bank's search index does not find this run's memories"
+        return None
+
+    def conclude(self, view: LoopState) -> None:
+        if self._snapshot and self._snapshot.seq > view.seq:
+            why = f"it is missing: the run's snapshot shows that it once had {self._snapshot.seq} events"
+            raise Damaged(self._id, view.seq + 1, why)
+        if not self._fault and (problem := self._bank_problem(view)):
+            self._fault = None, problem
+        if self._fault:
+            raise Damaged(self._id, self._fault[0] or view.seq, f"{self._fault[1]}. {_REBUILD}")

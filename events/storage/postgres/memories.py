@@ -1,0 +1,92 @@
+"""The index of the memories in a PostgreSQL ledger: a cache of what the events hold.
+
+Text is split and stemmed here, by SQLite's tokenizer, and the server indexes the terms. Its own parser would drop stop
+words, keep `a.b` or `x-1` whole, follow the database's locale and refuse long texts, so that one bank would recall
+differently on the two databases.
+"""
+
+import sqlite3
+import threading
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from hashlib import sha256
+
+from ...chain import Row
+from ..indexing import TOKENIZER, entries, scope
+from ..log import IndexedMemory
+from .server import Connection
+
+WRITTEN = """strpos(payload, '"memories"') > 0"""
+
+_PER_EVENT = 2**22  # more memories than fit in an event. An id is made of the event's position, so a rebuild keeps it.
+_INSERT = """INSERT INTO memories SELECT id, scope, %s, %s, number, body, terms::bigint[]
+    FROM unnest(%s::bigint[], %s::text[], %s::bigint[], %b::text[], %s::text[]) AS m(id, scope, number, body, terms)"""
+# A tally is spread over 16 rows, so that runners who use one strategy seldom wait for each other's commits.
+_TALLY = """INSERT INTO tallies VALUES (%s, sha256(%s), pg_backend_pid() %% 16, %s, %s, %s)
+    ON CONFLICT (scope, digest, slot) DO UPDATE
+    SET tried = tallies.tried + excluded.tried, succeeded = tallies.succeeded + excluded.succeeded"""
+
+_local = threading.local()
+
+
+def _terms(texts: Sequence[str]) -> list[set[bytes]]:
+    if not hasattr(_local, "db"):
+        _local.db = sqlite3.connect(":memory:")
+        _local.db.text_factory = bytes
+        _local.db.execute(f"CREATE VIRTUAL TABLE texts USING fts5(text, content='', tokenize='{TOKENIZER}')")
+        _local.db.execute("CREATE VIRTUAL TABLE terms USING fts5vocab(texts, instance)")
+    found: dict[int, set[bytes]] = {number: set() for number in range(len(texts))}
+    try:
+        _local.db.executemany("INSERT INTO texts (rowid, text) VALUES (?, ?)", enumerate(texts))
+        for number, term in _local.db.execute("SELECT doc, term FROM terms"):
+            found[number].add(term)
+    finally:
+        _local.db.rollback()
+    return list(found.values())
+
+
+def _keys(within: str, terms: Iterable[bytes]) -> str:
+    """An array of numbers that stand for the terms. They differ from bank to bank, so none slows another's search."""
+    numbers = (int.from_bytes(sha256(within.encode() + term).digest()[:8], signed=True) for term in terms)
+    return "{" + ",".join(map(str, numbers)) + "}"
+
+
+def index(db: Connection, rows: Iterable[tuple[int, Row]]) -> None:
+    """Inside the transaction that writes the rows, so that they are found from the moment it commits."""
+    outcomes: Counter[tuple[str, str, bool]] = Counter()
+    for position, row in rows:
+        if found := entries(row):
+            scopes, numbers, bodies, texts, counted = map(list, zip(*found, strict=True))
+            ids = [position * _PER_EVENT + count for count in range(len(found))]
+            keys = list(map(_keys, scopes, _terms(texts)))
+            db.execute(_INSERT, [row.run_id, row.seq, ids, scopes, numbers, bodies, keys])
+            outcomes.update(filter(None, counted))
+    for (bank, strategy, success), count in sorted(outcomes.items()):  # one order for all, so no deadlock
+        name = strategy.encode()  # text cannot hold a NUL
+        db.execute(_TALLY, [scope(bank, "experience"), name, name, count, count * success])
+
+
+def search(
+    db: Connection, bank: str, kind: str, words: Sequence[str], before: int | None, limit: int
+) -> list[IndexedMemory]:
+    within = scope(bank, kind)
+    query = """SELECT id, run_id, seq, body FROM memories
+        WHERE scope = %(scope)s AND id < %(before)s AND (%(all)s OR terms @> %(terms)s::bigint[])
+        ORDER BY id DESC LIMIT %(limit)s"""
+    terms = _terms([" ".join(words)])[0] if words else set[bytes]()
+    if words and not terms:
+        return []
+    values = {"scope": within, "before": before or 2**63 - 1, "all": not words, "terms": _keys(within, terms)}
+    # Planned each time: the best index depends on how common the words are.
+    return list(map(IndexedMemory._make, db.execute(query, values | {"limit": limit}, prepare=False)))
+
+
+def of_run(db: Connection, run_id: str, after: int, limit: int) -> list[IndexedMemory]:
+    query = "SELECT id, run_id, seq, body FROM memories WHERE run_id = %s AND number > %s ORDER BY number LIMIT %s"
+    return list(map(IndexedMemory._make, db.execute(query, [run_id, after, limit])))
+
+
+def tallies(db: Connection, bank: str) -> dict[str, tuple[int, int]]:
+    query = "SELECT strategy, sum(tried), sum(succeeded) FROM tallies WHERE scope = %s GROUP BY 1 ORDER BY 1"
+    found = db.execute(query, [scope(bank, "experience")])
+    return {strategy.decode(): (int(tried), int(succeeded)) for strategy, tried, succeeded in found}

@@ -1,0 +1,63 @@
+"""Rows into and out of the table of events, byte for byte."""
+
+import marshal
+from collections.abc import Iterable, Iterator
+from typing import IO, LiteralString
+
+from psycopg import errors
+
+from ...chain import Row
+from .. import refusals
+from ..log import PAGE_BYTES
+from .server import Connection
+
+_INSERT = """INSERT INTO events (run_id, seq, kind, version, at, active, iteration, phase, payload, hash)
+    VALUES (%s, %s::bigint, %s, %s::bigint, %s::bigint, %s::bigint, %s::bigint, %s, convert_from(%s, 'UTF8'), %s)
+    RETURNING pos"""
+
+
+def insert(db: Connection, row: Row) -> int:
+    """Gives the row's position in the ledger."""
+    try:
+        return db.execute(_INSERT, row).fetchall()[0][0]
+    except errors.UniqueViolation:
+        raise refusals.taken(row) from None
+
+
+def is_stored(db: Connection, row: Row) -> bool:
+    query = "SELECT FROM events WHERE run_id = %s AND seq = %s AND hash = %s"
+    return db.execute(query, [row.run_id, row.seq, row.hash]).rowcount > 0
+
+
+def select(db: Connection, where: LiteralString, order: LiteralString, *values: object) -> list[tuple[int, Row]]:
+    """Rows with their positions. The last value is the most rows; large ones may make it fewer."""
+    query = f"""SELECT pos, run_id, seq, kind, version, at, active, iteration, phase,
+        convert_to(payload, 'UTF8'), hash FROM (
+            SELECT *, sum(octet_length(payload)) OVER (ORDER BY {order} ROWS UNBOUNDED PRECEDING) AS weight
+            FROM (SELECT * FROM events WHERE {where} ORDER BY {order} LIMIT %s) AS page
+        ) AS weighed WHERE weight - octet_length(payload) <= {PAGE_BYTES} ORDER BY {order}"""
+    found = db.execute(query.encode(), values, binary=True).fetchall()
+    return [(columns[0], Row._make(columns[1:])) for columns in found]
+
+
+def scan(db: Connection, where: LiteralString = "true") -> Iterator[tuple[int, Row]]:
+    """The whole ledger. Positions are taken before commits, so only a snapshot or a lock makes this miss nothing."""
+    after = -(2**63)
+    while page := select(db, f"pos > %s AND {where}", "pos", after, 1000):
+        yield from page
+        after = page[-1][0]
+
+
+class Spool:
+    """Rows set aside in a file, so that a stream of any length can be sent again after a broken connection."""
+
+    def __init__(self, rows: Iterable[Row], file: IO[bytes]) -> None:
+        self._file, self._count = file, 0
+        self.last: Row | None = None
+        for row in rows:
+            marshal.dump(tuple(row), file)
+            self.last, self._count = row, self._count + 1
+
+    def __iter__(self) -> Iterator[Row]:
+        self._file.seek(0)
+        return (Row._make(marshal.load(self._file)) for _ in range(self._count))

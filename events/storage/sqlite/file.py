@@ -1,0 +1,100 @@
+"""Opens a ledger's file without ever harming a file that is no ledger, and says why when it cannot."""
+
+import os
+import sqlite3
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from ...errors import BadInput, LedgerError, StorageFailed
+from ..log import PATIENCE
+
+
+def check_path(path: str, location: str, *, readonly: bool, create: bool) -> None:
+    folder = os.path.dirname(path)
+    if os.path.isdir(path):
+        raise BadInput(f"{location} is a folder. A ledger is a file, such as {os.path.join(location, 'runs.db')}.")
+    if not os.path.exists(path) and not create:
+        raise BadInput(f"there is no ledger at {location}. Check the path, or start a run there first.")
+    if not os.path.isdir(folder):
+        raise BadInput(f"cannot create {location}: the folder {folder} does not exist.")
+    if not readonly and not _writable(path):
+        raise BadInput(f"cannot write to {location}: the file or its folder is read-only. Copy it elsewhere to go on.")
+    with suppress(FileNotFoundError):
+        if os.path.getsize(path + "-wal") and not os.path.getsize(path):  # SQLite would delete that log without a word
+            raise StorageFailed(
+                f"{location} was cut to nothing, but {location}-wal still holds commits. Restore it from a backup, "
+                "or delete both files to begin anew."
+            )
+
+
+def check_in_place(path: str, inode: int, location: str) -> None:
+    """Commits to a file that was deleted would succeed, and be lost."""
+    with suppress(OSError):
+        if os.stat(path).st_ino == inode:
+            return
+    raise StorageFailed(f"{location} was moved, replaced or deleted while it was open. Put it back, or open it again.")
+
+
+def _writable(path: str) -> bool:
+    return os.access(os.path.dirname(path), os.W_OK) and (not os.path.exists(path) or os.access(path, os.W_OK))
+
+
+def connect(path: str, *, readonly: bool) -> sqlite3.Connection:
+    if not readonly:
+        mode = "mode=rwc"
+    elif os.path.exists(path + "-wal"):
+        mode = "mode=ro"
+    elif _writable(path):
+        mode = "mode=rw"  # a read-only connection would leave the `-wal` and `-shm` files behind
+    else:
+        mode = "immutable=1"
+    target = path if path == ":memory:" else f"{Path(path).as_uri()}?{mode}"
+    connection = sqlite3.connect(target, timeout=PATIENCE, isolation_level=None, check_same_thread=False, uri=True)
+    connection.text_factory = partial(bytes.decode, errors="replace")  # so that damage is the chain's to report
+    try:
+        for pragma in ["query_only = ON"] if readonly else ["synchronous = FULL", "fullfsync = ON"]:
+            connection.execute(f"PRAGMA {pragma}")
+    except sqlite3.Error:
+        connection.close()
+        raise
+    return connection
+
+
+def use_wal(connection: sqlite3.Connection) -> None:
+    """Switching needs the file to itself for a moment, and SQLite's own waiting does not cover that."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+
+
+def checkpoint(connection: sqlite3.Connection) -> None:
+    """Bring the main file up to date, for whoever copies it alone. The commits are safe whether or not this works."""
+    with suppress(sqlite3.OperationalError):
+        connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+
+def explained(error: Exception, location: str) -> LedgerError:
+    name: str = getattr(error, "sqlite_errorname", "")
+    if name == "SQLITE_NOTADB":
+        return BadInput(f"{location} is not a ledger: it is no SQLite database. Choose another file.")
+    if isinstance(error, UnicodeDecodeError):  # SQLite's complaint quoted the garbage
+        name, error = "SQLITE_CORRUPT", sqlite3.DatabaseError("malformed database schema")
+    if name.startswith("SQLITE_CORRUPT"):
+        advice = "It was cut short or garbled. Restore it from a backup, or salvage it with sqlite3's .recover."
+    elif name == "SQLITE_FULL" or name.startswith("SQLITE_IOERR"):
+        advice = "All that was committed is safe. Free some space or mend the disk, then resume."
+    elif name.startswith("SQLITE_BUSY"):
+        advice = "Another program has kept a transaction open on it. End that, then resume."
+    elif name == "SQLITE_CANTOPEN":
+        advice = "Check its permissions. If its folder is read-only, copy it and its -wal file to one that is not."
+    else:
+        advice = "Check the file and its permissions, then try again."
+    return StorageFailed(f"{location} cannot be used: {error}. {advice}")

@@ -1,0 +1,183 @@
+"""What changed between two trees, so that an event stores the change and not the whole.
+
+A delta is a tree that replaces the old one, unless it is one of two tags:
+
+    {"$keys": {key: delta, ...}, "$drop": [key, ...]}    edit, add or drop an object's keys ("$drop" is optional)
+    {"$parts": [part, ...]}                              rebuild a list or a string from parts
+
+A part is `[start, stop]` (copy that range of the old value), `{"new": items}`, or `{"at": index, "edit": delta}`.
+No item of the old value is used twice, so a value grows by no more than the size of its delta.
+"""
+
+from bisect import bisect
+from typing import Any, cast
+
+import orjson
+
+from ..errors import ValueRefused
+from .paths import keyed, step_into
+from .tree import Tree, encode, identical
+
+_SMALL = 96  # bytes below which a delta saves nothing
+_DEEPEST = 12  # each level of a delta takes three of JSON's, and orjson stops at 254
+
+
+def size(tree: Tree) -> int:
+    return len(orjson.dumps(tree))
+
+
+def diff(old: Tree, new: Tree, depth: int = 0) -> Tree:
+    """A delta that makes `new` of `old`, never larger than `new` itself."""
+    kind = new.__class__
+    if kind is not type(old) or depth > _DEEPEST:
+        return new
+    if kind is str:
+        return new if len(new) < 4 * _SMALL else _text(old, new)
+    if kind not in (list, dict) or (whole := size(new)) < _SMALL:
+        return new
+    delta = _list(old, new, depth) if kind is list else _object(old, new, depth)
+    return delta if delta is not new and size(delta) < whole else new
+
+
+def appended(length: int, items: list[Tree]) -> Tree:
+    """The delta that adds items to a list of a known length."""
+    return {"$parts": [[0, length], {"new": items}]}
+
+
+def shared_length(one: str, other: str) -> int:
+    """How many characters two texts begin with in common."""
+    return bisect(range(1, min(len(one), len(other)) + 1), False, key=lambda length: one[:length] != other[:length])
+
+
+def _text(old: str, new: str) -> Tree:
+    if len(old) < _SMALL or old[:_SMALL] != new[:_SMALL]:
+        return new
+    shared = len(old) if new.startswith(old) else shared_length(old, new)
+    return {"$parts": [[0, shared], {"new": new[shared:]}]}
+
+
+def _object(old: dict[str, Tree], new: dict[str, Tree], depth: int) -> Tree:
+    kept = [key for key in old if key in new]
+    if kept != list(new)[: len(kept)]:  # the keys changed their order
+        return new
+    edits = {
+        key: diff(old[key], value, depth + 1) if key in old else value
+        for key, value in new.items()
+        if key not in old or not identical(old[key], value)
+    }
+    dropped = [key for key in old if key not in new]
+    return {"$keys": edits, "$drop": dropped} if dropped else {"$keys": edits}
+
+
+def _list(old: list[Tree], new: list[Tree], depth: int) -> Tree:
+    if identical(old, new[: len(old)]):
+        return appended(len(old), new[len(old) :])
+    sources = _sources([orjson.dumps(item) for item in old], [orjson.dumps(item) for item in new])
+    used = set(sources)
+    parts: list[Any] = []
+    at = 0  # the place in the old list that the next item probably comes from
+    for item, found in zip(new, sources, strict=True):
+        last: Any = parts[-1] if parts else None
+        if found is not None:
+            if type(last) is list and last[1] == found:
+                last[1] += 1
+            else:
+                parts.append([found, found + 1])
+            at = found + 1
+            continue
+        edit = diff(old[at], item, depth + 1) if at < len(old) and at not in used else item
+        if edit is not item:
+            used.add(at)
+            parts.append({"at": at, "edit": edit})
+        elif type(last) is dict and "new" in last:
+            cast(list[Tree], last["new"]).append(item)
+        else:
+            parts.append({"new": [item]})
+        at += 1
+    return {"$parts": parts}
+
+
+def _sources(old: list[bytes], new: list[bytes]) -> list[int | None]:
+    """For each new item, the place of an equal old one. No place is given twice."""
+    stayed = {place for place, (one, other) in enumerate(zip(old, new, strict=False)) if one == other}
+    if 2 * len(stayed) <= len(new):  # the items have shifted, and these are chance matches
+        stayed.clear()
+    places: dict[bytes, list[int]] = {}
+    for place in reversed(range(len(old))):
+        places.setdefault(old[place], []).append(place)
+    sources: list[int | None] = []
+    used, at = set(stayed), 0
+    for index, text in enumerate(new):
+        if index in stayed:
+            found = index
+        elif at < len(old) and at not in used and old[at] == text:
+            found = at
+        else:
+            spare = places.get(text, [])
+            while spare and spare[-1] in used:
+                spare.pop()
+            found = spare[-1] if spare else None
+        sources.append(found)
+        if found is not None:
+            used.add(found)
+        at = 1 + (at if found is None else found)
+    return sources
+
+
+def patch(old: Tree, delta: Tree) -> Tree:
+    """The tree that a delta makes of `old`, which is left as it is."""
+    if delta.__class__ is not dict:
+        return delta
+    try:
+        if "$parts" in delta:
+            return _from_parts(old, delta["$parts"])
+        if "$keys" in delta:
+            new = {**old, **{key: patch(old.get(key), edit) for key, edit in delta["$keys"].items()}}
+            for key in delta.get("$drop", ()):
+                del new[key]
+            return new
+    except (TypeError, ValueError, LookupError, AttributeError, RecursionError):
+        raise ValueRefused("its stored change does not fit the value before it") from None
+    return delta
+
+
+def _from_parts(old: Any, parts: list[Any]) -> Tree:
+    kind = old.__class__
+    pieces: list[Any] = []
+    reached, copies = 0, [part for part in parts if part.__class__ is list or "new" not in part]
+    for start, stop in sorted(p if p.__class__ is list else [p["at"], p["at"] + 1] for p in copies):
+        if not reached <= start <= stop <= len(old):
+            raise ValueError(start)
+        reached = stop
+    for part in parts:
+        if part.__class__ is list:
+            start, stop = part
+            piece = old[start:stop]
+        else:
+            piece = part["new"] if "new" in part else [patch(old[part["at"]], part["edit"])]
+        if piece.__class__ is not kind:
+            raise ValueError(part)
+        pieces.append(piece)
+    if kind is str:
+        return "".join(pieces)
+    if kind is not list:
+        raise TypeError(kind)
+    items: list[Tree] = []
+    for piece in pieces:
+        items += piece
+    return items
+
+
+def difference(one: Any, other: Any, path: str = "") -> tuple[str, Any, Any] | None:
+    """The path of the first place where two pieces of plain data differ, and what each holds there."""
+    kind = one.__class__
+    if kind is not type(other) or kind not in (dict, list, tuple):
+        same = kind is type(other) and identical(encode(one), encode(other))
+        return None if same else (path, one, other)
+    ours, theirs = keyed(one), keyed(other)
+    for key in {**ours, **theirs}:
+        if key not in ours or key not in theirs:
+            return path + step_into(key), ours.get(key), theirs.get(key)
+        if found := difference(ours[key], theirs[key], path + step_into(key)):
+            return found
+    return None if list(ours) == list(theirs) else (path, one, other)

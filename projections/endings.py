@@ -1,0 +1,73 @@
+"""Decides from the projections alone whether a run must end, and says why with the figures."""
+
+from typing import Literal, NamedTuple
+
+from ..events.models import Rule
+from .loop_state import LoopState
+from .spend import Spend, dollars
+
+
+class Ending(NamedTuple):
+    reason: str
+    cause: Literal["rule", "phase", "call", "cancel"]
+    explanation: str
+
+
+def due(view: LoopState) -> Ending | None:
+    """The end that the last completed iteration brings, if any. What the next one has done so far plays no part."""
+    if view.closed_at is None:
+        return None
+    if view.finishing:
+        words = view.finishing.replace("_", " ")
+        return Ending(view.finishing, "phase", f"The loop ended the run in iteration {view.iterations}: {words}.")
+    for rule in view.rules:
+        if why := _tripped(rule, view, view.closed_at):
+            return Ending(str(rule.reason), "rule", why)
+    return None
+
+
+def _tripped(rule: Rule, view: LoopState, active: int) -> str | None:
+    limit, best = rule.limit or 0, view.stall.best
+    match rule.kind:
+        case "max_iterations" if view.iterations >= limit:
+            return f"It reached its limit of {limit} iteration{'s' * (limit != 1)}."
+        case "target" if best and not view.stall.beats(limit, best.score):
+            return f"The best score, {best.score:g} in iteration {best.iteration}, met the target of {limit:g}."
+        case "budget" if rule.limit is not None and view.spending.settled.nanos >= limit:
+            return f"It spent {dollars(view.spending.settled.nanos)} of its budget of {dollars(int(limit))}."
+        case "budget" if rule.tokens is not None and view.spending.settled.tokens >= rule.tokens:
+            return f"It used {view.spending.settled.tokens:,} of its {rule.tokens:,} tokens."
+        case "patience" if (count := view.stall.count(rule.min_delta)) >= limit:
+            margin = f" by {rule.min_delta:g} or more" if rule.min_delta else ""
+            lead = (
+                f"the best score{margin}; it is {best.score:g}, from iteration {best.iteration}" if best else "nothing"
+            )
+            failed = f"did not beat {lead}" if best else "gave no eligible score"
+            return f"{count} scored iteration{'s' * (count != 1)} in a row {failed}."
+        case "pareto_stable" if view.pareto.stable >= limit:
+            size = len(view.pareto.leading)
+            return (
+                f"The Pareto front of {size} point{'s' * (size != 1)} was the same for {view.pareto.stable} iterations."
+            )
+        case "timeout" if active >= limit * 1e6:
+            return f"It ran for {active / 1e6:,.1f} s, and its limit is {limit:g} s."
+        case _:
+            return None
+
+
+def unaffordable(view: LoopState, reserve: Spend) -> Ending | None:
+    """The end that a metered call brings if the budget cannot cover it. With no reserve, something must be left."""
+    spent = view.spending.total
+    for rule in view.rules:
+        if rule.kind != "budget":
+            continue
+        if rule.limit is not None and spent.nanos + max(reserve.nanos, 1) > rule.limit:
+            needs = f"needed {dollars(reserve.nanos)}" if reserve.nanos else "was due"
+            why = f"A call {needs}, with {dollars(spent.nanos)} of the budget of {dollars(int(rule.limit))} spent."
+            return Ending(str(rule.reason), "call", why)
+        if rule.tokens is not None and spent.tokens + max(reserve.tokens, 1) > rule.tokens:
+            needs = f"needed {reserve.tokens:,} tokens" if reserve.tokens else "was due"
+            return Ending(
+                str(rule.reason), "call", f"A call {needs}, with {spent.tokens:,} of {rule.tokens:,} tokens used."
+            )
+    return None

@@ -1,0 +1,107 @@
+"""A run's iterations as CSV, one row each, that a spreadsheet opens without running anything."""
+
+import codecs
+import csv
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from ...engine import Ledger, Run
+from ...engine.history.reader import Reader
+from ...engine.ledger import reader_of
+from ...events.models import CallFinished, Observation, Step
+from ...events.values.tree import decode
+from ...events.values.untagged import jsonable
+from ...projections import LoopState, Spend
+from ...projections.loop_state import fold
+from .destination import File, destination
+
+_COLUMNS = [
+    *("run_id", "iteration", "complete", "score", "eligible", "candidate", "best", "stall"),
+    *("steps", "calls", "usd", "tokens", "seconds", "total_usd", "total_tokens", "ended_at"),
+]
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+# Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.
+_FORMULA = re.compile(r"""(^|;)(?=[\s"]*[=+\-@＝＋－＠])""")
+
+
+def export_csv(ledger: Ledger, id: str, to: File) -> int:
+    """Write the rows to a path or a binary file, and say how many there are."""
+    run, written = ledger.get(id), 0
+    columns = _COLUMNS + [f"objective.{name}" for name in run.pareto.directions]
+    with destination(ledger, to) as stream:
+        table = csv.writer(codecs.getwriter("utf-8")(stream))
+        table.writerow(map(_cell, columns))
+        for row in _rows(reader_of(ledger), run):
+            table.writerow(_cell(row.get(column)) for column in columns)
+            written += 1
+    return written
+
+
+class _Iteration:
+    def __init__(self, view: LoopState) -> None:
+        self.number, self.spent, self.active = view.iterations + 1, view.spending.total, view.active
+        self.steps = self.calls = 0
+        self.seen: list[Observation] = []
+
+
+def _rows(reader: Reader, run: Run) -> Iterator[dict[str, Any]]:
+    """An iteration that was begun and not completed has a row too, so that the spend adds up to the run's."""
+    view = LoopState()
+    current = _Iteration(view)
+    for event in reader.events(run.id, 0, run.seq):
+        fold(view, event)
+        current.calls += isinstance(event, CallFinished)
+        if isinstance(event, Step):
+            current.steps += 1
+            current.seen += event.observations or ()
+            if event.closes:
+                yield _row(current, Run(view, reader), view)
+                current = _Iteration(view)
+    if current.steps or current.calls or view.spending.total != current.spent:
+        yield _row(current, Run(view, reader), view)
+
+
+def _row(iteration: _Iteration, run: Run, view: LoopState) -> dict[str, Any]:
+    spent: Spend = run.spent - iteration.spent
+    lead = _leading(iteration.seen, view.stall.minimize)
+    measured = (seen for seen in [lead, *reversed(iteration.seen)] if seen.objectives)
+    objectives = next((seen.objectives for seen in measured if seen.candidate == lead.candidate), None) or {}
+    return {
+        "run_id": run.id,
+        "iteration": iteration.number,
+        "complete": run.iterations == iteration.number,
+        "score": lead.score,
+        "eligible": None if lead.score is None else lead.eligible,
+        "candidate": jsonable(decode(lead.candidate)),
+        "best": run.best and run.best.score,
+        "stall": run.stall,
+        "steps": iteration.steps,
+        "calls": iteration.calls,
+        "usd": spent.usd,
+        "tokens": spent.tokens,
+        "seconds": (view.active - iteration.active) / 1e6,
+        "total_usd": run.spent.usd,
+        "total_tokens": run.spent.tokens,
+        "ended_at": (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=view.at)).isoformat(),
+    } | {f"objective.{name}": value for name, value in objectives.items()}
+
+
+def _leading(observations: Iterable[Observation], minimize: bool) -> Observation:
+    """The measurement that stands for an iteration: the best of its own, not a baseline, and eligible if any is."""
+    sign = -1 if minimize else 1
+    return max(
+        observations,
+        key=lambda seen: (seen.score is not None, not seen.baseline, seen.eligible, sign * (seen.score or 0)),
+        default=Observation(),
+    )
+
+
+def _cell(value: Any) -> Any:
+    if value is None or type(value) is int or (type(value) is float and math.isfinite(value)):
+        return value
+    text = str(value) if isinstance(value, str | float) else json.dumps(value, ensure_ascii=False)
+    return _FORMULA.sub(r"\1'", _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text))

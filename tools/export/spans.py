@@ -1,0 +1,161 @@
+"""A run as an OpenTelemetry trace, at the recorded times. Its spans hold no state, arguments or results."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import islice
+from typing import Any
+
+from ...engine import Ledger, Run
+from ...engine.ledger import reader_of
+from ...engine.run import view_of
+from ...events.errors import StorageFailed, require
+from ...events.models import CallEvent, CallFinished, CallStarted, Event, Failed, Failure, Step
+from ...projections import Spend
+from ...projections.spend import NOTHING
+
+_BATCH = 512
+
+
+@dataclass
+class _Span:
+    kind: str
+    name: str
+    seq: int  # with `kind`, what makes its id
+    parent: "_Span | None"
+    start: int
+    end: int
+    attributes: dict[str, Any]
+    spent: Spend = NOTHING
+    error: Failure | None = None
+
+    def charge(self, spend: Spend) -> None:
+        self.spent += spend
+        if self.parent:
+            self.parent.charge(spend)
+
+
+def export_spans(ledger: Ledger, id: str, exporter: Any) -> int:
+    """Hand the run's spans to an OpenTelemetry `SpanExporter`, and say how many there are."""
+    run, sent = ledger.get(id), 0
+    sdk = _Sdk(view_of(run).uid, run.loop)
+    spans = map(sdk.span, _Tracer(run).spans(reader_of(ledger).events(id, 0, run.seq)))
+    # Straight to the exporter, since the SDK's batch processor drops spans that come faster than it can send them.
+    while batch := list(islice(spans, _BATCH)):
+        if exporter.export(batch).name != "SUCCESS":
+            raise StorageFailed(
+                f"the spans of run {id!r} were not accepted, after {sent:,} that were. Check the collector."
+            )
+        sent += len(batch)
+    return sent
+
+
+class _Tracer:
+    """Gives each span as it ends. A phase has one for each attempt, so paused time lies between spans."""
+
+    def __init__(self, run: Run) -> None:
+        best = run.best
+        facts = {"run_id": run.id, "loop": run.loop, "status": run.status, "reason": run.reason, "head": run.head}
+        facts |= {"iterations": run.iterations, "best": best and best.score}
+        facts |= {"parent": run.parent and run.parent.run_id} | {f"tag.{key}": tag for key, tag in run.tags.items()}
+        self._run = _Span("run", run.loop, 1, None, 0, view_of(run).at, facts, error=run.error)
+        self._id, self._minimize = run.id, view_of(run).stall.minimize
+        self._iteration: _Span | None = None
+        self._phase: _Span | None = None
+        self._calls: dict[str, _Span] = {}
+        self._previous = 0
+
+    def spans(self, events: Iterator[Event]) -> Iterator[_Span]:
+        for event in events:
+            self._run.start = self._run.start or event.at
+            if isinstance(event, CallEvent):
+                yield from self._call(event)
+            elif event.kind in ("step", "failed", "asked"):
+                yield from self._phase_ended(event)
+            else:
+                yield from self._left()
+            self._previous = event.at
+        yield from self._left()
+        yield from filter(None, [self._iteration, self._run])
+
+    def _opened(self, kind: str, name: str, parent: _Span, start: int, event: Event) -> _Span:
+        facts = {"iteration": event.iteration, "seq": event.seq, "inherited": event.run_id != self._id or None}
+        return _Span(kind, name, event.seq, parent, start, event.at, facts)
+
+    def _in_phase(self, event: Event) -> tuple[_Span, _Span]:
+        self._iteration = self._iteration or self._opened("iteration", "", self._run, self._previous, event)
+        self._phase = self._phase or self._opened("phase", event.phase, self._iteration, self._previous, event)
+        self._iteration.end = self._phase.end = event.at
+        return self._iteration, self._phase
+
+    def _call(self, event: CallEvent) -> Iterator[_Span]:
+        _, phase = self._in_phase(event)
+        start = event.at - event.took if isinstance(event, CallFinished) else event.at
+        call = self._calls.pop(event.key, None) or self._opened("call", event.name, phase, start, event)
+        call.charge(Spend.exactly(event.nanos, event.tokens) - call.spent)
+        if isinstance(event, CallStarted):
+            self._calls[event.key] = call
+        elif isinstance(event, CallFinished):
+            call.end, call.error, call.attributes["outcome"] = event.at, event.error, event.outcome
+            yield call
+
+    def _phase_ended(self, event: Event) -> Iterator[_Span]:
+        iteration, phase = self._in_phase(event)
+        phase.attributes["outcome"] = "ok" if isinstance(event, Step) else event.kind
+        phase.error = event.error if isinstance(event, Failed) else None
+        if isinstance(event, Step):
+            scores = [seen.score for seen in event.observations or () if seen.score is not None and seen.eligible]
+            for span in (phase, iteration) if scores else ():
+                earlier = span.attributes.get("score", scores[0])
+                span.attributes["score"] = (min if self._minimize else max)(earlier, *scores)
+        yield from self._left()
+        if isinstance(event, Step) and event.closes:
+            yield iteration
+            self._iteration = None
+
+    def _left(self) -> Iterator[_Span]:
+        """Whatever is still open was cut off, or is going on, and ends with the last event that shows it."""
+        phase, calls, self._phase, self._calls = self._phase, self._calls, None, {}
+        for span in [*calls.values(), phase] if phase else ():
+            span.end = phase.end if phase else span.end
+            span.attributes.setdefault("outcome", "open")
+            yield span
+
+
+class _Sdk:
+    """Ids come from the run's uid, so the same run is the same trace however often it is exported."""
+
+    def __init__(self, uid: str, loop: str) -> None:
+        self._sdk, self._api, resources, scopes = (
+            require(f"opentelemetry.{module}", extra="otel")
+            for module in ("sdk.trace", "trace", "sdk.resources", "sdk.util.instrumentation")
+        )
+        self._uid = uid
+        self._resource = resources.Resource.create()
+        if self._resource.attributes["service.name"].startswith("unknown_service"):
+            self._resource = resources.Resource.create({"service.name": loop})
+        self._scope = scopes.InstrumentationScope("loopledger")
+
+    def _context(self, span: _Span) -> Any:
+        trace, own = (sha256(f"{self._uid}{part}".encode()).digest() for part in ("", f":{span.kind}:{span.seq}"))
+        sampled = self._api.TraceFlags(self._api.TraceFlags.SAMPLED)
+        return self._api.SpanContext(int.from_bytes(trace[:16]), int.from_bytes(own[:8]), False, sampled)
+
+    def span(self, span: _Span) -> Any:
+        facts = span.attributes | {"kind": span.kind, "usd": span.spent.usd, "tokens": span.spent.tokens}
+        attributes = {f"loopledger.{name}": value for name, value in facts.items() if value is not None}
+        status = self._api.Status()
+        if span.error:
+            attributes["error.type"] = span.error.type
+            status = self._api.Status(self._api.StatusCode.ERROR, span.error.message)
+        return self._sdk.ReadableSpan(
+            name=f"{span.kind} {span.name}".rstrip(),
+            context=self._context(span),
+            parent=span.parent and self._context(span.parent),
+            resource=self._resource,
+            attributes=attributes,
+            status=status,
+            start_time=span.start * 1000,
+            end_time=max(span.start, span.end) * 1000,  # the clock may have been set back
+            instrumentation_scope=self._scope,
+        )
