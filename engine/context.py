@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from typing_extensions import TypeVar
 
 from ..events.errors import BadInput, ValueRefused, near
+from ..events.models import Observation, Paused
 from ..events.values.codec import json_only
 from ..events.values.masking import Secrets
 from ..events.values.tree import decode, encode
@@ -36,13 +37,25 @@ R = TypeVar("R")
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
+class Decisions:
+    """What a phase has decided so far, which becomes its step's event."""
+
+    __slots__ = ("finish", "memories", "next", "observations")
+
+    def __init__(self) -> None:
+        self.next: str | None = None
+        self.finish: str | None = None
+        self.observations: list[Observation] = []
+        self.memories: list[Memory] = []
+
+
 class Context(Generic[S]):
     """One phase's view of its run. The projections are as they stood when the step began."""
 
-    def __init__(self, run: Run[S], recorder: CallRecorder, deps: Any) -> None:
+    def __init__(self, run: Run[S], recorder: CallRecorder, decided: Decisions, deps: Any) -> None:
         self._run, self._recorder, self._view = run, recorder, recorder.view
         self._step = recorder.view.steps
-        self._made: dict[str, Any] = {}  # the step event's fields so far
+        self._decided = decided
         self.deps = deps
         self.iteration = recorder.view.iterations + 1
 
@@ -100,7 +113,7 @@ class Context(Generic[S]):
         allowed = self._view.definition.phases[self._view.phase]
         if phase not in allowed:
             raise BadInput(f"it cannot go to {phase!r}, only to {', '.join(allowed)}.{near(phase, allowed)} See next=.")
-        self._made["next"] = phase
+        self._decided.next = phase
 
     def finish(self, reason: str) -> None:
         """End the run in one of the loop's own end states, once this phase has returned."""
@@ -109,7 +122,7 @@ class Context(Generic[S]):
             raise BadInput(
                 f"it cannot finish as {reason!r}, which is not in the loop's ends={ends}.{near(reason, ends)}"
             )
-        self._made["finish"] = reason
+        self._decided.finish = reason
 
     def observe(
         self,
@@ -120,9 +133,8 @@ class Context(Generic[S]):
         baseline: bool = False,
     ) -> None:
         """Record a measurement. A `baseline` can be the best, but is what progress is measured from, not progress."""
-        seen: dict[str, Any] = {}
         if score is not None:
-            seen["score"] = _measured(score, "score")
+            score = _measured(score, "score")
         if objectives is not None:
             declared = self._view.definition.objectives
             if not hasattr(objectives, "keys"):
@@ -131,20 +143,24 @@ class Context(Generic[S]):
                 raise BadInput(
                     f"it measured the objectives {list(objectives)}, but the loop declares {list(declared)}."
                 )
-            seen["objectives"] = {
+            objectives = {
                 name: None if objectives[name] is None else _measured(objectives[name], f"objectives.{name}")
                 for name in declared
             }
         if candidate is not None:
             try:
-                seen["candidate"] = self._recorder.secrets.mask(encode(candidate))
+                candidate = self._recorder.secrets.mask(encode(candidate))
             except ValueRefused as refusal:
                 raise refusal.under("candidate") from None
-        if not eligible:
-            seen["eligible"] = False
-        if baseline:
-            seen["baseline"] = True
-        self._made.setdefault("observations", []).append(seen)
+        self._decided.observations.append(
+            Observation(
+                score=score,
+                objectives=None if objectives is None else dict(objectives),
+                candidate=candidate,
+                eligible=bool(eligible),
+                baseline=bool(baseline),
+            )
+        )
 
     @overload
     def call(self, fn: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
@@ -240,7 +256,7 @@ class Context(Generic[S]):
         data: Any = None,
     ) -> int:
         """Add a memory to the bank when this step commits. Gives its number, which a lesson can cite as evidence."""
-        memories = self._made.setdefault("memories", [])
+        memories = self._decided.memories
         number = self._view.memories + len(memories) + 1
         try:
             memory = Memory(
@@ -281,24 +297,24 @@ class Context(Generic[S]):
 
     def _open(self) -> CallRecorder:
         if self._step != self._view.steps:
-            raise Halt("late")
+            raise Halt(Paused())
         return self._recorder
 
     def _begin(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         return self._open().begin(effect(fn), args, kwargs)
 
 
-def stored_memory(memory: Memory, number: int, secrets: Secrets) -> dict[str, Any]:
+def stored_memory(memory: Memory, number: int, secrets: Secrets) -> Memory:
     """A memory as an event holds it: plain JSON with no tags, so that SQL can read it."""
-    fields = memory.stored() | {"number": number} | ({} if memory.data is None else {"data": memory.data})
+    fields = memory.stored() | {"number": number}
     try:
         tree = json_only({name: value for name, value in fields.items() if name not in ("run_id", "seq")})
     except ValueRefused as refusal:
         raise refusal.under("memory") from None
-    return decode(secrets.mask(tree))
+    return Memory.model_validate(decode(secrets.mask(tree)))
 
 
-def _measured(value: Any, path: str) -> Any:
+def _measured(value: Any, path: str) -> float:
     try:
         number = math.nan if isinstance(value, str | bytes) else float(value)
     except (TypeError, ValueError, OverflowError):
@@ -307,4 +323,4 @@ def _measured(value: Any, path: str) -> Any:
         raise ValueRefused(
             f"{value!r:.50} is {'NaN' if isinstance(value, float) else 'not a number'}, so it cannot be compared", path
         )
-    return encode(number)
+    return number

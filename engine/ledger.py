@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar, overload
 from pydantic import BaseModel
 
 from ..events.errors import BadInput
+from ..events.lifecycle import Status
 from ..events.models import Event, Rule
 from ..events.reader import LAST
 from ..events.storage.log import open_log
@@ -32,7 +33,7 @@ from .history.reader import Reader
 from .history.replay import Replay, Replayer
 from .history.verify import Verification, verify
 from .loop import Loop, check_is_loop
-from .run import Run, Status
+from .run import Run
 
 S = TypeVar("S", bound=BaseModel)
 P = TypeVar("P", bound=Projection)
@@ -181,7 +182,7 @@ class Ledger:
                 fold(view, event)
         if loop:
             check_loop(view, loop)
-        return Run(view, self._reader, typed_reader(loop) if loop else decode, held)
+        return Run(view, self._reader, typed_reader(loop, view) if loop else decode, held)
 
     def list(
         self, status: Status | None = None, tags: Mapping[str, str] | None = None, limit: int | None = None

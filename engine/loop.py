@@ -1,21 +1,18 @@
 """A loop: its state's model, its phases and their order, and when it stops."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, Generic, Literal, TypeVar, overload
 
 from pydantic import BaseModel
 
 from ..events.errors import BadInput, near
-from ..events.models import Definition, Memory, Rule
-from ..events.values.codec import json_only
+from ..events.models import Memory, Rule
 from ..events.values.state import StateCodec
-from .execution.fingerprint import code_of, schema_of
-from .execution.source import callers, reference_to
-
-if TYPE_CHECKING:
-    from .context import Context
+from ..events.values.tree import Tree
 
 S = TypeVar("S", bound=BaseModel)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,8 +21,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Loop(Generic[S]):
     """Declare the phases with `@loop.phase`, then hand the loop to `Ledger.run`.
 
-    `migrate` turns a stored state, as plain data, into one that a changed model accepts. `dream` turns a run's
-    experiences into lessons when the run ends. `source` and `config` say how the command line can build the loop again.
+    Raise `version` when the loop's method changes. `migrate` turns a stored state, as plain data, into one that a
+    changed model or version accepts. `dream` turns a run's experiences into lessons when the run ends. `source` and
+    `config` say how the command line can build the loop again.
     """
 
     def __init__(
@@ -37,21 +35,20 @@ class Loop(Generic[S]):
         stop: Sequence[Rule] = (),
         ends: Sequence[str] = (),
         minimize: bool = False,
+        version: int = 1,
         migrate: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
         dream: Callable[[Iterable[Memory]], Iterable[Memory]] | None = None,
         source: str | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> None:
-        _check_settings(name, state, objectives or {}, ends)
-        self.name, self.state, self.minimize = name, state, minimize
+        _check_settings(name, state, objectives or {}, ends, version)
+        self.name, self.state, self.minimize, self.version = name, state, minimize, version
         self.objectives: dict[str, Literal["min", "max"]] = dict(objectives or {})
         self.stop, self.ends = checked_rules(stop), list(ends)
         self.migrate, self.dream, self.source = migrate, dream, source
         self.config = None if config is None else dict(config)
-        self.phases: dict[str, Callable[[S, Context[S]], Any]] = {}
-        self._next: dict[str, list[str]] = {}
-        self._scopes = callers()
-        self._code: str | None = None
+        self.phases: dict[str, Callable[[S, Any], Any]] = {}
+        self._internals = Internals(_callers())
 
     @overload
     def phase(self, function: F, /) -> F: ...
@@ -69,51 +66,45 @@ class Loop(Generic[S]):
             if next is not None:
                 if isinstance(next, str) or not next:
                     raise BadInput(f"next= of phase {name!r} must be a list of phase names, not {next!r}")
-                self._next[name] = list(next)
+                self._internals.following[name] = list(next)
             self.phases[name] = function
-            self._code = None
+            self._internals.code = None
             return function
 
         return add if function is None else add(function)
 
-    @cached_property
-    def _codec(self) -> StateCodec[S]:
-        return StateCodec(self.state)
 
-    @cached_property
-    def _schema(self) -> Any:
-        return schema_of(self.state)
+@dataclass
+class Internals:
+    """What only the engine reads of a loop, kept apart so that a `Loop` shows users only what is theirs."""
 
-    def _definition(self) -> Definition:
-        names = list(self.phases)
-        table = {name: self._next.get(name, [names[(at + 1) % len(names)]]) for at, name in enumerate(names)}
-        check_table(self.name, table)
-        if not self.objectives and any(rule.kind == "pareto_stable" for rule in self.stop):
-            raise BadInput(f"loop {self.name!r} stops on a stable Pareto front, but declares no objectives=")
-        if self._code is None:
-            self._code = code_of(self.phases.values())
-            self.source = self.source or reference_to(self, self._scopes)
-        return Definition(
-            name=self.name,
-            phases=table,
-            ends=self.ends,
-            stop=checked_rules(self.stop),
-            objectives=self.objectives,
-            minimize=self.minimize,
-            state_schema=self._schema,
-            code=self._code,
-            source=self.source,
-            config=json_only(self.config),
-        )
+    scopes: list[dict[str, Any]]  # the globals of the code that made the loop, one of which will probably keep it
+    following: dict[str, list[str]] = field(default_factory=dict[str, list[str]])  # each phase's `next=`
+    # These are worked out when they are first needed.
+    code: str | None = None
+    codec: StateCodec[Any] | None = None
+    schema: Tree = None
 
 
-# The rest of the engine reads a loop through these two, so that a `Loop` shows users only what is theirs.
-def definition_of(loop: Loop[Any]) -> Definition:
-    return loop._definition()  # pyright: ignore[reportPrivateUsage]
+def internals(loop: Loop[Any]) -> Internals:
+    return loop._internals  # pyright: ignore[reportPrivateUsage]
 
 
-def codec_of(loop: Loop[S]) -> StateCodec[S]:
-    return loop._codec  # pyright: ignore[reportPrivateUsage]
+def phase_table(loop: Loop[Any]) -> dict[str, list[str]]:
+    """Each phase in order, with those that may follow it."""
+    names, following = list(loop.phases), internals(loop).following
+    table = {name: following.get(name, [names[(at + 1) % len(names)]]) for at, name in enumerate(names)}
+    _check_table(loop.name, table)
+    return table
+
+
+def _callers() -> list[dict[str, Any]]:
+    scopes: list[dict[str, Any]] = []
+    frame: FrameType | None = sys._getframe(2)  # pyright: ignore[reportPrivateUsage]
+    while frame and len(scopes) < 6:
+        scopes.append(frame.f_globals)
+        frame = frame.f_back
+    return scopes
 
 
 def check_is_loop(loop: Any) -> None:
@@ -136,18 +127,20 @@ def _check_parameters(name: str, function: Callable[..., Any]) -> None:
         raise BadInput(f"phase {name!r} must take two arguments: def {name}(state, ctx)") from None
 
 
-def _check_settings(name: Any, state: Any, objectives: Any, ends: Any) -> None:
+def _check_settings(name: Any, state: Any, objectives: Any, ends: Any, version: Any) -> None:
     if not isinstance(name, str) or not name:
         raise BadInput(f"a loop's name must be text, not {name!r}")
     if not (isinstance(state, type) and issubclass(state, BaseModel)) or state.__pydantic_root_model__:
         raise BadInput(f"state= of loop {name!r} must be a pydantic model class with fields, not {state!r}")
     if isinstance(ends, str) or not all(isinstance(end, str) and end for end in ends):
         raise BadInput(f"ends= of loop {name!r} must be a list of names, not {ends!r}")
+    if type(version) is not int or not 1 <= version < 2**63:
+        raise BadInput(f"version= of loop {name!r} must be a whole number of 1 or more, not {version!r}")
     if not hasattr(objectives, "values") or not all(way in ("min", "max") for way in objectives.values()):
         raise BadInput(f'objectives= of loop {name!r} must map each name to "min" or "max", not {objectives!r}')
 
 
-def check_table(loop: str, phases: Mapping[str, Sequence[str]]) -> None:
+def _check_table(loop: str, phases: Mapping[str, Sequence[str]]) -> None:
     """Refuse a table with a misspelt or unreachable phase, or with one that could never end an iteration."""
     if not phases:
         raise BadInput(f"loop {loop!r} has no phases. Declare them with @loop.phase.")

@@ -1,75 +1,71 @@
-"""The one statement of legal order. Every event after a run's first is a trigger of this machine.
+"""The machine that decides the order of a run's events. Each event after the first fires one of its triggers.
+
+Its states are the loop's phases, a state such as `(paused)` for each way to halt, and `(end REASON)` for each end,
+which nothing leaves. Its moves come from the loop's phase table and from the table in `events/lifecycle.py`:
 
     trigger          from                                  to
     goto:PHASE       a phase that lists it                 that phase
     finish:END       any phase, for the loop's own ends    the first phase, from which the run must end
-    call             any phase                             stays
-    ask              any phase                             (waiting)
-    answer           (waiting)                             (paused)
-    pause            any phase                             (paused)
-    fail             any phase                             (failed)
     resume:PHASE     a halt, or that phase after a crash   that phase
-    revise           anything but an end                   stays
-    fork             anything but an end                   (paused)
-    end:REASON       any phase; `cancelled` also a halt    (end REASON), which nothing leaves
+    end:REASON       any phase; `cancelled` also a halt    (end REASON)
+    any other        its row's `during`                    its row's `status`
 
-The machine holds no state of its own, since `LoopState` says where a run stands, so runs and threads share it.
+Runs of one loop share a `transitions.Machine`, and each has a `RunMachine` as the model whose state it moves.
 """
 
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, get_args
 
-from transitions import Machine
+from transitions import Machine, MachineError
 
 from ..events.errors import LedgerError
-from ..events.models import Event, Finished, Step
+from ..events.lifecycle import HALTED, KINDS, Status
+from ..events.models import Event, Finished, Resumed, Step
 from ..projections import LoopState
+from ..projections.endings import CANCELLED
 
-CANCELLED = "cancelled"
-RESHAPING = ("started", "forked", "revised")  # the kinds of event after which a run may have another machine
+_PhaseTable = tuple[tuple[str, tuple[str, ...]], ...]
+_Move = tuple[str, list[str], str | None]  # a trigger, its sources, and its destination unless it stays
 
-_HALTS = ["(paused)", "(waiting)", "(failed)"]
-_TRIGGERS = {
-    "call_started": "call",
-    "call_finished": "call",
-    "asked": "ask",
-    "answered": "answer",
-    "paused": "pause",
-    "failed": "fail",
-    "revised": "revise",
-    "forked": "fork",
-}
+_HALTS = [f"({status})" for status in get_args(Status) if status in HALTED]
 
 
 class IllegalMove(LedgerError):
     """The machine has no such move from where the run stands."""
 
 
-def machine_of(view: LoopState) -> Machine:
-    phases = tuple((phase, tuple(following)) for phase, following in view.definition.phases.items())
-    return _machine(phases, tuple(view.definition.ends), tuple(str(rule.reason) for rule in view.rules))
+class RunMachine:
+    """One run's place in its machine. Set it from the fold, and again after an event that redefines the run."""
+
+    def __init__(self, view: LoopState) -> None:
+        self._machine = machine_of(view)
+        self._triggers: dict[str, Any] = self._machine.events
+        self._first_phase = self._machine.initial
+        self.state = state_of(view)
+
+    def fire(self, view: LoopState, event: Event) -> None:
+        """Make the move that this event is, or refuse it and stay. `view` is the fold of the events before it."""
+        source, trigger = self.state, _trigger(event)
+        try:
+            self._triggers[trigger].trigger(self)
+        except (KeyError, MachineError):
+            raise IllegalMove(f"the machine of run {view.id!r} has no move {trigger!r} from {source!r}") from None
+        in_place = event.phase == view.phase and event.iteration == iteration_of(view, event.kind)
+        if type(event) is Step:
+            in_place = in_place and event.next == self.state and event.closes == (self.state == self._first_phase)
+        if not in_place:
+            self.state = source
+            raise IllegalMove(
+                f"run {view.id!r} is at {source!r} in iteration {view.iterations + 1}, and this event is not"
+            )
 
 
-@lru_cache(maxsize=256)
-def _machine(table: tuple[tuple[str, tuple[str, ...]], ...], own: tuple[str, ...], limits: tuple[str, ...]) -> Machine:
-    phases = [phase for phase, _ in table]
-    alive = phases + _HALTS
-    ends = list(dict.fromkeys([*own, *limits, CANCELLED]))
-    moves: list[Any] = [
-        *([f"goto:{name}", phase, name] for phase, following in table for name in following),
-        *([f"finish:{end}", phases, phases[0]] for end in own),
-        ["call", phases, None],
-        ["ask", phases, "(waiting)"],
-        ["answer", "(waiting)", "(paused)"],
-        ["pause", phases, "(paused)"],
-        ["fail", phases, "(failed)"],
-        *([f"resume:{phase}", [phase, *_HALTS], phase] for phase in phases),
-        ["revise", alive, None],
-        ["fork", alive, "(paused)"],
-        *([f"end:{end}", alive if end == CANCELLED else phases, f"(end {end})"] for end in ends),
-    ]
-    states = alive + [f"(end {end})" for end in ends]
-    return Machine(model=None, states=states, transitions=moves, initial=phases[0], auto_transitions=False)
+def state_of(view: LoopState) -> str:
+    """The machine's name for where a run stands."""
+    if view.status == "running":
+        return view.phase
+    return f"(end {view.reason})" if view.status == "finished" else f"({view.status})"
 
 
 def iteration_of(view: LoopState, kind: str) -> int:
@@ -78,23 +74,41 @@ def iteration_of(view: LoopState, kind: str) -> int:
     return view.iterations if between else view.iterations + 1
 
 
-def check_move(machine: Machine, view: LoopState, event: Event) -> None:
-    """Refuse an event that is no legal move from where the run stands."""
-    status = view.status
-    position = view.phase if status == "running" else f"(end {view.reason})" if status == "finished" else f"({status})"
+def _trigger(event: Event) -> str:
+    name = KINDS[event.kind].trigger
     if type(event) is Step:
-        trigger = f"finish:{event.finish}" if event.finish else f"goto:{event.next}"
-    elif type(event) is Finished:
-        trigger = f"end:{event.reason}"
-    else:
-        trigger = f"resume:{event.phase}" if event.kind == "resumed" else _TRIGGERS.get(event.kind, event.kind)
-    moves = machine.events[trigger].transitions.get(position) if trigger in machine.events else None
-    if not moves:
-        raise IllegalMove(f"the machine of run {view.id!r} has no move {trigger!r} from {position!r}")
-    in_place = event.phase == view.phase and event.iteration == iteration_of(view, event.kind)
-    if type(event) is Step:
-        in_place = in_place and event.next == moves[0].dest and event.closes == (event.next == machine.initial)
-    if not in_place:
-        raise IllegalMove(
-            f"run {view.id!r} is at {position!r} in iteration {view.iterations + 1}, and this event is not"
-        )
+        return f"finish:{event.finish}" if event.finish else f"{name}:{event.next}"
+    if type(event) is Finished:
+        return f"{name}:{event.reason}"
+    return f"{name}:{event.phase}" if type(event) is Resumed else name
+
+
+def machine_of(view: LoopState) -> Machine:
+    table = tuple((phase, tuple(following)) for phase, following in view.definition.phases.items())
+    return _machine(table, tuple(view.definition.ends), tuple(str(rule.reason) for rule in view.rules))
+
+
+@lru_cache(maxsize=256)
+def _machine(table: _PhaseTable, own_ends: tuple[str, ...], rule_ends: tuple[str, ...]) -> Machine:
+    phases = [phase for phase, _ in table]
+    ends = list(dict.fromkeys([*own_ends, *rule_ends, CANCELLED]))
+    moves: list[Any] = [list(move) for move in _moves(table, own_ends, ends)]
+    states = [*phases, *_HALTS, *(f"(end {end})" for end in ends)]
+    return Machine(model=None, states=states, transitions=moves, initial=phases[0], auto_transitions=False)
+
+
+def _moves(table: _PhaseTable, own_ends: tuple[str, ...], ends: list[str]) -> Iterator[_Move]:
+    phases = [phase for phase, _ in table]
+    groups = {"running": phases, "unfinished": phases + _HALTS}
+    for trigger, kind in {kind.trigger: kind for kind in KINDS.values()}.items():
+        sources = groups.get(kind.during, [f"({kind.during})"])
+        if kind.model is Step:
+            yield from ((f"{trigger}:{name}", [phase], name) for phase, following in table for name in following)
+            yield from ((f"finish:{end}", sources, phases[0]) for end in own_ends)
+        elif kind.model is Resumed:
+            yield from ((f"{trigger}:{phase}", [phase, *_HALTS], phase) for phase in phases)
+        elif kind.model is Finished:
+            for end in ends:
+                yield f"{trigger}:{end}", groups["unfinished"] if end == CANCELLED else sources, f"(end {end})"
+        elif trigger != "start":  # which makes the machine, and is no move of it
+            yield trigger, sources, kind.status and f"({kind.status})"

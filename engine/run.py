@@ -5,11 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any, Generic, Literal
+from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
 from ..events.errors import ValueRefused
+from ..events.lifecycle import Status
 from ..events.models import Failure, Parent, Rule
 from ..events.values.state import Trees
 from ..events.values.tree import decode
@@ -17,8 +18,6 @@ from ..projections import History, LoopState, Measurement, Pareto, Spend
 from .store import RunStore
 
 S = TypeVar("S", default=Any)
-
-Status = Literal["running", "paused", "waiting", "interrupted", "failed", "finished"]
 
 
 @dataclass(frozen=True)
@@ -61,6 +60,11 @@ class Run(Generic[S]):
     @property
     def loop(self) -> str:
         return self._view.definition.name
+
+    @property
+    def version(self) -> int:
+        """The version of the loop that last worked on it."""
+        return self._view.definition.version
 
     @property
     def status(self) -> Status:

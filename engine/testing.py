@@ -72,8 +72,8 @@ def try_phase(
             return False
 
     with closing(Reader(open_log(":memory:"), ":memory:")) as reader:
-        fields, _ = first_event(reader.log, "test", loop, Start(state, seed), Secrets())
-        Journal(reader.log, "test", LoopState()).write("started", fields | {"phase": phase})
+        started, _ = first_event(reader.log, "test", loop, Start(state, seed), Secrets())
+        Journal(reader.log, "test", LoopState()).write(started.model_copy(update={"phase": phase}))
         while True:
             runner = Runner(reader, loop, "test", deps)
             runner.recorder_class = Scripted

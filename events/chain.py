@@ -10,7 +10,11 @@ import orjson
 from pydantic import ValidationError
 
 from .errors import BadInput, Damaged, ValueRefused
-from .models import FORMAT, KINDS, Event
+from .lifecycle import KINDS
+from .models import Event, Record
+from .upgrades import upgraded
+from .values.delta import size
+from .values.tree import Tree
 
 GENESIS = bytes(32)
 MAX_EVENT_BYTES = 64 * 2**20
@@ -44,20 +48,28 @@ def link(previous: bytes, columns: Sequence[Any]) -> bytes:
     return sha256(b"".join((previous, numbers, run_id, kind, phase, sha256(payload).digest()))).digest()
 
 
-def seal(
-    previous: bytes, columns: tuple[str, int, str, int, int, int, int, str], fields: dict[str, Any]
-) -> tuple[Row, Event]:
-    """A new row, from its columns up to the payload, and the event that a reader makes of it. Takes `fields` over."""
-    kind = columns[2]
+def seal(previous: bytes, columns: tuple[str, int, str, int, int, int, int, str], event: Event) -> Row:
+    """The row of a new event, from its columns up to the payload. Fills those columns in on the event itself."""
     try:
-        payload = orjson.dumps(fields)
+        payload = orjson.dumps(event.stored(), _stored)
     except orjson.JSONEncodeError as error:
-        raise ValueRefused(str(error), f"the {kind} event") from None
+        raise ValueRefused(str(error), f"the {columns[2]} event") from None
     if len(payload) > MAX_EVENT_BYTES:
         why = f"it takes {len(payload) / 2**20:.0f} MB and the limit is 64 MB. Keep large data in files"
-        raise ValueRefused(why, f"the {kind} event")
+        raise ValueRefused(why, f"the {columns[2]} event")
     row = as_row((*columns, payload, link(previous, (*columns, payload))))
-    return row, _event(row, fields)
+    _fill_columns(vars(event), row)
+    return row
+
+
+def _stored(record: Record) -> dict[str, Any]:
+    return record.stored()
+
+
+def check_fits(tree: Tree, what: str) -> None:
+    """For what will be written only after money has been spent on it."""
+    if size(tree) > MAX_EVENT_BYTES - 2**21:
+        raise ValueRefused("an event may take 64 MB at most. Keep large data in files", what)
 
 
 def unseal(row: Row, previous: bytes | None) -> Event:
@@ -69,18 +81,36 @@ def unseal(row: Row, previous: bytes | None) -> Event:
             intact = False
         if not intact:
             raise Damaged(row.run_id, row.seq, "its hash does not match its contents")
-    if row.version != FORMAT or row.kind not in KINDS:
-        what = f"has format version {row.version}" if row.kind in KINDS else f"is of the unknown kind {row.kind!r}"
+    fields = payload_of(row)
+    _fill_columns(fields, row)
+    try:
+        return KINDS[row.kind].model.__pydantic_validator__.validate_python(fields)
+    except (ValidationError, ValueRefused, TypeError):
+        raise _not_of_its_kind(row) from None
+
+
+def payload_of(row: Row) -> dict[str, Any]:
+    """A row's payload in today's shape, whichever version wrote it. Its hash and its fields are not checked."""
+    kind = KINDS.get(row.kind)
+    if kind is None or row.version not in range(1, kind.version + 1):
+        what = f"has format version {row.version}" if kind else f"is of the unknown kind {row.kind!r}"
         raise BadInput(
             f"event {row.seq} of run {row.run_id!r} {what}. A newer loopledger wrote it: upgrade to read it."
         )
     try:
-        return _event(row, orjson.loads(row.payload))
-    except (orjson.JSONDecodeError, ValidationError, ValueRefused, TypeError):
-        raise Damaged(row.run_id, row.seq, f"its payload is not that of a {row.kind} event") from None
+        payload = orjson.loads(row.payload)
+        if payload.__class__ is dict:
+            return payload if row.version == kind.version else upgraded(row.kind, row.version, payload)
+    except (ValueError, TypeError, LookupError, AttributeError):
+        pass
+    raise _not_of_its_kind(row)
 
 
-def _event(row: Row, fields: dict[str, Any]) -> Event:
+def _not_of_its_kind(row: Row) -> Damaged:
+    return Damaged(row.run_id, row.seq, f"its payload is not that of a {row.kind} event")
+
+
+def _fill_columns(fields: dict[str, Any], row: Row) -> None:
     (
         fields["run_id"],
         fields["seq"],
@@ -93,4 +123,3 @@ def _event(row: Row, fields: dict[str, Any]) -> Event:
         _,
         fields["hash"],
     ) = row
-    return KINDS[row.kind].__pydantic_validator__.validate_python(fields)

@@ -1,12 +1,11 @@
-"""The kinds of event. Money is in whole billionths of a dollar, and time in microseconds."""
+"""What each kind of event holds. Money is in whole billionths of a dollar, and time in microseconds."""
 
+from functools import cache
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-from .values.tree import Tree, decode
-
-FORMAT = 1
+from .values.tree import Tree, decode, encode
 
 Number = Annotated[float, BeforeValidator(decode)]  # may be infinite, which is stored as a tag
 RuleKind = Literal["target", "budget", "patience", "pareto_stable", "max_iterations", "timeout"]
@@ -18,7 +17,9 @@ class Record(BaseModel):
     )
 
     def stored(self) -> dict[str, Any]:
-        return self.model_dump(exclude_defaults=True)
+        """The fields that are written, which are those not at their defaults. Records within stay as they are."""
+        held = self.__dict__
+        return {name: held[name] for name, default in _stored_fields(type(self)) if held[name] != default}
 
 
 class Rule(Record):
@@ -35,6 +36,7 @@ class Definition(Record):
     """All of a loop that is data."""
 
     name: str
+    version: int
     phases: dict[str, list[str]]  # each phase in order, with those that may follow it
     ends: list[str] = []
     stop: list[Rule] = []
@@ -52,6 +54,10 @@ class Observation(Record):
     candidate: Tree = None
     eligible: bool = True
     baseline: bool = False
+
+    def stored(self) -> dict[str, Any]:
+        fields = super().stored()
+        return fields | {name: encode(fields[name]) for name in ("score", "objectives") if name in fields}
 
 
 class Memory(Record):
@@ -85,17 +91,26 @@ class Parent(Record):
 
 
 class Event(Record):
-    """One fact about a run. These fields are the row's columns; those of each kind make up its payload."""
+    """One fact about a run. These fields are the row's columns, which are filled in when the event is written.
 
-    run_id: str
-    seq: int
-    kind: str
-    version: int
-    at: int  # the clock, since 1970
-    active: int  # how long runners have worked on the run
-    iteration: int
-    phase: str  # the phase that the run was in, or about to begin
-    hash: bytes
+    The fields of each kind make up its payload.
+    """
+
+    run_id: str = ""
+    seq: int = 0
+    kind: str = ""
+    version: int = 0  # of its kind, as it is stored
+    at: int = 0  # the clock, since 1970
+    active: int = 0  # how long runners have worked on the run
+    iteration: int = 0
+    phase: str = ""  # the phase that the run was in, or about to begin
+    hash: bytes = b""
+
+
+@cache
+def _stored_fields(model: type[Record]) -> list[tuple[str, Any]]:
+    columns = Event.model_fields if issubclass(model, Event) else {}
+    return [(name, field.default) for name, field in model.model_fields.items() if name not in columns]
 
 
 class Started(Event):
@@ -216,19 +231,3 @@ class Finished(Event):
     tokens: int = 0
     memories: list[Memory] | None = None
     bank: str | None = None
-
-
-KINDS: dict[str, type[Event]] = {
-    "started": Started,
-    "forked": Forked,
-    "revised": Revised,
-    "step": Step,
-    "call_started": CallStarted,
-    "call_finished": CallFinished,
-    "asked": Asked,
-    "answered": Answered,
-    "paused": Paused,
-    "resumed": Resumed,
-    "failed": Failed,
-    "finished": Finished,
-}

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import orjson
-
-from .chain import GENESIS, Row, unseal
+from .chain import GENESIS, Row, payload_of, unseal
 from .errors import BadInput, Damaged, near
 from .models import Event, Parent
 from .storage.log import Log
@@ -101,9 +99,9 @@ def check_id(run_id: object) -> None:
 def _parent(row: Row) -> tuple[Parent, bytes]:
     """Only a fork begins after event 1."""
     try:
-        parent = Parent.model_validate(orjson.loads(row.payload)["parent"])
+        parent = Parent.model_validate(payload_of(row)["parent"])
         previous = bytes.fromhex(parent.hash)
-    except (ValueError, LookupError, TypeError):
+    except (Damaged, ValueError, LookupError, TypeError):
         if row.kind == "forked":
             raise Damaged(row.run_id, row.seq, "it does not name its parent") from None
         raise Damaged(row.run_id, row.seq - 1, "it is missing") from None

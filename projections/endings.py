@@ -2,15 +2,24 @@
 
 from typing import Literal, NamedTuple
 
-from ..events.models import Rule
+from ..events.models import Finished, Rule
 from .loop_state import LoopState
-from .spend import Spend, dollars
+from .spend import NOTHING, Spend, dollars
 
 
 class Ending(NamedTuple):
     reason: str
     cause: Literal["rule", "phase", "call", "cancel"]
     explanation: str
+
+    def event(self, reserve: Spend = NOTHING) -> Finished:
+        """`reserve` is that of the call which did not fit."""
+        reason, cause, explanation = self
+        return Finished(reason=reason, cause=cause, explanation=explanation, nanos=reserve.nanos, tokens=reserve.tokens)
+
+
+CANCELLED = "cancelled"
+CANCEL = Ending(CANCELLED, "cancel", "It was cancelled.")
 
 
 def due(view: LoopState) -> Ending | None:

@@ -1,14 +1,14 @@
 """Where a run stands. The runner keeps this same fold up to date, so a rebuild always equals the live view."""
 
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Protocol
 
 from pydantic import ConfigDict
 
 from ..events.chain import GENESIS
 from ..events.errors import Damaged, ValueRefused
+from ..events.lifecycle import KINDS, Status
 from ..events.models import (
-    Answered,
     Asked,
     Definition,
     Event,
@@ -17,8 +17,6 @@ from ..events.models import (
     Finished,
     Forked,
     Parent,
-    Paused,
-    Resumed,
     Revised,
     Rule,
     Started,
@@ -63,7 +61,7 @@ class LoopState:
     head: bytes = GENESIS
     at: int = 0
     active: int = 0
-    status: Literal["running", "paused", "waiting", "failed", "finished"] = "running"
+    status: Status = "running"
     phase: str = ""
     steps: int = 0
     iterations: int = 0  # completed ones
@@ -126,6 +124,9 @@ class LoopState:
             state[name] = patch(state.get(name), delta) if delta.__class__ is dict else delta
 
     def _other(self, event: Event) -> None:
+        kind = KINDS[event.kind]
+        if kind.status:
+            self.status, self.question, self.error = kind.status, None, None
         match event:
             case Started():
                 self._identify(event)
@@ -135,7 +136,7 @@ class LoopState:
                 self._identify(event)
                 self.ancestors = [*self.ancestors, event.parent]
                 self.hidden = self.hidden | dict.fromkeys([event.parent.run_id, *event.bypassed], event.parent.seq)
-                self.status, self.finishing, self.question, self.error = "paused", None, None, None
+                self.finishing = None
                 self._change(event.changes)
             case Revised():
                 self.definition, self.origin = event.definition or self.definition, event.origin or self.origin
@@ -143,15 +144,10 @@ class LoopState:
                 for name in event.dropped:
                     del self.state[name]
             case Asked():
-                self.status, self.question = "waiting", event
-            case Paused() | Answered():
-                self.status, self.question = "paused", None
-            case Resumed():
-                self.status, self.question, self.error = "running", None, None
+                self.question = event
             case Failed():
-                self.status, self.error = "failed", event.error
+                self.error = event.error
             case Finished():
-                self.status, self.question, self.error = "finished", None, None
                 self.reason, self.explanation = event.reason, event.explanation
                 self.memories += len(event.memories or ())
             case _:

@@ -2,6 +2,7 @@
 
 from functools import cache
 from hashlib import sha256
+from typing import Any
 
 import orjson
 from pydantic import TypeAdapter
@@ -10,7 +11,7 @@ from ..events.errors import ValueRefused
 from .loop_state import LoopState
 
 _MARK = b"snapshot "
-_VERSION = _MARK + b"1"  # raise it whenever `LoopState` changes: older snapshots are then ignored
+_VERSION = _MARK + b"2"  # raise it whenever `LoopState` changes: older snapshots then only show how far a run got
 
 
 @cache
@@ -23,14 +24,23 @@ def pack(view: LoopState) -> bytes:
     return b"\n".join((_VERSION, sha256(body).hexdigest().encode(), body))
 
 
+def _opened(snapshot: bytes) -> tuple[bytes, dict[str, Any]]:
+    version, digest, body = snapshot.split(b"\n", 2)
+    if not version.removeprefix(_MARK).isdigit() or digest != sha256(body).hexdigest().encode():
+        raise ValueError("its checksum is wrong")
+    return version, orjson.loads(body)
+
+
+def events_seen(snapshot: bytes) -> int:
+    """How many events the run had when any version wrote this. Raises `ValueError` if it is damaged."""
+    return int(_opened(snapshot)[1]["seq"])
+
+
 def unpack(snapshot: bytes) -> LoopState | None:
     """None if another version wrote it. Raises `ValueError` if it is damaged."""
-    version, digest, body = snapshot.split(b"\n", 2)
-    if version != _VERSION and version.removeprefix(_MARK).isdigit():
+    version, fields = _opened(snapshot)
+    if version != _VERSION:
         return None
-    if version != _VERSION or digest != sha256(body).hexdigest().encode():
-        raise ValueError("its checksum is wrong")
-    fields = orjson.loads(body)
     fields["head"] = bytes.fromhex(fields["head"])
     if question := fields["question"]:
         question["hash"] = bytes.fromhex(question["hash"])

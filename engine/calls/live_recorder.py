@@ -1,18 +1,21 @@
 """Calls as they really happen: reserved first, made, and committed before the phase sees their result."""
 
 import random
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
+from ...events.chain import check_fits
 from ...events.errors import BadInput, LedgerError, ValueRefused
+from ...events.models import CallEvent, CallFinished, CallStarted, Event, Failure, Paused
 from ...events.values.codec import json_only
 from ...events.values.masking import Secrets
 from ...events.values.tree import Tree
+from ...projections import LoopState
 from ...projections.endings import unaffordable
 from ...projections.spend import NOTHING, Spend
-from ..execution.journal import Journal
 from ..store import RunStore
 from .call import Call, TimedOut
 from .effect import as_spend, codec_for, typing_advice
@@ -24,13 +27,29 @@ _POLL = 0.25  # seconds between looks for a request to pause, while a call waits
 _LONGEST_BACKOFF = 60.0
 
 
+class _Result(NamedTuple):
+    """How an attempt ended."""
+
+    outcome: Literal["ok", "failed", "retry", "cut"]
+    result: Tree = None
+    error: Failure | None = None
+
+
 class LiveRecorder(CallRecorder):
     def __init__(
-        self, journal: Journal, store: RunStore, secrets: Secrets, awaiter: Awaiter, requested: Callable[[], str | None]
+        self,
+        view: LoopState,
+        store: RunStore,
+        secrets: Secrets,
+        awaiter: Awaiter,
+        commit: Callable[[Event], None],
+        lock: threading.RLock,
+        requested: Callable[[], Halt | None],
     ) -> None:
-        super().__init__(journal.view, store, secrets, awaiter)
-        self.lock = journal.lock
-        self._journal, self._requested = journal, requested
+        """`commit` writes an event and folds it into `view`, under `lock`."""
+        super().__init__(view, store, secrets, awaiter)
+        self.lock = lock
+        self._commit, self._requested = commit, requested
         self._in_flight: set[Call] = set()
         self._changed: Future[None] = Future()
         self._closing = False
@@ -53,7 +72,7 @@ class LiveRecorder(CallRecorder):
     def abandon(self) -> None:
         """Stop at once. Nothing that is still in flight may write any more."""
         with self.lock:
-            self.halt(Halt("paused"))
+            self.halt(Halt(Paused()))
             self._in_flight.clear()
             self._notify()
 
@@ -67,16 +86,16 @@ class LiveRecorder(CallRecorder):
         terms = call.effect
         with self.lock:
             if call.step != self.view.steps:
-                raise Halt("late")
+                raise Halt(Paused())
             if self.answered(call):
                 return False
             if self.halting or self._closing:
-                raise self.halting or Halt("late")
+                raise self.halting or Halt(Paused())
             record = self.view.open_step.calls.get(call.key)
             if record and record.in_doubt:
                 raise self.halt(self.doubt(call.key))
-            if request := self._requested():
-                raise self.halt(Halt(request))
+            if halt := self._requested():
+                raise self.halt(halt)
             if (delay := call.not_before - time.monotonic()) > 0:
                 return Wait(self._changed, min(delay, _POLL))
             if terms.cache and any(other.digest == call.digest for other in self._in_flight):
@@ -88,11 +107,11 @@ class LiveRecorder(CallRecorder):
             if (call.reserve or callable(terms.cost)) and (ending := unaffordable(self.view, call.reserve)):
                 if self._in_flight:
                     return Wait(self._changed, _POLL)
-                raise self.halt(Halt("finished", ending=ending, nanos=call.reserve.nanos, tokens=call.reserve.tokens))
+                raise self.halt(Halt(ending.event(call.reserve)))
             if call.reserve or terms.at_most_once:
-                self._write("call_started", call, call.reserve, at_most_once=terms.at_most_once)
+                self._start(call)
             else:
-                self._journal.check_fits(call.arguments, f"the arguments of {terms.name}")
+                check_fits(call.arguments, f"the arguments of {terms.name}")
             call.launched = time.monotonic()
             self._in_flight.add(call)
             return True
@@ -105,12 +124,12 @@ class LiveRecorder(CallRecorder):
             cost = cost if amount is None else as_spend(amount)
         except Exception as problem:
             unpriced = problem
-        fields = self._succeeded(call, result) if error is None else self._failed(call, error)
+        ended = self._succeeded(call, result) if error is None else self._failed(call, error)
         with self.lock:
             if call not in self._in_flight:
                 return
             try:
-                self._finish(call, cost, fields)
+                self._finish(call, cost, ended)
             except ValueRefused as refusal:  # too large
                 self._finish(call, cost, self._refused(call, refusal, result))
             finally:
@@ -125,27 +144,28 @@ class LiveRecorder(CallRecorder):
             in_flight = call in self._in_flight
             try:
                 if in_flight or not (self.halting or call.step != self.view.steps or self.answered(call)):
-                    self._finish(call, call.reserve if in_flight and began else NOTHING, {"outcome": "cut"})
+                    self._finish(call, call.reserve if in_flight and began else NOTHING, _Result("cut"))
             finally:
                 self._in_flight.discard(call)
                 self._notify()
 
-    def _succeeded(self, call: Call, result: Any) -> dict[str, Any]:
+    def _succeeded(self, call: Call, result: Any) -> _Result:
         terms = call.effect
         try:
             for read in terms.readers:
                 result = read(result)
         except Exception as error:
-            return self._failed(call, error) | ({"outcome": "cut"} if terms.at_most_once else {})
+            failed = self._failed(call, error)
+            return failed._replace(outcome="cut") if terms.at_most_once else failed
         try:
             tree = json_only(result) if terms.result_type is Any else codec_for(terms.result_type).write(result)[0]
         except ValueRefused as refusal:
             return self._refused(call, refusal, result)
         except Exception as error:  # a validator that is itself broken
             return self._refused(call, ValueRefused(repr(error)), result)
-        return {"result": self.secrets.mask(tree), "cache": terms.cache}
+        return _Result("ok", self.secrets.mask(tree))
 
-    def _refused(self, call: Call, refusal: ValueRefused, result: Any) -> dict[str, Any]:
+    def _refused(self, call: Call, refusal: ValueRefused, result: Any) -> _Result:
         untyped = f". {typing_advice(call.effect)}" if call.effect.result_type is Any else ""
         call.error = ValueRefused(
             refusal.why + untyped, f"result{refusal.path}" if refusal.path[:1] in ".[" else "result"
@@ -156,9 +176,9 @@ class LiveRecorder(CallRecorder):
             text = f"<{type(result).__name__}>"
         text = self.secrets.mask_text(text)[: 2**20].encode(errors="backslashreplace").decode()
         outcome = "cut" if call.effect.at_most_once else "failed"  # it did happen, so it must not be tried afresh
-        return {"outcome": outcome, "result": text, "error": failure_of(call.error, self.secrets).stored()}
+        return _Result(outcome, text, failure_of(call.error, self.secrets))
 
-    def _failed(self, call: Call, error: Exception) -> dict[str, Any]:
+    def _failed(self, call: Call, error: Exception) -> _Result:
         terms, record = call.effect, self.view.open_step.calls.get(call.key)
         failures = record.failures if record else 0
         call.error, outcome = error, "failed"
@@ -172,22 +192,51 @@ class LiveRecorder(CallRecorder):
             )
             asked = getattr(error, "retry_after", None)
             call.not_before = time.monotonic() + (asked if isinstance(asked, int | float) else backoff)
-        return {"outcome": outcome, "error": failure_of(error, self.secrets).stored()}
+        return _Result(outcome, error=failure_of(error, self.secrets))
 
-    def _finish(self, call: Call, cost: Spend, fields: dict[str, Any]) -> None:
-        took = round((time.monotonic() - call.launched) * 1e6) if call.launched else 0
-        self._write("call_finished", call, cost, took=took, **fields)
+    def _start(self, call: Call) -> None:
+        base, arguments = self._arguments(call)
+        started = CallStarted(
+            name=call.effect.name,
+            key=call.key,
+            arguments=arguments,
+            base=base,
+            nanos=call.reserve.nanos,
+            tokens=call.reserve.tokens,
+            metered=callable(call.effect.cost) and not call.reserve,
+            at_most_once=call.effect.at_most_once,
+            readings=self.readings or None,
+        )
+        self._write(started)
 
-    def _write(self, kind: str, call: Call, spend: Spend, **given: Any) -> None:
-        fields: dict[str, Any] = {"name": call.effect.name, "key": call.key}
-        if call.key not in self.view.open_step.calls:
-            given["base"], fields["arguments"] = self.view.arguments.pack(call.effect.name, call.arguments)
-        given |= {"nanos": spend.nanos, "tokens": spend.tokens, "readings": self.readings}
-        if kind == "call_started" or call in self._in_flight:
-            given["metered"] = callable(call.effect.cost) and not call.reserve
-        fields |= {name: value for name, value in given.items() if value or name == "result"}
+    def _finish(self, call: Call, cost: Spend, ended: _Result) -> None:
+        base, arguments = self._arguments(call)
+        finished = CallFinished(
+            name=call.effect.name,
+            key=call.key,
+            arguments=arguments,
+            base=base,
+            nanos=cost.nanos,
+            tokens=cost.tokens,
+            metered=call in self._in_flight and callable(call.effect.cost) and not call.reserve,
+            outcome=ended.outcome,
+            result=ended.result,
+            error=ended.error,
+            cache=call.effect.cache and ended.outcome == "ok",
+            took=round((time.monotonic() - call.launched) * 1e6) if call.launched else 0,
+            readings=self.readings or None,
+        )
+        self._write(finished)
+
+    def _arguments(self, call: Call) -> tuple[int | None, Tree]:
+        """Only a call's first event has its arguments."""
+        if call.key in self.view.open_step.calls:
+            return None, None
+        return self.view.arguments.pack(call.effect.name, call.arguments)
+
+    def _write(self, event: CallEvent) -> None:
         try:
-            self._journal.write(kind, fields)
+            self._commit(event)
         except ValueRefused:
             raise
         except LedgerError as error:  # the phase must not go on as if the call had merely failed

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple, cast
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from ...events.errors import BadInput, ValueRefused
-from ...events.models import CallFinished, CallStarted
+from ...events.lifecycle import KIND_OF
+from ...events.models import Asked, CallFinished, CallStarted, Event, Paused
 from ...events.values.masking import Secrets
 from ...events.values.tree import Tree, decode, encode
 from ...projections import LoopState
@@ -31,11 +32,14 @@ _STEM = 12  # characters of the run's uid with which each of its idempotency key
 
 
 class Halt(BaseException):
-    """Takes control out of a phase. It is no `Exception`, and swallowing it changes nothing."""
+    """Takes control out of a phase, with the event that is to be written in place of its step.
 
-    def __init__(self, kind: str, /, **fields: Any) -> None:
-        super().__init__(kind)
-        self.kind, self.fields = kind, fields
+    It is no `Exception`, and swallowing it changes nothing.
+    """
+
+    def __init__(self, event: Event) -> None:
+        super().__init__(KIND_OF[type(event)])
+        self.event = event
 
 
 class Wait(NamedTuple):
@@ -72,7 +76,7 @@ class CallRecorder:
         self.readings, self._failures = {}, {}
 
     def halt(self, why: BaseException) -> BaseException:
-        """The first reason to leave stands, whatever the phase does with the exception."""
+        """The first reason to halt stands, whatever the phase does with the exception."""
         self.halting = self.halting or why
         return self.halting
 
@@ -120,7 +124,7 @@ class CallRecorder:
         """The call's result as the log gives it back, or its failure."""
         with self.lock:
             if call.step != self.view.steps:
-                raise Halt("late")
+                raise Halt(Paused())
             record = self.view.open_step.calls.get(call.key)
             cached = self.view.open_step.cache.get(call.digest)
         if record and record.status == "failed" and record.error:
@@ -177,7 +181,7 @@ class CallRecorder:
                 return adapter.validate_json(json.dumps(decode(self.view.open_step.answers[question])))
             except ValidationError as error:  # a check that the schema could not state
                 text += f" (The last answer was refused: {error.errors()[0]['msg']}.)"
-        raise self.halt(Halt("asked", question=question, text=text, answer_schema=encode(schema)))
+        raise self.halt(Halt(Asked(question=question, text=text, answer_schema=encode(schema))))
 
     def _maker(self, key: str) -> str:
         """The uid of the run that last started this call, which for a fork may be an ancestor."""
@@ -200,9 +204,7 @@ class CallRecorder:
         )
         properties = {"happened": {"type": "boolean"}, "result": {}}
         schema = {"type": "object", "properties": properties, "required": ["happened"], "additionalProperties": False}
-        return Halt(
-            "asked", question="q" + digest_of(key, self.view.seq)[:8], text=text, answer_schema=schema, call=key
-        )
+        return Halt(Asked(question="q" + digest_of(key, self.view.seq)[:8], text=text, answer_schema=schema, call=key))
 
 
 def _idempotency_key(uid: str, step: int, key: str) -> str:

@@ -1,4 +1,4 @@
-"""What any process can do to a run without its code: pause it, cancel it, answer it, fork it."""
+"""What any process can do to a run without its code: pause it, cancel it or answer it."""
 
 import getpass
 import time
@@ -8,22 +8,20 @@ from typing import Any
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from ...events.errors import BadInput, RunHeld
+from ...events.models import Answered, Paused
 from ...events.storage.log import Request
 from ...events.values.masking import Secrets
 from ...events.values.tree import decode
 from ...projections import LoopState
-from ...projections.endings import Ending
-from ..machine import CANCELLED
+from ...projections.endings import CANCEL
 from ..store import RunStore
 from .journal import Journal, holding
 from .schema_check import check_against, tree_of
 
-CANCEL = Ending(CANCELLED, "cancel", "It was cancelled.")
 
-
-def end(journal: Journal, ending: Ending, **fields: Any) -> None:
+def cancel(journal: Journal) -> None:
     if journal.view.status != "finished":
-        journal.write("finished", ending._asdict() | fields)
+        journal.write(CANCEL.event())
 
 
 def request(store: RunStore, run_id: str, action: Request) -> None:
@@ -36,9 +34,9 @@ def request(store: RunStore, run_id: str, action: Request) -> None:
     with suppress(RunHeld), holding(log, run_id):
         journal = Journal.open(store, run_id)
         if log.requested(run_id) == "cancel":
-            end(journal, CANCEL)
+            cancel(journal)
         elif journal.view.status == "running":
-            journal.write("paused", {})
+            journal.write(Paused())
 
 
 def answer(store: RunStore, run_id: str, value: Any, question: str | None, by: str | None, why: str) -> None:
@@ -57,8 +55,8 @@ def answer(store: RunStore, run_id: str, value: Any, question: str | None, by: s
             raise BadInput(f"an answer must be JSON, or a model, within 100 levels of nesting: {error}") from None
         tree = tree_of(plain, "the answer")  # first, since a schema's check follows any depth
         check_against(decode(asked and asked.answer_schema), plain, f"the answer to question {question}")
-        fields = {"question": question, "value": tree, "by": by or _user(), "why": why}
-        journal.write("answered", secrets.mask(fields))
+        by, why = secrets.mask_text(by or _user()), secrets.mask_text(why)
+        journal.write(Answered(question=question, value=secrets.mask(tree), by=by, why=why))
 
 
 def _open_question(view: LoopState, named: str | None) -> str:

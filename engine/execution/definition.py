@@ -8,13 +8,45 @@ from pydantic import BaseModel
 
 from ...events.errors import BadInput, ValueRefused
 from ...events.models import Definition
+from ...events.values.codec import json_only
 from ...events.values.masking import Secrets
-from ...events.values.state import Trees
+from ...events.values.state import StateCodec, Trees
 from ...events.values.tree import decode
 from ...projections import LoopState
-from ..loop import Loop, codec_of, definition_of
+from ..loop import Loop, checked_rules, internals, phase_table
+from .fingerprint import code_of, schema_of
+from .source import reference_to
 
 S = TypeVar("S", bound=BaseModel)
+
+
+def definition_of(loop: Loop[Any]) -> Definition:
+    table, known = phase_table(loop), internals(loop)
+    if not loop.objectives and any(rule.kind == "pareto_stable" for rule in loop.stop):
+        raise BadInput(f"loop {loop.name!r} stops on a stable Pareto front, but declares no objectives=")
+    if known.code is None:
+        known.code, known.schema = code_of(loop.phases.values()), schema_of(loop.state)
+        loop.source = loop.source or reference_to(loop, known.scopes)
+    return Definition(
+        name=loop.name,
+        version=loop.version,
+        phases=table,
+        ends=loop.ends,
+        stop=checked_rules(loop.stop),
+        objectives=loop.objectives,
+        minimize=loop.minimize,
+        state_schema=known.schema,
+        code=known.code,
+        source=loop.source,
+        config=json_only(loop.config),
+    )
+
+
+def codec_of(loop: Loop[S]) -> StateCodec[S]:
+    known = internals(loop)
+    if known.codec is None:
+        known.codec = StateCodec(loop.state)
+    return known.codec
 
 
 def checked_definition(loop: Loop[Any], secrets: Secrets) -> Definition:
@@ -31,6 +63,10 @@ def check_loop(view: LoopState, loop: Loop[Any]) -> None:
         )
 
 
+def needs_migrating(recorded: Definition, today: Definition) -> bool:
+    return recorded.state_schema != today.state_schema or recorded.version != today.version
+
+
 def migrated(loop: Loop[Any], trees: Trees) -> Mapping[str, Any]:
     plain = decode(trees)
     changed: Any = loop.migrate(plain) if loop.migrate else plain
@@ -39,14 +75,14 @@ def migrated(loop: Loop[Any], trees: Trees) -> Mapping[str, Any]:
     return changed
 
 
-def typed_reader(loop: Loop[S]) -> Callable[[Trees], S]:
+def typed_reader(loop: Loop[S], view: LoopState) -> Callable[[Trees], S]:
     """Reads any of a run's states, even one stored under an earlier model."""
     codec = codec_of(loop)
 
     def read(trees: Trees) -> S:
         if loop.migrate is None:
             return codec.read(trees)
-        if trees.keys() == codec.fields.keys():
+        if trees.keys() == codec.fields.keys() and view.definition.version == loop.version:
             with suppress(ValueRefused):
                 return codec.read(trees)
         return codec.write(migrated(loop, trees), "log")[1]

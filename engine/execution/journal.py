@@ -5,17 +5,15 @@ import threading
 import time
 from collections.abc import Generator
 from contextlib import contextmanager
-from typing import Any
 
-from ...events.chain import MAX_EVENT_BYTES, Row, seal
-from ...events.errors import RunHeld, StorageFailed, ValueRefused
-from ...events.models import FORMAT
+from ...events.chain import Row, seal
+from ...events.errors import RunHeld, StorageFailed
+from ...events.lifecycle import KIND_OF, KINDS
+from ...events.models import Event
 from ...events.reader import check_id
 from ...events.storage.log import Log
-from ...events.values.delta import size
-from ...events.values.tree import Tree
 from ...projections import LoopState, snapshots
-from ..machine import RESHAPING, check_move, iteration_of, machine_of
+from ..machine import RunMachine, iteration_of
 from ..store import RunStore
 
 _SNAPSHOT_AFTER = 24_000  # bytes of events; more where the last snapshot was larger, which keeps the cost linear
@@ -38,7 +36,7 @@ class Journal:
         self.lock = threading.RLock()
         self.in_sync = True  # False while the view is ahead of the log, and for good if a commit fails
         self._log, self._id, self._pid = log, run_id, os.getpid()
-        self._machine = machine_of(view) if view.seq else None
+        self._machine = RunMachine(view) if view.seq else None
         self._room = max(snapshot, _SNAPSHOT_AFTER) - weight
         self._rows: list[Row] = []
         self._epoch: int | None = None  # the monotonic time at which the run's active time was 0
@@ -47,12 +45,12 @@ class Journal:
     def open(cls, store: RunStore, run_id: str) -> "Journal":
         return cls(store.log, run_id, *store.load_with_sizes(run_id))
 
-    def write(self, kind: str, fields: dict[str, Any]) -> None:
+    def write(self, event: Event) -> None:
         """Add an event and commit, along with any added before it."""
         with self.lock:
             if not (self.in_sync or self._rows):
                 raise StorageFailed(f"run {self._id!r} cannot go on after a failed write. Resume it.")
-            self.add(kind, fields)
+            self.add(event)
             self.commit()
 
     def commit(self) -> None:
@@ -68,26 +66,23 @@ class Journal:
         self._log.append(rows, snapshot)
         self.in_sync = True
 
-    def add(self, kind: str, fields: dict[str, Any]) -> None:
+    def add(self, event: Event) -> None:
+        """Seal the event, which fills in its columns, fire its trigger and fold it. `commit` then stores it."""
         view, now = self.view, time.monotonic_ns() // 1000
-        if kind == "resumed" or kind == "started":
+        name = KIND_OF[type(event)]
+        kind = KINDS[name]
+        if kind.status == "running":
             self._epoch = now - view.active
         active = view.active if self._epoch is None else now - self._epoch
-        place = iteration_of(view, kind), view.phase or fields.pop("phase")
-        row, event = seal(
-            view.head, (self._id, view.seq + 1, kind, FORMAT, time.time_ns() // 1000, active, *place), fields
+        place = iteration_of(view, name), view.phase or event.phase
+        row = seal(
+            view.head, (self._id, view.seq + 1, name, kind.version, time.time_ns() // 1000, active, *place), event
         )
         if self._machine:
-            check_move(self._machine, view, event)
+            self._machine.fire(view, event)
         self.in_sync = False
         view.apply(event)
         self._rows.append(row)
         self._room -= len(row.payload)
-        if kind in RESHAPING:
-            self._machine = machine_of(view)
-
-    @staticmethod
-    def check_fits(tree: Tree, what: str) -> None:
-        """For what will be written only after money has been spent on it."""
-        if size(tree) > MAX_EVENT_BYTES - 2**21:
-            raise ValueRefused("an event may take 64 MB at most. Keep large data in files", what)
+        if kind.redefines:
+            self._machine = RunMachine(view)

@@ -1,20 +1,20 @@
 """What has changed in a run's code, limits or state model since its last runner, and whether it can go on."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel
 
 from ...events.errors import BadInput, ValueRefused
-from ...events.models import Rule
+from ...events.models import Revised, Rule
 from ...events.storage.log import Log
 from ...events.values.delta import diff
 from ...events.values.masking import Secrets, refuse_secret
 from ...events.values.tree import decode, identical
 from ...projections import LoopState
 from ...projections.limits import overridden
-from ..loop import Loop, checked_rules, codec_of
-from .definition import checked_definition, migrated
+from ..loop import Loop, checked_rules
+from .definition import checked_definition, codec_of, migrated, needs_migrating
 from .origin import own_origin
 
 S = TypeVar("S", bound=BaseModel)
@@ -32,7 +32,7 @@ def new_overrides(view: LoopState, stop: Sequence[Rule], own: Sequence[Rule]) ->
 
 def revision(
     log: Log, view: LoopState, loop: Loop[S], stop: Sequence[Rule], secrets: Secrets
-) -> tuple[dict[str, Any] | None, S]:
+) -> tuple[Revised | None, S]:
     """The event that records what has changed since the last runner, if anything has, and the state to go on from."""
     old, new = view.definition, checked_definition(loop, secrets)
     if new.source is None:
@@ -47,25 +47,27 @@ def revision(
     if view.pareto.entries and old.objectives != new.objectives:
         raise BadInput(f"{refusal}: it has measured the objectives {old.objectives}, so they cannot change.")
     try:
-        plain = decode(view.state) if old.state_schema == new.state_schema else migrated(loop, view.state)
+        plain = migrated(loop, view.state) if needs_migrating(old, new) else decode(view.state)
         trees, state = codec_of(loop).write(plain, "log")
     except ValueRefused as problem:
         advice = "Give a new field a default, or convert the state with Loop(migrate=)"
         raise BadInput(f"{refusal}: {problem.path}: {problem.why}. {advice}.") from None
-    fields: dict[str, Any] = {
-        "definition": new != old and new.stored(),
-        "changes": {
-            name: diff(view.state.get(name), tree)
-            for name, tree in trees.items()
-            if name not in view.state or not identical(view.state[name], tree)
-        },
-        "origin": new.config != old.config and own_origin(log, view, new),
-        "dropped": [name for name in view.state if name not in trees],
+    changes = {
+        name: diff(view.state.get(name), tree)
+        for name, tree in trees.items()
+        if name not in view.state or not identical(view.state[name], tree)
     }
-    for name in fields["changes"]:
+    for name in changes:
         refuse_secret(secrets, f"state.{name}", trees[name])
+    dropped = [name for name in view.state if name not in trees]
     overrides = new_overrides(view, stop, new.stop)
-    if not any(fields.values()) and overrides == view.overrides:
+    if new == old and not changes and not dropped and overrides == view.overrides:
         return None, state
-    fields["overrides"] = [rule.stored() for rule in overrides]
-    return {name: value for name, value in fields.items() if value}, state
+    revised = Revised(
+        definition=None if new == old else new,
+        overrides=overrides,
+        changes=changes,
+        dropped=dropped,
+        origin=None if new.config == old.config else own_origin(log, view, new),
+    )
+    return revised, state

@@ -10,19 +10,20 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel
 
 from ...events.errors import BadInput, LedgerError, ValueRefused
+from ...events.models import Event, Failed, Finished, InStep, Paused, Resumed
 from ...events.values.masking import Secrets
 from ...projections import LoopState
-from ...projections.endings import Ending, due
+from ...projections.endings import CANCEL, due
 from ..calls.failure import failure_of
 from ..calls.live_recorder import LiveRecorder
 from ..calls.recorder import Halt
 from ..calls.threads import Awaiter
 from ..context import stored_memory
-from ..loop import Loop, check_is_loop, codec_of
+from ..loop import Loop, check_is_loop
 from ..run import Run
 from ..store import RunStore
-from .control import CANCEL, end
-from .definition import typed_reader
+from .control import cancel
+from .definition import codec_of, typed_reader
 from .journal import Journal, holding
 from .live_state import LiveState
 from .revision import new_overrides, revision
@@ -61,15 +62,15 @@ class Runner(Generic[S]):
                     self._drive(steps, on_step)
         finally:
             self._honour_late_cancel()
-        return Run(self._journal.view, self._store, typed_reader(self._loop))
+        return Run(self._journal.view, self._store, typed_reader(self._loop, self._journal.view))
 
     def _take_up(self, start: Start, going: bool) -> bool:
         """Begin the run or resume it, and say whether there is anything to do."""
         if not self._store.exists(self._id):
-            fields, state = first_event(self._log, self._id, self._loop, start, self._secrets)
+            started, state = first_event(self._log, self._id, self._loop, start, self._secrets)
             self._journal = journal = Journal(self._log, self._id, LoopState())
-            journal.add("started", fields)
-            journal.commit() if going else journal.write("paused", {})
+            journal.add(started)
+            journal.commit() if going else journal.write(Paused())
         else:
             self._journal = journal = Journal.open(self._store, self._id)
             view = journal.view
@@ -84,11 +85,13 @@ class Runner(Generic[S]):
             if self._log.requested(self._id) == "pause":  # left for a runner that is gone
                 self._log.request(self._id, None)
             if revised:
-                journal.add("revised", revised)
-            journal.write("resumed", {})
+                journal.add(revised)
+            journal.write(Resumed())
         self._state = LiveState(codec_of(self._loop), state, self._secrets)
-        self._recorder = self.recorder_class(journal, self._store, self._secrets, self._awaiter, self._requested)
-        self._run = Run(journal.view, self._store, typed_reader(self._loop))
+        self._recorder = self.recorder_class(
+            journal.view, self._store, self._secrets, self._awaiter, journal.write, journal.lock, self._requested
+        )
+        self._run = Run(journal.view, self._store, typed_reader(self._loop, journal.view))
         return going
 
     def _drive(self, steps: int | None, on_step: Callable[[Run[S]], object] | None) -> None:
@@ -99,14 +102,14 @@ class Runner(Generic[S]):
                 if call.in_doubt:
                     raise self._recorder.doubt(key)
             while not (ending := due(view)):
-                if request := self._requested() or (view.steps == last and "pause"):
-                    raise Halt(request)
+                if halt := self._requested() or (view.steps == last and Halt(Paused())):
+                    raise halt
                 self.step()
                 if on_step and (told := on_step(self._run)) is not None and iscoroutine(told):
                     self._awaiter.wait(told)
-            self._end(ending)
-        except Halt as leave:
-            self._halt(leave)
+            self._halt(ending.event())
+        except Halt as halt:
+            self._halt(halt.event)
         except (KeyboardInterrupt, asyncio.CancelledError):
             self._recorder.abandon()
             self._awaiter.cancel()
@@ -115,7 +118,7 @@ class Runner(Generic[S]):
                 raise
         except Exception:
             if self._journal.in_sync and view.status == "running":  # `on_step` or `dream` raised, not a phase
-                self._journal.write("paused", {})
+                self._journal.write(Paused())
             raise
         finally:
             self._recorder.abandon()
@@ -123,7 +126,7 @@ class Runner(Generic[S]):
     def step(self) -> None:
         """Run the phase, ask the machine, append, fold."""
         try:
-            self._journal.write("step", perform(self._loop, self._state, self._run, self._recorder, self._deps))
+            self._journal.write(perform(self._loop, self._state, self._run, self._recorder, self._deps))
         except Exception as error:
             if self._journal.in_sync:
                 self._fail(error)
@@ -136,38 +139,36 @@ class Runner(Generic[S]):
             error.why += f" (in {place})"
         elif type(error) is BadInput:
             error.args = (f"{place}: {error}",)
-        fields = {"error": failure_of(error, self._secrets).stored(), "escaped": self._recorder.escaped(error)}
-        self._journal.write("failed", fields)
+        self._journal.write(Failed(error=failure_of(error, self._secrets), escaped=self._recorder.escaped(error)))
         if not isinstance(error, BadInput):
             error.add_note(f"In {place}. The run is kept: mend the cause and resume it.")
 
-    def _requested(self) -> str | None:
-        return "pause" if self._interrupted else self._log.requested(self._id)
+    def _requested(self) -> Halt | None:
+        """The halt that someone has asked for, if any."""
+        request = "pause" if self._interrupted else self._log.requested(self._id)
+        return Halt(CANCEL.event() if request == "cancel" else Paused()) if request else None
 
-    def _halt(self, leave: Halt) -> None:
-        if leave.kind == "cancel":
-            self._end(CANCEL)
-        elif leave.kind == "finished":
-            self._end(**leave.fields)
-        elif leave.kind == "asked":
-            self._journal.write("asked", leave.fields | {"readings": self._recorder.readings})
-        else:
-            self._journal.write("paused", {})
+    def _halt(self, event: Event) -> None:
+        if isinstance(event, Finished):
+            event = self._with_lessons(event)
+        elif isinstance(event, InStep):
+            event = event.model_copy(update={"readings": self._recorder.readings or None})
+        self._journal.write(event)
 
-    def _end(self, ending: Ending, **fields: Any) -> None:
+    def _with_lessons(self, finished: Finished) -> Finished:
         view = self._journal.view
-        if self._loop.dream:
-            memories = self._store.bank_of(view).trajectory(self._id)
-            lessons = self._loop.dream(memory for memory in memories if memory.kind == "experience")
-            stored = [stored_memory(lesson, n, self._secrets) for n, lesson in enumerate(lessons, view.memories + 1)]
-            fields |= {"memories": stored, "bank": view.bank} if stored else {}
-        end(self._journal, ending, **fields)
+        if not self._loop.dream:
+            return finished
+        memories = self._store.bank_of(view).trajectory(self._id)
+        dreamt = self._loop.dream(memory for memory in memories if memory.kind == "experience")
+        lessons = [stored_memory(lesson, n, self._secrets) for n, lesson in enumerate(dreamt, view.memories + 1)]
+        return finished.model_copy(update={"memories": lessons, "bank": view.bank}) if lessons else finished
 
     def _pause_after_interruption(self) -> None:
         if not self._journal.in_sync:  # it struck in the middle of a write, so only the log knows what happened
             self._journal = Journal.open(self._store, self._id)
         if self._journal.view.status == "running":
-            self._journal.write("paused", {})
+            self._journal.write(Paused())
 
     def _honour_late_cancel(self) -> None:
         """A request made while this runner was on its way out found the run held, and nobody else will see it."""
@@ -177,7 +178,7 @@ class Runner(Generic[S]):
                 if self._log.requested(self._id) == "cancel":
                     with holding(self._log, self._id):
                         self._journal = Journal.open(self._store, self._id)
-                        end(self._journal, CANCEL)
+                        cancel(self._journal)
 
     def _say_if_limits_changed(self, start: Start) -> None:
         view = self._journal.view

@@ -1,26 +1,14 @@
 """Where a loop was defined, so that the command line can load it again."""
 
-import sys
 from collections.abc import Generator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 from ...events.errors import BadInput
 
 _loading: ContextVar[str | None] = ContextVar("loading", default=None)
-
-
-def callers() -> list[dict[str, Any]]:
-    """The globals of the nearest callers, one of which will probably keep the loop that is being made."""
-    scopes: list[dict[str, Any]] = []
-    frame: FrameType | None = sys._getframe(2)  # pyright: ignore[reportPrivateUsage]
-    while frame and len(scopes) < 6:
-        scopes.append(frame.f_globals)
-        frame = frame.f_back
-    return scopes
 
 
 def reference_to(loop: object, scopes: list[dict[str, Any]]) -> str | None:

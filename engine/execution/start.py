@@ -1,4 +1,4 @@
-"""How a runner takes up a run: its first event if it is new, and what has changed if it is not."""
+"""A new run's first event, and the check that a known id is given the same start again."""
 
 import secrets as randomness
 from collections.abc import Mapping, Sequence
@@ -16,9 +16,9 @@ from ...events.values.masking import Secrets, refuse_secret
 from ...events.values.state import Trees
 from ...events.values.tree import canonical
 from ...projections import LoopState
-from ..loop import Loop, checked_rules, codec_of, definition_of
+from ..loop import Loop, checked_rules
 from ..store import RunStore
-from .definition import check_loop, checked_definition, migrated
+from .definition import check_loop, checked_definition, codec_of, definition_of, migrated, needs_migrating
 from .origin import origin
 
 S = TypeVar("S", bound=BaseModel)
@@ -57,7 +57,7 @@ def checked_tags(given: Any) -> dict[str, str]:
     return dict(tags)
 
 
-def first_event(log: Log, run_id: str, loop: Loop[S], start: Start, secrets: Secrets) -> tuple[dict[str, Any], S]:
+def first_event(log: Log, run_id: str, loop: Loop[S], start: Start, secrets: Secrets) -> tuple[Started, S]:
     definition = checked_definition(loop, secrets)
     trees, state, defaulted = _initial(loop, start.initial)
     for name, tree in trees.items():
@@ -70,18 +70,19 @@ def first_event(log: Log, run_id: str, loop: Loop[S], start: Start, secrets: Sec
     uid = new_uid()
     # The same id gives the same run anywhere, and different ids explore differently.
     seed = int.from_bytes(sha256(run_id.encode()).digest()[:6]) if start.seed is None else checked_seed(start.seed)
-    return {
-        "phase": next(iter(definition.phases)),
-        "uid": uid,
-        "definition": definition.stored(),
-        "overrides": [rule.stored() for rule in checked_rules(start.stop)],
-        "state": trees,
-        "defaulted": defaulted,
-        "seed": seed,
-        "tags": tags,
-        "bank": bank,
-        "origin": origin(log, uid, definition),
-    }, state
+    started = Started(
+        phase=next(iter(definition.phases)),
+        uid=uid,
+        definition=definition,
+        overrides=checked_rules(start.stop),
+        state=trees,
+        defaulted=defaulted,
+        seed=seed,
+        tags=tags,
+        bank=bank,
+        origin=origin(log, uid, definition),
+    )
+    return started, state
 
 
 def _initial(loop: Loop[S], initial: Any) -> tuple[Trees, S, list[str]]:
@@ -116,7 +117,7 @@ def check_same_start(store: RunStore, view: LoopState, loop: Loop[Any], start: S
     first = cast(Started, store.event(view.id, 1))
     trees, _, defaulted = _initial(loop, start.initial)
     recorded = first.state
-    if first.definition.state_schema != definition_of(loop).state_schema:
+    if needs_migrating(first.definition, definition_of(loop)):
         with suppress(ValueRefused):
             recorded = codec_of(loop).write(migrated(loop, first.state), "log")[0]
     for name in first.state.keys() & trees.keys() & recorded.keys():

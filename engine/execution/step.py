@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from ...events.models import Step
 from ..calls.recorder import CallRecorder
-from ..context import Context
+from ..context import Context, Decisions
 from ..loop import Loop
 from ..run import Run
 from .live_state import LiveState
@@ -14,9 +15,10 @@ from .live_state import LiveState
 S = TypeVar("S", bound=BaseModel)
 
 
-def perform(loop: Loop[S], state: LiveState[S], run: Run[S], recorder: CallRecorder, deps: Any) -> dict[str, Any]:
+def perform(loop: Loop[S], state: LiveState[S], run: Run[S], recorder: CallRecorder, deps: Any) -> Step:
     view = recorder.view
-    context = Context(run, recorder, deps)
+    decided = Decisions()
+    context = Context(run, recorder, decided, deps)
     try:
         returned = loop.phases[view.phase](state.value, context)
         if type(returned) is not dict and isawaitable(returned):
@@ -32,21 +34,20 @@ def perform(loop: Loop[S], state: LiveState[S], run: Run[S], recorder: CallRecor
     if recorder.halting:
         raise recorder.halting
 
-    fields: dict[str, Any] = context._made  # pyright: ignore[reportPrivateUsage]
     table = view.definition.phases
     first = next(iter(table))
-    if "finish" in fields:
-        fields["next"] = first
-    if fields.setdefault("next", table[view.phase][0]) == first:
-        fields["closes"] = True
-    if changes := state.advance(returned, view.state):
-        fields["changes"] = changes
-    if calls:
-        fields["calls"] = calls
-    if recorder.readings:
-        fields["readings"] = recorder.readings
-    if "memories" in fields:
-        fields["bank"] = view.bank
+    following = first if decided.finish else decided.next or table[view.phase][0]
+    step = Step(
+        next=following,
+        closes=following == first,
+        finish=decided.finish,
+        changes=state.advance(returned, view.state) or None,
+        observations=decided.observations or None,
+        calls=calls,
+        readings=recorder.readings or None,
+        memories=decided.memories or None,
+        bank=view.bank if decided.memories else None,
+    )
     if calls or recorder.readings:
         recorder.reset()
-    return fields
+    return step

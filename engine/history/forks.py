@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...events.errors import BadInput, near
-from ...events.models import Rule
+from ...events.models import Forked, Parent, Rule
 from ...events.values.masking import Secrets, refuse_secret
 from ...events.values.tree import decode
 from ...events.values.untagged import jsonable
@@ -36,16 +36,16 @@ def fork(
             raise BadInput(f"the state of run {run_id!r} has no field {name!r}.{near(name, list(view.state))}")
         refuse_secret(Secrets(), f"state.{name}", tree)
     check_against(schema | {"required": []}, jsonable(dict(state), infinity=float), "the fork's state")
-    fields = {
-        "uid": new_uid(),
-        "parent": {"run_id": view.id, "uid": view.uid, "seq": view.seq, "hash": view.head.hex()},
-        "bypassed": [segment.run_id for segment in reader.segments(run_id) if segment.after >= view.seq],
-        "overrides": [rule.stored() for rule in new_overrides(view, stop, view.definition.stop)],
-        "changes": changes,
-        "seed": view.seed if seed is None else checked_seed(seed),
-        "tags": view.tags,
-    }
+    forked = Forked(
+        uid=new_uid(),
+        parent=Parent(run_id=view.id, uid=view.uid, seq=view.seq, hash=view.head.hex()),
+        bypassed=[segment.run_id for segment in reader.segments(run_id) if segment.after >= view.seq],
+        overrides=new_overrides(view, stop, view.definition.stop),
+        changes=changes,
+        seed=view.seed if seed is None else checked_seed(seed),
+        tags=view.tags,
+    )
     with holding(reader.log, new_id):
         if reader.exists(new_id):
             raise BadInput(f"there is already a run {new_id!r}. Choose another id for the fork.")
-        Journal(reader.log, new_id, view).write("forked", fields)
+        Journal(reader.log, new_id, view).write(forked)

@@ -2,18 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
-import orjson
-
-from ...events.chain import Row
+from ...events.chain import Row, payload_of
 from ...events.errors import BadInput, Damaged, LedgerError
+from ...events.lifecycle import KINDS, Status
 from ...events.storage.log import Log
-from ..run import Run, Status
-
-_STATUS_AFTER = {"finished": "finished", "failed": "failed", "asked": "waiting"} | dict.fromkeys(
-    ("paused", "answered", "forked"), "paused"
-)
+from ..run import Run
 
 
 class Unreadable(NamedTuple):
@@ -39,13 +34,16 @@ def candidates(log: Log, status: str | None = None, tags: Mapping[str, str] | No
     yield from (run_id for run_id in log.run_ids() if run_id not in seen)
 
 
-def _may_match(log: Log, opening: Row, status: str | None, tags: Mapping[str, str] | None) -> bool:
-    with suppress(ValueError, TypeError, AttributeError):  # reading the run will say what is wrong with it
-        fields: Any = orjson.loads(opening.payload) if tags else {}
-        if tags and "uid" in fields and not tags.items() <= fields.get("tags", {}).items():
+def _may_match(log: Log, first: Row, status: str | None, tags: Mapping[str, str] | None) -> bool:
+    with suppress(LedgerError, TypeError, AttributeError):  # reading the run will say what is wrong with it
+        if tags and "uid" in (fields := payload_of(first)) and not tags.items() <= fields.get("tags", {}).items():
             return False
-    last = status and log.last(opening.run_id)
-    return not last or _STATUS_AFTER.get(last.kind) == (None if status in ("running", "interrupted") else status)
+    last = status and log.last(first.run_id)
+    if not last or last.kind not in KINDS:
+        return True
+    kind = KINDS[last.kind]
+    after = kind.status or kind.during
+    return after in ("unfinished", "running" if status == "interrupted" else status)
 
 
 def read_each(

@@ -10,9 +10,11 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel
 
 from ...events.errors import Damaged
-from ...events.models import CallEvent, Definition, Event, Memory, Observation, Revised, Step
+from ...events.lifecycle import KINDS
+from ...events.models import Asked, CallEvent, Definition, Event, Revised, Step
 from ...events.values.delta import difference, patch
 from ...events.values.masking import Secrets
+from ...events.values.state import Trees
 from ...events.values.tree import Tree, decode, identical
 from ...projections import LoopState
 from ...projections.loop_state import fold
@@ -20,10 +22,10 @@ from ..calls.call import Call
 from ..calls.failure import failure_of
 from ..calls.recorder import CallRecorder, Halt, Wait
 from ..calls.threads import Awaiter
-from ..execution.definition import check_loop, typed_reader
+from ..execution.definition import check_loop, codec_of, definition_of, typed_reader
 from ..execution.live_state import LiveState
 from ..execution.step import perform
-from ..loop import Loop, check_is_loop, codec_of, definition_of
+from ..loop import Loop, check_is_loop
 from ..run import Run
 from .reader import Reader
 
@@ -53,8 +55,11 @@ class Replay:
         return self.ok
 
 
-def _differs(path: str, recorded: Any, replayed: Any, seq: int | None = None) -> Halt:
-    return Halt("differs", path=path, recorded=recorded, replayed=replayed, seq=seq)
+class _Differs(BaseException):
+    """Takes control out of a phase that has done something else than the record says."""
+
+    def __init__(self, path: str, recorded: Any, replayed: Any, seq: int | None = None) -> None:
+        self.path, self.recorded, self.replayed, self.seq = path, recorded, replayed, seq
 
 
 class _ReplayRecorder(CallRecorder):
@@ -77,12 +82,12 @@ class _ReplayRecorder(CallRecorder):
         name, arguments = call.effect.name, decode(call.arguments)
         for seq, recorded_name, recorded in unused:
             if recorded_name == name and (found := difference(decode(recorded), arguments, f"call.{name}")):
-                raise self.halt(_differs(*found, seq))
-        raise self.halt(_differs("call", unused[0][1] if unused else None, name, unused[0][0] if unused else None))
+                raise self.halt(_Differs(*found, seq))
+        raise self.halt(_Differs("call", unused[0][1] if unused else None, name, unused[0][0] if unused else None))
 
     def first_reading(self, key: str, look: Callable[[], Tree]) -> Tree:
         if key not in self.late_readings:
-            raise self.halt(_differs("reading", None, key.partition(".")[0].partition(":")[0]))
+            raise self.halt(_Differs("reading", None, key.partition(".")[0].partition(":")[0]))
         return self.late_readings[key]
 
 
@@ -100,7 +105,7 @@ class Replayer(Generic[S]):
                 self._reader.load(self._id, start)  # refuses a seq that the run does not have
             view = self._reader.load(self._id, max((start or 1) - 1, 1))
             check_loop(view, self._loop)
-            self._run = Run(view, self._reader, typed_reader(self._loop))
+            self._run = Run(view, self._reader, typed_reader(self._loop, view))
             self._recorder = recorder = _ReplayRecorder(view, self._reader)
             with closing(recorder.awaiter):
                 for event in self._reader.events(self._id, view.seq):
@@ -118,64 +123,70 @@ class Replayer(Generic[S]):
             recorder.recorded, recorder.made = {}, set()
         elif isinstance(event, CallEvent) and event.arguments is not None:
             recorder.recorded[event.key] = event.seq, event.name, recorder.view.arguments.latest(event.name)
-        elif event.kind in ("revised", "forked"):
+        elif KINDS[event.kind].redefines:
             self._state = None
 
     def _step(self, event: Step) -> Replay | None:
         view, recorder = self._recorder.view, self._recorder
+        if (made_by := view.definition.version) != self._loop.version:
+            problem = (
+                f"Version {made_by} of the loop {self._loop.name!r} made this run's step at event {event.seq}, "
+                f"and this is version {self._loop.version}. Only the version that made a step can replay it."
+            )
+            return Replay(self._id, False, self._steps, event.seq, event.iteration, event.phase, problem=problem)
         recorded, view.definition = view.definition, self._definition  # the moves are those of today's code
         recorder.late_readings = event.readings or {}
         try:
             if event.phase not in self._loop.phases:
-                raise _differs("phase", event.phase, None)
+                raise _Differs("phase", event.phase, None)
             if self._state is None:
                 self._state = LiveState(codec_of(self._loop), codec_of(self._loop).read(view.state), recorder.secrets)
             self._compare(event, perform(self._loop, self._state, self._run, recorder, self._deps))
-        except Halt as leave:
-            found = leave.fields if leave.kind == "differs" else _differs("question", None, leave.fields["text"]).fields
+        except _Differs as differs:
+            found = differs
+        except Halt as halt:
+            asked = halt.event.text if isinstance(halt.event, Asked) else None
+            found = _Differs("question", None, asked) if asked is not None else _Differs("halt", None, str(halt))
         except Exception as error:
             failure = failure_of(error, recorder.secrets)
-            found = _differs("error", None, f"{failure.type}: {failure.message}").fields
+            found = _Differs("error", None, f"{failure.type}: {failure.message}")
         else:
             self._steps += 1
             return None
         finally:
             view.definition = recorded
         problem = (
-            f"In iteration {event.iteration}, phase {event.phase!r} differs at {found['path']}: "
-            f"recorded {found['recorded']!r:.200}, replayed {found['replayed']!r:.200}."
+            f"In iteration {event.iteration}, phase {event.phase!r} differs at {found.path}: "
+            f"recorded {found.recorded!r:.200}, replayed {found.replayed!r:.200}."
         )
-        found["seq"] = found["seq"] or event.seq
-        return Replay(
-            self._id, False, self._steps, iteration=event.iteration, phase=event.phase, problem=problem, **found
-        )
+        place = found.seq or event.seq, event.iteration, event.phase
+        return Replay(self._id, False, self._steps, *place, found.path, found.recorded, found.replayed, problem)
 
-    def _compare(self, event: Step, fields: dict[str, Any]) -> None:
-        recorder, stored = self._recorder, self._recorder.view.state
-        if event.calls > fields.get("calls", 0):
-            unused = [entry for key, entry in recorder.recorded.items() if key not in recorder.made]
-            raise (
-                _differs("call", unused[0][1], None, unused[0][0])
-                if unused
-                else _differs("calls", event.calls, fields.get("calls", 0))
-            )
-        was, now = event.changes or {}, fields.get("changes", {})
-        for name in {**was, **now}:
+    def _compare(self, recorded: Step, replayed: Step) -> None:
+        recorder = self._recorder
+        if recorded.calls > replayed.calls:
+            for key, (seq, name, _) in recorder.recorded.items():
+                if key not in recorder.made:
+                    raise _Differs("call", name, None, seq)
+            raise _Differs("calls", recorded.calls, replayed.calls)
+        self._compare_changes(recorded.changes or {}, replayed.changes or {})
+        for path in ("observations", "memories"):
+            old, new = ([dict(each) for each in getattr(step, path) or ()] for step in (recorded, replayed))
+            if found := difference(old, new, path):
+                raise _Differs(*found)
+        for path in ("finish", "next"):
+            if getattr(recorded, path) != getattr(replayed, path):
+                raise _Differs(path, getattr(recorded, path), getattr(replayed, path))
+
+    def _compare_changes(self, recorded: Trees, replayed: Trees) -> None:
+        stored = self._recorder.view.state
+        for name in {**recorded, **replayed}:
             old, new = (
-                patch(stored.get(name), each[name]) if name in each else stored.get(name) for each in (was, now)
+                patch(stored.get(name), each[name]) if name in each else stored.get(name)
+                for each in (recorded, replayed)
             )
             if not identical(old, new):
-                raise _differs(*difference(decode(old), decode(new), f"state.{name}") or (f"state.{name}", old, new))
-        pairs = {
-            "observations": (event.observations, map(Observation.model_validate, fields.get("observations", ()))),
-            "memories": (event.memories, map(Memory.model_validate, fields.get("memories", ()))),
-        }
-        for path, (old, new) in pairs.items():
-            if found := difference([dict(each) for each in old or ()], [dict(each) for each in new], path):
-                raise _differs(*found)
-        for path, old in (("finish", event.finish), ("next", event.next)):
-            if old != fields.get(path):
-                raise _differs(path, old, fields.get(path))
+                raise _Differs(*difference(decode(old), decode(new), f"state.{name}") or (f"state.{name}", old, new))
 
     def _with_later_change(self, report: Replay, definition: Definition, after: int) -> Replay:
         start = None

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import orjson
-from transitions import Machine
 
 from ...events.chain import Row
 from ...events.errors import Damaged
-from ...events.models import Event, Finished, Step
+from ...events.lifecycle import KINDS
+from ...events.models import CallEvent, CallStarted, Event, Finished, Step
 from ...events.reader import LAST
 from ...events.storage.log import IndexedMemory, Log, memories_in
 from ...projections import LoopState, Spend, snapshots
-from ...projections.endings import due, unaffordable
+from ...projections.endings import CANCELLED, due, unaffordable
 from ...projections.loop_state import fold
-from ..machine import CANCELLED, RESHAPING, IllegalMove, check_move, machine_of
+from ..machine import IllegalMove, RunMachine
 from .reader import Reader
 
 _REBUILD = "The events are intact: `loopledger verify --rebuild` makes the caches anew"
@@ -43,16 +43,16 @@ class Audit:
 
     def __init__(self) -> None:
         self.view = LoopState()
-        self._machine: Machine | None = None
+        self._machine: RunMachine | None = None
 
     def apply(self, event: Event) -> None:
         try:
             if self._machine:
-                check_move(self._machine, self.view, event)
+                self._machine.fire(self.view, event)
                 _check_decision(self.view, event)
             fold(self.view, event)
-            if event.kind in RESHAPING:
-                self._machine = machine_of(self.view)
+            if KINDS[event.kind].redefines:
+                self._machine = RunMachine(self.view)
         except (IllegalMove, ValueError, LookupError) as error:
             raise Damaged(event.run_id, event.seq, str(error)) from None
 
@@ -67,10 +67,10 @@ def _check_decision(view: LoopState, event: Event) -> None:
             raise IllegalMove(
                 f"it ends the run as {event.reason!r}, but the stop rules give {ending and ending.reason!r}"
             )
-    elif ending and (isinstance(event, Step) or event.kind.startswith("call")):
+    elif ending and isinstance(event, Step | CallEvent):
         raise IllegalMove(f"the run went on, though it had to end as {ending.reason!r}")
-    elif event.kind == "call_started":
-        reserve = Spend.exactly(getattr(event, "nanos", 0), getattr(event, "tokens", 0))
+    elif isinstance(event, CallStarted):
+        reserve = Spend.exactly(event.nanos, event.tokens)
         if reserve and unaffordable(view, reserve):
             raise IllegalMove("a call was started that the budget could not cover")
 
@@ -104,13 +104,14 @@ class _Caches:
     def __init__(self, log: Log, run_id: str) -> None:
         self._log, self._id = log, run_id
         self._fault: tuple[int | None, str] | None = None
-        self._snapshot = None
+        self._snapshot, self._events_seen = None, 0
         self._indexed = self._index()
         self._outcomes: Counter[tuple[str, bool]] = Counter()
         self._sample: tuple[int, str, str] | None = None  # a memory's id and kind, and a word that must find it
         try:
             stored = log.snapshot(run_id)  # before the events, so that it cannot be ahead of them in a live run
-            self._snapshot = None if stored is None else snapshots.unpack(stored)
+            if stored is not None:
+                self._events_seen, self._snapshot = snapshots.events_seen(stored), snapshots.unpack(stored)
         except (ValueError, TypeError, LookupError):
             self._fault = None, "the run's snapshot is damaged"
 
@@ -160,8 +161,8 @@ class _Caches:
         return None
 
     def conclude(self, view: LoopState) -> None:
-        if self._snapshot and self._snapshot.seq > view.seq:
-            why = f"it is missing: the run's snapshot shows that it once had {self._snapshot.seq} events"
+        if self._events_seen > view.seq:
+            why = f"it is missing: the run's snapshot shows that it once had {self._events_seen} events"
             raise Damaged(self._id, view.seq + 1, why)
         if not self._fault and (problem := self._bank_problem(view)):
             self._fault = None, problem

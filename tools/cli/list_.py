@@ -5,7 +5,7 @@ from typing import Annotated, get_args
 import typer
 
 from ...engine import Run
-from ...engine.run import Status
+from ...events.lifecycle import Status
 from ...projections.spend import dollars
 from ..wording import figure
 from .running import tags_of

@@ -11,8 +11,8 @@ from types import ModuleType
 from typing import Any
 
 from ...engine import Loop, Run
+from ...engine.execution.definition import definition_of
 from ...engine.execution.source import loading
-from ...engine.loop import definition_of
 from ...events.errors import BadInput, LedgerError, near
 from .failures import described
 from .shipped import SHIPPED

@@ -8,7 +8,8 @@ import typer
 from ...engine import Ledger
 from ...engine.ledger import reader_of
 from ...events.errors import BadInput, Damaged, near
-from ...events.models import KINDS, Event
+from ...events.lifecycle import KINDS
+from ...events.models import Event
 from ...events.values.tree import Tree, decode, encode, identical
 from ...events.values.untagged import jsonable
 from ...projections import LoopState

@@ -6,7 +6,7 @@ from typing import get_args
 from ...engine import Ledger, Run
 from ...engine.history.listing import candidates, read_each
 from ...engine.ledger import reader_of
-from ...engine.run import Status
+from ...events.lifecycle import Status
 from .render import fill
 
 _PAGE = 100

@@ -11,8 +11,8 @@ from urllib.parse import parse_qsl
 
 from ...engine import Ledger, LedgerError
 from ...engine.ledger import reader_of
-from ...engine.run import Status
 from ...events.errors import BadInput
+from ...events.lifecycle import Status
 from .listing import list_page
 from .render import fill, run_page
 

@@ -8,6 +8,7 @@ from loopledger.engine.execution.journal import Journal
 from loopledger.engine.ledger import reader_of
 from loopledger.engine.machine import IllegalMove
 from loopledger.events.errors import BadInput, RunHeld
+from loopledger.events.models import Resumed, Step
 
 
 class Trail(BaseModel):
@@ -54,13 +55,11 @@ def test_an_illegal_move_fails_the_run_and_writes_no_step(ledger, move, hint):
     assert [event.kind for event in ledger.events("a")] == ["started", "failed"]
 
 
-@pytest.mark.parametrize(
-    ("steps", "kind", "fields"), [(None, "resumed", {}), (1, "step", {"next": "first", "closes": True})]
-)
-def test_the_machine_refuses_an_event_before_it_is_written(ledger, steps, kind, fields):
+@pytest.mark.parametrize(("steps", "event"), [(None, Resumed()), (1, Step(next="first", closes=True))])
+def test_the_machine_refuses_an_event_before_it_is_written(ledger, steps, event):
     run = ledger.run(two_phases(), id="a", steps=steps)
     with pytest.raises(IllegalMove):
-        Journal.open(reader_of(ledger), "a").write(kind, fields)
+        Journal.open(reader_of(ledger), "a").write(event)
     assert ledger.get("a").head == run.head
 
 

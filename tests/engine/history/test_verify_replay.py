@@ -65,7 +65,7 @@ def verified(path, **options):
         "seq = -1",
         "seq = 'x'",
         "kind = 'paused'",
-        "version = 2",
+        "version = version + 1",
         "at = at + 1",
         "at = 'noon'",
         "active = active + 1",

@@ -1,0 +1,45 @@
+"""The one table of the kinds of event. The machine, the fold, the listings and the tools all read it.
+
+To add a way for a run to halt, add its model, a row here with its status, and its wording in the tools.
+"""
+
+from typing import Literal, NamedTuple
+
+from . import models
+
+# No event leads to `interrupted`: that is a running run whose process has died.
+Status = Literal["running", "paused", "waiting", "interrupted", "failed", "finished"]
+
+
+class Kind(NamedTuple):
+    model: type[models.Event]
+    trigger: str  # of the machine
+    status: Status | None = None  # that it leads to; None leaves the run as it is
+    halts: bool = False  # its runner stops working on the run
+    during: Status | Literal["unfinished"] = "running"  # when it may happen
+    first: bool = False  # it is the first event under its run's id
+    redefines: bool = False  # the run may have other phases, ends or limits after it
+    version: int = 1  # raise it whenever the model changes, and say in `upgrades.py` how to read the old one
+
+
+KINDS: dict[str, Kind] = {
+    "started": Kind(models.Started, "start", "running", first=True, redefines=True, version=2),
+    "step": Kind(models.Step, "goto"),
+    "call_started": Kind(models.CallStarted, "call"),
+    "call_finished": Kind(models.CallFinished, "call"),
+    "asked": Kind(models.Asked, "ask", "waiting", halts=True),
+    "answered": Kind(models.Answered, "answer", "paused", during="waiting"),
+    "paused": Kind(models.Paused, "pause", "paused", halts=True),
+    "failed": Kind(models.Failed, "fail", "failed", halts=True),
+    "resumed": Kind(models.Resumed, "resume", "running", during="unfinished"),
+    "revised": Kind(models.Revised, "revise", during="unfinished", redefines=True, version=2),
+    "forked": Kind(models.Forked, "fork", "paused", during="unfinished", first=True, redefines=True),
+    "finished": Kind(models.Finished, "end", "finished", halts=True),
+}
+
+KIND_OF: dict[type[models.Event], str] = {kind.model: name for name, kind in KINDS.items()}
+FIRST_KINDS = tuple(name for name, kind in KINDS.items() if kind.first)
+# The statuses from which a run that has halted can be resumed.
+HALTED: frozenset[Status] = frozenset(
+    kind.status for kind in KINDS.values() if kind.halts and kind.status and kind.status != "finished"
+)
