@@ -1,6 +1,7 @@
 """Reads an input file whole, but never more of it than its limit: it may be a device or a pipe with no end."""
 
 from contextlib import nullcontext
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,4 +21,4 @@ def read_at_most(source: Path | BinaryIO, megabytes: int, what: str) -> bytes:
 
 def text_of(content: bytes) -> str:
     """As `Path.read_text` gives it: UTF-8 with no byte order mark, and `\\n` at the end of each line."""
-    return content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    return TextIOWrapper(BytesIO(content), "utf-8-sig").read()

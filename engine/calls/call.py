@@ -13,6 +13,7 @@ from ...events.errors import BadInput
 from ...events.values.tree import Tree
 from ...projections.spend import NOTHING, Spend
 from .effect import Effect
+from .failure import ExecutorFault
 from .threads import in_thread
 
 current_key: ContextVar[str | None] = ContextVar("idempotency_key", default=None)
@@ -49,10 +50,21 @@ class Call:
     not_before: float = 0.0
     error: BaseException | None = None
 
-    def invocation(self, stand_in: Any = None) -> Callable[[], Any]:
-        """One attempt, as something that can be sent to another process."""
-        fn = self.effect.fn if stand_in is None else stand_in
-        return partial(_invoke, fn, self.args, self.kwargs, self.idempotency_key, self.effect.timeout)
+    def invocation(self) -> Callable[[], Any]:
+        """One attempt. Its result may be an awaitable."""
+        return partial(_invoke, self.effect.fn, self.args, self.kwargs, self.idempotency_key, self.effect.timeout)
+
+    def for_worker(self) -> Callable[[], Any]:
+        """One attempt on an executor's worker, which has no event loop to hand an awaitable to."""
+        return partial(_on_worker, self.invocation(), self.idempotency_key, self.effect.timeout)
+
+    def pickled(self, dumps: Callable[[Any], bytes], destination: str) -> bytes:
+        """One attempt for a worker in another process."""
+        try:
+            return dumps(self.for_worker())
+        except Exception as error:
+            why = f"{self.effect.name} cannot be sent to {destination} ({error!r})"
+            raise ExecutorFault(BadInput(f"{why}. Make clients and connections inside it."), began=False) from error
 
     async def awaited(self, result: Awaitable[Any]) -> Any:
         return await _awaited(result, self.idempotency_key, self.effect.timeout)
@@ -84,7 +96,6 @@ async def _awaited(result: Awaitable[Any], key: str, timeout: float | None) -> A
         current_key.reset(token)
 
 
-def on_worker(invocation: Callable[[], Any], key: str, timeout: float | None) -> Any:
-    """An attempt on an executor's worker, which has no event loop to hand an awaitable to."""
+def _on_worker(invocation: Callable[[], Any], key: str, timeout: float | None) -> Any:
     result = invocation()
     return asyncio.run(_awaited(result, key, timeout)) if inspect.isawaitable(result) else result

@@ -10,8 +10,8 @@ from typing import Any
 from ...events.errors import BadInput
 from . import pools
 from .call import Call
-from .cluster import Cluster, Unusable, WorkerLost, cluster_of
-from .failure import CallFailed
+from .cluster import Cluster, WorkerLost, cluster_of
+from .failure import CallFailed, ExecutorFault
 from .recorder import CallRecorder, Wait
 from .threads import in_thread, outcome_of
 
@@ -31,7 +31,7 @@ def blocking(recorder: CallRecorder, call: Call, executor: futures.Executor | Cl
             continue
         try:
             result, error = _attempt(recorder, call, executor), None
-        except Unusable as fault:
+        except ExecutorFault as fault:
             recorder.halt(fault.error)
             recorder.cut(call, fault.began)
             raise fault.error from fault.__cause__
@@ -58,7 +58,7 @@ def _attempt(recorder: CallRecorder, call: Call, executor: futures.Executor | Cl
         return result
     if recorder.awaiter.is_current:
         getattr(result, "close", bool)()
-        raise Unusable(_needs_awaiting(call), began=not inspect.iscoroutine(result))
+        raise ExecutorFault(_needs_awaiting(call), began=not inspect.iscoroutine(result))
     return recorder.awaiter.wait(call.awaited(result))
 
 
@@ -111,7 +111,7 @@ def mapped(
     if cluster := cluster_of(executor):
         cluster.check(calls)
     elif executor is not None:
-        pools.check(executor, calls)
+        pools.check(executor)
     results: list[Any] = [None] * len(calls)
     errors: dict[int, BaseException] = {}
     queue = iter(list(enumerate(calls)))

@@ -13,11 +13,11 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import BrokenExecutor, Executor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from ...events.errors import BadInput, LedgerError, require
-from .call import Call, on_worker
+from .call import Call
+from .failure import ExecutorFault
 
 _DIED = "the Dask worker that had it died"
 
@@ -26,14 +26,6 @@ _logger = logging.getLogger("loopledger")
 
 class WorkerLost(BrokenExecutor):
     """The attempt began, and its result will never come."""
-
-
-class Unusable(Exception):
-    """The fault is the executor's and not the call's, so no phase may take it for the call's failure."""
-
-    def __init__(self, error: LedgerError, began: bool) -> None:
-        super().__init__(error, began)
-        self.error, self.began = error, began
 
 
 @dataclass(repr=False)  # a worker logs a failed task, and the arguments may be secret
@@ -79,13 +71,10 @@ class Cluster:
         return count or 1
 
     def attempt(self, call: Call) -> Any:
+        import cloudpickle  # pyright: ignore[reportMissingTypeStubs]
+
+        pickled = call.pickled(cloudpickle.dumps, "a Dask worker")  # pyright: ignore[reportUnknownMemberType, reportUnknownArgumentType]
         name = call.effect.name
-        try:
-            work = partial(on_worker, call.invocation(), call.idempotency_key, call.effect.timeout)
-            pickled = require("cloudpickle", extra="dask").dumps(work)
-        except Exception as error:
-            why = f"{name} cannot be sent to a Dask worker ({error!r}). Make clients and connections inside it."
-            raise Unusable(BadInput(why), began=False) from error
         key, began = f"loopledger-{secrets.token_hex(16)}", False
         try:
             with closing(_dask().Queue(key, self._client)) as ticket:
@@ -101,12 +90,13 @@ class Cluster:
                     error, began = raised, not ticket.get(batch=True)
         except Exception as problem:
             why = f"the Dask cluster did not see {name} through ({problem!r:.200}). Check it, then resume."
-            raise Unusable(LedgerError(why), began) from problem
+            raise ExecutorFault(LedgerError(why), began) from problem
         if isinstance(error, _dask().KilledWorker):
             error = WorkerLost(_DIED)
         if not began and not isinstance(error, WorkerLost):
             why = f"Dask could not start {name} ({error!r:.200}). Install loopledger on the scheduler and the workers"
-            raise Unusable(BadInput(f"{why}, and the function's code on the workers, then resume."), began) from error
+            why += ", and the function's code on the workers, then resume."
+            raise ExecutorFault(BadInput(why), began) from error
         raise error
 
 

@@ -24,6 +24,14 @@ class CallFailed(LedgerError):
         return f"the call to {self.name} failed with {self.type}" + (f": {self.message}" if self.message else "")
 
 
+class ExecutorFault(Exception):
+    """The fault is the executor's and not the call's, so no phase may take it for the call's failure."""
+
+    def __init__(self, error: LedgerError, began: bool) -> None:
+        super().__init__(error, began)
+        self.error, self.began = error, began
+
+
 def failure_of(error: BaseException, secrets: Secrets) -> Failure:
     """An error as it is recorded. Secrets are masked before the text is cut, so that no part of one is left."""
 

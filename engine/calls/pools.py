@@ -2,46 +2,49 @@
 
 import pickle
 import sys
-import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial, reduce
-from importlib import import_module
+from functools import partial
 from typing import Any
 
 from ...events.errors import BadInput, LedgerError
-from .call import Call, on_worker
-from .cluster import Unusable
-from .effect import Effect
+from .call import Call
+from .failure import ExecutorFault
 
 
-def check(executor: Any, calls: Sequence[Call]) -> None:
-    """Refuse, before anything is reserved, a map that could never start."""
+def check(executor: Any) -> None:
     if isinstance(executor, type) or not hasattr(executor, "submit"):
         raise BadInput(
             f"ctx.map takes one list of items, then an executor, such as ThreadPoolExecutor(4), not {executor!r:.60}."
             " For a function of several arguments, give tuples and star=True."
         )
-    if calls and _has_processes(executor):
-        try:
-            pickle.dumps(_portable(calls[0].effect.fn))
-        except Exception as error:
-            advice = "Define it at the top level of a module, or use a ThreadPoolExecutor"
-            raise BadInput(f"{calls[0].effect.name} cannot be sent to another process ({error}). {advice}.") from None
 
 
 def attempt(executor: Executor, call: Call) -> Any:
-    apart = _has_processes(executor)
-    invocation = call.invocation(_portable(call.effect.fn) if apart else None)
-    work = partial(on_worker, invocation, call.idempotency_key, call.effect.timeout)
+    name = call.effect.name
+    if not _has_processes(executor):
+        return _result(executor, name, call.for_worker())
+    from .pickling import Pickler  # cloudpickle and tblib are loaded only for a process pool
+
+    pickled = call.pickled(Pickler.dumps, "another process")
+    outcome = _result(executor, name, partial(_in_process, name, pickled))
     try:
-        future = executor.submit(partial(_in_process, work) if apart else work)
+        result, error = pickle.loads(outcome)
+    except Exception as problem:
+        why = f"what {name} returned or raised cannot be read outside its process ({problem!r:.200})."
+        raise ExecutorFault(LedgerError(why), began=True) from problem
+    if error is not None:
+        raise error
+    return result
+
+
+def _result(executor: Executor, name: str, work: Callable[[], Any]) -> Any:
+    try:
+        future = executor.submit(work)
     except RuntimeError as error:
         kind = LedgerError if isinstance(error, BrokenExecutor) else BadInput
-        why = f"the executor would not take {call.effect.name} ({error}). Resume with one that is running."
-        raise Unusable(kind(why), began=False) from error
+        why = f"the executor would not take {name} ({error}). Resume with one that is running."
+        raise ExecutorFault(kind(why), began=False) from error
     return future.result()
 
 
@@ -50,61 +53,16 @@ def _has_processes(executor: Executor) -> bool:
     return module is not None and isinstance(executor, module.ProcessPoolExecutor)
 
 
-@dataclass(frozen=True)
-class _Behind:
-    """The function behind the effect that has taken its name, as after `f = effect(f)`. Pickle cannot find that."""
+def _in_process(name: str, pickled: bytes) -> bytes:
+    """Takes and gives bytes, since anything that the pool itself fails to unpickle breaks it for every call."""
+    from .pickling import ErrorPickler, Pickler
 
-    module: str
-    name: str
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _function_behind, (self.module, self.name)
-
-
-def _named(module: str, name: str) -> Any:
-    return reduce(getattr, name.split("."), import_module(module))
-
-
-def _function_behind(module: str, name: str) -> Callable[..., Any]:
-    return _named(module, name).fn
-
-
-def _portable(fn: Any) -> Any:
-    with suppress(AttributeError, ImportError):
-        if isinstance(found := _named(fn.__module__, fn.__qualname__), Effect) and found.fn is fn:
-            return _Behind(fn.__module__, fn.__qualname__)
-    return fn
-
-
-def _in_process(work: Callable[[], Any]) -> Any:
     try:
-        return work()
+        work = pickle.loads(pickled)
     except Exception as error:
-        if _travels(error):
-            raise
-        # An error whose class needs more than a message, as API clients' do, would break the whole pool on arrival.
-        fields = {name: value for name, value in vars(error).items() if _travels(value)}
-        carried = _Carried(type(error), str(error), fields)
-        carried.add_note(traceback.format_exc())
-    raise carried  # with no cause, which would be pickled along with it once Dask has been imported
-
-
-def _travels(value: Any) -> bool:
-    with suppress(Exception):
-        pickle.loads(pickle.dumps(value))
-        return True
-    return False
-
-
-class _Carried(Exception):
-    """Arrives as an error of the original's class, made without its `__init__`."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, self.args
-
-
-def _rebuilt(kind: type[Exception], message: str, fields: dict[str, Any]) -> Exception:
-    error = kind.__new__(kind)
-    error.args = (message,)
-    vars(error).update(fields)
-    return error
+        why = f"the pool's workers cannot load {name} ({error!r:.200}). Define it in a module that they can import."
+        raise ExecutorFault(BadInput(why), began=False) from None
+    try:
+        return Pickler.dumps((work(), None))
+    except Exception as error:
+        return ErrorPickler.dumps((None, error))

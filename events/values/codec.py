@@ -13,6 +13,7 @@ from pydantic_core import PydanticSerializationError
 
 from ..errors import ValueRefused
 from .paths import keyed, shown, step_into
+from .schemas import nodes
 from .tree import Tree, UnknownType, decode, encode, fields_of
 
 # Where a value comes from. The log holds plain data, whatever is declared, and a person may write `"3"` for `3`.
@@ -30,11 +31,13 @@ class Codec:
         self._annotation, self._depth = annotation, depth
         try:
             self._adapter = _adapter(annotation, config)
-        except PydanticSchemaGenerationError as error:
-            if "numpy.ndarray" not in str(error):  # which has a tag, though pydantic does not know it
-                raise
+        except PydanticSchemaGenerationError:
+            # An array has a tag, though pydantic does not know it.
             self._adapter = _adapter(annotation, ConfigDict(arbitrary_types_allowed=True))
-        self._lazy = "'type': 'generator'" in repr(self._adapter.core_schema)
+            numpy = sys.modules.get("numpy")
+            if not (numpy and any(n["cls"] is numpy.ndarray for n in nodes(self._adapter.core_schema, "is-instance"))):
+                raise
+        self._lazy = any(nodes(self._adapter.core_schema, "generator"))
         self._lenient = _builds_itself(annotation)
 
     def write(self, value: Any, source: Source = "code") -> tuple[Tree, Any]:
@@ -222,7 +225,7 @@ def _check_same(sent: Any, back: Any, but_defaults: bool = False) -> None:
         settled = _at_their_defaults(sent) if but_defaults else ()
         sent, back = fields_of(sent), fields_of(back)
         sent |= {name: back[name] for name in settled if name in back}
-    elif kind is defaultdict and _missing_value(sent) != _missing_value(back):
+    elif kind is defaultdict and not _same_factory(sent.default_factory, back.default_factory):
         raise ValueRefused("its default_factory would be lost. Use a plain dict")
     if isinstance(sent, _ORDERED) and len(sent) == len(back):
         sent, back = keyed(sent), keyed(back)
@@ -236,11 +239,20 @@ def _at_their_defaults(record: Any) -> list[str]:
     kind = record.__class__
     declared: Any = getattr(kind, "__pydantic_fields__", None) or getattr(kind, "__dataclass_fields__", {})
     held = ((name, value, declared[name].default) for name, value in fields_of(record).items() if name in declared)
-    return [name for name, value, default in held if type(value) is type(default) and shown(value) == shown(default)]
+    return [name for name, value, default in held if _same(value, default)]
 
 
-def _missing_value(mapping: Any) -> str:
-    return shown(mapping.default_factory and mapping.default_factory())
+def _same_factory(one: Any, other: Any) -> bool:
+    return one is other or _same(one and one(), other and other())
+
+
+def _same(one: Any, other: Any) -> bool:
+    try:
+        _check_same(one, other)
+        _check_same(other, one)  # an int may come back as a float, but is not the same as one
+    except ValueRefused:
+        return False
+    return True
 
 
 def _check_same_items(sent: Mapping[Any, Any], back: Mapping[Any, Any], but_defaults: bool) -> None:

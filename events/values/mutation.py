@@ -1,7 +1,8 @@
 """Notices a change made in place, anywhere inside a value, without copying or serialising it.
 
-It keeps a live view of each container, and the objects that were in it. Comparing those by identity runs at C speed.
-It may raise a false alarm, and never misses a change.
+A detector keeps a live view of each container in the value, and the objects that were in it. Comparing those by
+identity runs at C speed. It never misses a change: a value with a part that it cannot look into always counts as
+changed.
 """
 
 import dataclasses
@@ -29,60 +30,64 @@ def members(value: Any) -> list[Any]:
 
 
 class MutationDetector:
+    """Remembers a value as it is now, to tell later whether it was changed or only added to."""
+
     def __init__(self, value: Any) -> None:
         self._members: list[Any] = []
         self._views: list[Collection[Any]] = []
         self._sizes: list[int] = []
-        self._seen: list[Any] = []
-        self._blind = False
+        self._contents: list[Any] = []
+        self._has_opaque_part = False
         self.extend(members(value))
 
     def extend(self, added: list[Any]) -> None:
         self._members += added
-        self._descend(added)
+        self._track_all(added)
 
     def changed(self, value: Any) -> bool:
-        """Whether the value that is being watched may have been changed."""
+        """Whether `value` may differ from the one that is remembered."""
         return self.added(value) != [] if self._members else bool(value)
 
     def added(self, value: Any) -> list[Any] | None:
-        """The members that `value` has after those being watched, if it begins with exactly those, unchanged."""
+        """The members that `value` has after the remembered ones, if it begins with exactly those, unchanged."""
         now, before = members(value), self._members
-        if self._blind or len(now) < len(before) or not all(map(is_, before, now)):
+        if self._has_opaque_part or len(now) < len(before) or not all(map(is_, before, now)):
             return None
         if self._views and not (
-            list(map(len, self._views)) == self._sizes and all(map(is_, self._seen, chain.from_iterable(self._views)))
+            list(map(len, self._views)) == self._sizes
+            and all(map(is_, self._contents, chain.from_iterable(self._views)))
         ):
             return None
         return now[len(before) :]
 
-    def _descend(self, values: Iterable[Any]) -> None:
+    def _track_all(self, values: Iterable[Any]) -> None:
         for value in values:
             if type(value) not in SCALARS:
-                self._enter(value)
+                self._track(value)
 
-    def _enter(self, value: Any) -> None:
+    def _track(self, value: Any) -> None:
         if isinstance(value, BaseModel):
             if value.model_config.get("frozen"):
-                self._descend(value.__dict__.values())
+                self._track_all(value.__dict__.values())
             else:
-                self._view(value.__dict__.values())
-                self._blind |= bool(value.model_config.get("validate_assignment"))  # which swaps the __dict__
-            self._descend([value.__pydantic_extra__, value.__pydantic_private__])
+                self._track_container(value.__dict__.values())
+                if value.model_config.get("validate_assignment"):  # which swaps the __dict__
+                    self._has_opaque_part = True
+            self._track_all([value.__pydantic_extra__, value.__pydantic_private__])
         elif isinstance(value, dict):
-            self._view(cast(dict[Any, Any], value).keys())
-            self._view(cast(dict[Any, Any], value).values())
+            self._track_container(cast(dict[Any, Any], value).keys())
+            self._track_container(cast(dict[Any, Any], value).values())
         elif isinstance(value, list | set | deque):
-            self._view(cast(Collection[Any], value))
+            self._track_container(cast(Collection[Any], value))
         elif isinstance(value, tuple | frozenset):
-            self._descend(cast(Iterable[Any], value))
+            self._track_all(cast(Iterable[Any], value))
         elif dataclasses.is_dataclass(value) and hasattr(value, "__dict__"):
-            self._view(vars(value).values())
+            self._track_container(vars(value).values())
         elif not isinstance(value, _IMMUTABLE):
-            self._blind = True
+            self._has_opaque_part = True
 
-    def _view(self, view: Collection[Any]) -> None:
+    def _track_container(self, view: Collection[Any]) -> None:
         self._views.append(view)
         self._sizes.append(len(view))
-        self._seen += view
-        self._descend(view)
+        self._contents += view
+        self._track_all(view)

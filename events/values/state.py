@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ..errors import ValueRefused
 from .codec import Codec, Source
+from .schemas import nodes
 from .tree import Tree, UnknownType, encode
 
 S = TypeVar("S", bound=BaseModel)
@@ -35,7 +36,7 @@ class StateCodec(Generic[S]):
             or decorators.field_serializers
             or model.__pydantic_post_init__
             or self.open
-            or (checks and "'with-info'" in repr(model.__pydantic_core_schema__))
+            or (checks and any(nodes(model.__pydantic_core_schema__, "with-info")))
         )
         # Where one field's alias is another's name, only a reading by name alone is safe.
         clash = any(field.validation_alias in list(self.fields.keys() - {name}) for name, field in self.fields.items())

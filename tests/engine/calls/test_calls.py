@@ -318,7 +318,8 @@ def test_an_error_that_cannot_be_pickled_comes_back_as_itself_and_spares_the_poo
 
 
 def test_a_map_that_cannot_start_costs_nothing_and_is_no_failure_of_its_calls(ledger):
-    paid = effect(lambda n: n, reserve=1, retries=2)
+    lock = threading.Lock()
+    paid = effect(lambda n: lock and n, reserve=1, retries=2)
     with ThreadPoolExecutor(1) as closed:
         pass
     with ProcessPoolExecutor(1) as processes:

@@ -1,7 +1,7 @@
 import dataclasses
 import enum
 import math
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -14,10 +14,11 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import orjson
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel, SecretStr
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PydanticSchemaGenerationError, RootModel, SecretStr
 
 from loopledger.events.errors import ValueRefused
 from loopledger.events.values.codec import Codec, json_only
+from loopledger.events.values.state import StateCodec
 from loopledger.events.values.tree import decode, encode
 from loopledger.events.values.untagged import jsonable
 
@@ -160,3 +161,47 @@ def test_an_unknown_tag_is_refused_by_name():
 def test_jsonable_has_no_tags():
     value = {"a": (1, {2}), "b": {3: math.inf}, "$c": date(2025, 1, 2)}
     assert jsonable(value) == {"a": [1, [2]], "b": {"3": "inf"}, "$c": "2025-01-02"}
+
+
+@pytest.mark.parametrize("default", ["'type': 'generator' 'with-info'", {"type": "generator"}, {"type": "with-info"}])
+def test_a_default_that_reads_like_a_schema_changes_nothing(default):
+    class Model(BaseModel):
+        note: Any = default
+        count: Annotated[int, AfterValidator(abs)] = 0
+
+    given = Model(note=(notes := ["a"]))
+    assert Codec(Model).write(given)[1] == given
+    assert given.note is notes
+    assert StateCodec(Model).by_field
+
+
+def test_a_field_may_have_the_name_of_a_part_of_a_schema():
+    class Model(BaseModel):
+        type: str = "a"
+        default: Iterable[int]
+        metadata: Annotated[int, AfterValidator(lambda value, info: value)] = 0
+
+    assert stored(Model, {"default": [1, 2]}).default == [1, 2]
+    assert not StateCodec(Model).by_field
+
+
+def test_a_class_that_is_only_named_like_an_array_is_refused():
+    with pytest.raises(PydanticSchemaGenerationError):
+        Codec(type("ndarray_reader", (), {"__module__": "numpy"}))
+
+
+def test_a_value_that_only_prints_like_its_default_is_checked():
+    class Inner(BaseModel):
+        hidden: Any = Field(default=None, repr=False)
+
+    class Model(BaseModel):
+        inner: Inner = Inner()
+
+    with pytest.raises(ValueRefused, match="a Cat would come back as a dict"):
+        Codec(Model).write(Model(inner=Inner(hidden=Cat(name="a"))))
+
+
+def test_a_default_factory_is_judged_by_what_it_makes():
+    assert stored(defaultdict[str, int], defaultdict(lambda: 0))["a"] == 0
+    with pytest.raises(ValueRefused, match="default_factory"):
+        stored(defaultdict[str, int], defaultdict(lambda: 1))
