@@ -70,12 +70,12 @@ def _needs_awaiting(call: Call) -> BadInput:
 async def awaited(recorder: CallRecorder, call: Call) -> Any:
     """Whatever may touch the disk happens off the event loop."""
     task = asyncio.current_task()
-    watched = task is not None and task not in recorder.awaiter.tasks
+    untracked = task is not None and task not in recorder.awaiter.tasks
 
     def aside(work: Callable[..., Any], *args: Any) -> Any:
         return outcome_of(recorder.writer.submit(work, call, *args))
 
-    if task and watched:
+    if task and untracked:
         recorder.awaiter.tasks.add(task)
     try:
         while go := await aside(recorder.admit):
@@ -100,7 +100,7 @@ async def awaited(recorder: CallRecorder, call: Call) -> Any:
             )  # the writer works in order, so this follows whatever it is doing
         raise
     finally:
-        if task and watched:
+        if task and untracked:
             recorder.awaiter.tasks.discard(task)
 
 

@@ -26,6 +26,7 @@ from .call import Call, current_key
 from .effect import Effect, anonymous_code, codec_for
 from .failure import CallFailed
 from .identity import arguments_of, digest_of
+from .matching import CallMatcher
 from .threads import Awaiter
 
 _STEM = 12  # characters of the run's uid with which each of its idempotency keys begins
@@ -53,6 +54,7 @@ class CallRecorder:
     def __init__(self, view: LoopState, store: RunStore, secrets: Secrets, awaiter: Awaiter) -> None:
         self.view, self.store, self.secrets, self.awaiter = view, store, secrets, awaiter
         self.lock = threading.RLock()
+        self.matcher = CallMatcher(view, store)
         self.halting: BaseException | None = None
         self.calls: list[Call] = []
         self.readings: dict[str, Tree] = {}  # not yet on record
@@ -96,7 +98,8 @@ class CallRecorder:
         _ = effect.result_type  # refused now, before any money is spent
         self.secrets.scan()
         arguments = arguments_of(effect, args, kwargs, self.secrets)
-        digest = digest_of(effect.name, arguments)
+        with self.lock:
+            digest = self.matcher.digest(effect.name, arguments, (args, kwargs), effect.cache)
         if effect.cache and (code := anonymous_code(effect)) and self._cached_code.setdefault(digest, code) != code:
             raise BadInput("two different lambdas with cache=True would share their results. Give each a name=.")
         key = self._numbered(digest)

@@ -25,7 +25,7 @@ def cancel(journal: Journal) -> None:
 
 
 def request(store: RunStore, run_id: str, action: Request) -> None:
-    """Halt the request for the run's holder, or carry it out if there is none."""
+    """Leave the request for the run's holder, or carry it out if there is none."""
     log = store.log
     status = store.load(run_id).status
     if status == "finished" or (action == "pause" and status != "running"):

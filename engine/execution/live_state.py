@@ -60,7 +60,7 @@ class LiveState(Generic[S]):
         plain = self._codec.plain
         for name, value in changes.items():
             old = stored.get(name)
-            if type(value) is plain.get(name):  # a scalar, so there is nothing to watch
+            if type(value) is plain.get(name):  # a scalar, which cannot change in place
                 tree, values[name] = self._codec.write_field(name, value)
                 self._note(name, old, tree, deltas)
             elif name not in detectors or not self._grow(name, value, old, deltas):

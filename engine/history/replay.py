@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
-from ...events.errors import Damaged
+from ...events.errors import Damaged, ValueRefused
 from ...events.lifecycle import KINDS
 from ...events.models import Asked, CallEvent, Definition, Event, Revised, Step
 from ...events.values.delta import difference, patch
@@ -136,6 +136,7 @@ class Replayer(Generic[S]):
             return Replay(self._id, False, self._steps, event.seq, event.iteration, event.phase, problem=problem)
         recorded, view.definition = view.definition, self._definition  # the moves are those of today's code
         recorder.late_readings = event.readings or {}
+        recorder.matcher.note_earlier_calls()
         try:
             if event.phase not in self._loop.phases:
                 raise _Differs("phase", event.phase, None)
@@ -180,13 +181,15 @@ class Replayer(Generic[S]):
 
     def _compare_changes(self, recorded: Trees, replayed: Trees) -> None:
         stored = self._recorder.view.state
-        for name in {**recorded, **replayed}:
-            old, new = (
-                patch(stored.get(name), each[name]) if name in each else stored.get(name)
-                for each in (recorded, replayed)
-            )
-            if not identical(old, new):
-                raise _Differs(*difference(decode(old), decode(new), f"state.{name}") or (f"state.{name}", old, new))
+        old, new = (
+            stored | {name: patch(stored.get(name), delta) for name, delta in changes.items()}
+            for changes in (recorded, replayed)
+        )
+        if _first_difference(old, new):
+            with suppress(ValueRefused):  # a model may have gained a field since, which the record lacks
+                old, new = (codec_of(self._loop).write(decode(each), "log")[0] for each in (old, new))
+            if found := _first_difference(old, new):
+                raise found
 
     def _with_later_change(self, report: Replay, definition: Definition, after: int) -> Replay:
         start = None
@@ -200,3 +203,10 @@ class Replayer(Generic[S]):
             return report
         hint = f" The run's code was changed at event {start}: replay what came after with --from {start}."
         return replace(report, problem=f"{report.problem}{hint}", start=start)
+
+
+def _first_difference(recorded: Trees, replayed: Trees) -> _Differs | None:
+    for name in {**recorded, **replayed}:
+        if not identical(old := recorded.get(name), new := replayed.get(name)):
+            return _Differs(*difference(decode(old), decode(new), f"state.{name}") or (f"state.{name}", old, new))
+    return None

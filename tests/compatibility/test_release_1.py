@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
+from pydantic import create_model
 
 from loopledger.engine import Ledger
 from loopledger.loops.grasp import metrics
@@ -336,3 +337,12 @@ def test_an_old_run_is_exported_with_the_events_that_the_release_exported(to_rea
     with Ledger(to_read, readonly=True) as ledger:
         export_run(ledger, name, tmp_path / "again.jsonl")
     assert events(tmp_path / "again.jsonl") == events(FILES / f"{name}.jsonl")
+
+
+def test_a_users_run_goes_on_after_its_models_gain_fields(untouched, loop_of, service, monkeypatch):
+    item = create_model("Item", name=str, quantity=(int, 1), gift=(bool, False))
+    order = create_model("Order", number=int, items=list[item], note=(str | None, None), rush=(bool, False))
+    monkeypatch.setattr(programs, "Item", item)
+    monkeypatch.setattr(programs, "Order", order)
+    with Ledger(untouched) as ledger:
+        assert_goes_on_as_the_release_did(ledger, loop_of("ordering-killed"), "ordering-killed", service)
