@@ -107,3 +107,21 @@ def test_a_change_that_the_run_cannot_meet_is_refused_and_it_stays_as_it_was(led
     with pytest.raises(BadInput, match=named):
         ledger.resume(loop, "a")
     assert ledger.get("a").head == head
+
+
+def test_a_new_version_goes_on_through_migrate_and_is_on_record(ledger):
+    tenfold = counting(body="return {'n': state.n + 10}", version=2, migrate=lambda state: {"n": state["n"] * 10})
+    assert ledger.get("a").version == 1
+    run = ledger.resume(tenfold, "a")
+    assert (run.state.n, run.version, ledger.get("a").version) == (30, 2, 2)
+    (revised,) = revisions(ledger)
+    report = ledger.replay(tenfold, "a")
+    assert not report.ok and report.path is None
+    assert "Version 1 of the loop 'count' made this run's step" in report.problem
+    assert ledger.replay(tenfold, "a", start=revised.seq).ok
+
+
+@pytest.mark.parametrize("version", [0, -1, 1.5, "2", True, None])
+def test_a_version_is_a_whole_number_from_one(version):
+    with pytest.raises(BadInput, match="version"):
+        counting(version=version)
