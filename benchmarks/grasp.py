@@ -16,7 +16,7 @@ from typing import Any
 from loopledger.engine import Ledger, Run
 from loopledger.loops.grasp import Board, Move, grasp_loop, metrics, read_puzzles
 from loopledger.loops.grasp.board import clash
-from loopledger.loops.grasp.ladder import SHIPPED
+from loopledger.loops.grasp.strategy_order import SHIPPED
 
 FOLDER = Path(__file__).resolve().parents[2] / "shared" / "data" / "puzzles"
 GRADES = ["exchange-easy", "exchange-medium", "exchange-hard", "exchange-diabolical"]

@@ -30,7 +30,7 @@ from pydantic import BaseModel
 
 from loopledger.engine import Spend
 from loopledger.tools.cli import app, main
-from loopledger.tools.cli.declaring import command_in
+from loopledger.tools.cli.command_loader import command_in
 from loopledger.tools.cli.shipped import SHIPPED
 
 PINNED = Path(__file__).with_name("surface.txt")

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .audit.comparison import diff
-    from .audit.counterfactual import what_if
     from .audit.diagram import mermaid
+    from .audit.diff import diff
+    from .audit.what_if import what_if
     from .export.iterations import export_csv
     from .export.spans import export_spans
     from .export.transfer import export_run, import_run
@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 __all__ = ["diff", "export_csv", "export_run", "export_spans", "import_run", "mermaid", "report", "what_if"]
 
 _HOMES = {
-    "diff": "audit.comparison",
+    "diff": "audit.diff",
     "export_csv": "export.iterations",
     "export_run": "export.transfer",
     "export_spans": "export.spans",
     "import_run": "export.transfer",
     "mermaid": "audit.diagram",
     "report": "pages.render",
-    "what_if": "audit.counterfactual",
+    "what_if": "audit.what_if",
 }
 
 if not TYPE_CHECKING:  # a type checker that saw this would accept any name

@@ -107,7 +107,7 @@ def round_dollars(nanos: int) -> str:
     return dollars(round(nanos, max(-7, min(0, 4 - len(str(nanos))))))
 
 
-def spelt(rule: Rule) -> str:
+def rule_text(rule: Rule) -> str:
     """A stop rule in a few words."""
     if rule.kind == "budget":
         parts = [] if rule.limit is None else [dollars(int(rule.limit))]

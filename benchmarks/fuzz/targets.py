@@ -22,6 +22,7 @@ from pydantic import BaseModel
 from loopledger.engine import Context, Ledger, LedgerError, Loop, effect, stop
 from loopledger.events.chain import GENESIS, Row, link
 from loopledger.events.errors import BadInput, ValueRefused
+from loopledger.events.export_file import Header, line_of
 from loopledger.events.values.delta import diff, patch, size
 from loopledger.events.values.tree import decode, encode, identical
 from loopledger.events.values.untagged import jsonable
@@ -29,7 +30,6 @@ from loopledger.loops.grasp.puzzles import read_puzzles
 from loopledger.loops.metrics import MetricError, read_metrics, read_score, read_spend
 from loopledger.loops.spearpoint.suites import read_tasks
 from loopledger.tools import export_csv, export_run, import_run
-from loopledger.tools.export.export_file import Header, line_of
 
 GRID = "039250040458000912100049005003006200000708100000592400000120809020904630910083504"
 ROWS = re.findall(".{9}", GRID)

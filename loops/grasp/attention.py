@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from .board import PEERS, Board, cell_name, listed
-from .ladder import GUESS
 from .moves import Move
 from .state import Played
+from .strategy_order import GUESS
 
 
 def attention(board: Board, cell: int, recent: Sequence[Played], iteration: int) -> float:

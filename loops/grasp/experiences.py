@@ -4,10 +4,10 @@ from typing import Any
 
 from ...engine import Context
 from .board import Board
-from .ladder import ADVANCED_TIER, GUESS
 from .moves import Move
 from .settings import Settings
 from .state import Played, Puzzle, Tally, Verdict
+from .strategy_order import ADVANCED_TIER, GUESS
 
 # Low enough to be left out of dreams: a miss tells only as part of its strategy's success rate.
 _MISS_IMPORTANCE = 0.1

@@ -4,9 +4,9 @@ import re
 
 from ...engine import Context
 from .board import drawn
-from .ladder import PLAYER
 from .moves import Move
 from .state import Puzzle
+from .strategy_order import PLAYER
 
 _HELP = "Answer ok to play the hint, r3c5=7 to place a digit, r3c5-7 to rule one out, or auto to let the loop finish."
 _MOVE = re.compile(r"r?\s*(\d)[\s,]*c?\s*(\d)[\s,:]*(=|-|!=|<>)?\s*(\d)")

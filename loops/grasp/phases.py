@@ -6,14 +6,14 @@ from ...engine import Context
 from .attention import focus, guess, ranked
 from .board import clash
 from .interactive import consult, news
-from .ladder import GUESS, PLAYER, climb, rungs
 from .review import backtrack
 from .settings import Settings
 from .state import Puzzle, Tally
+from .strategy_order import GUESS, PLAYER, find_moves, ordered_groups
 
 
 def generate(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str, Any]:
-    """Propose a batch: a backtrack at a dead end, else the moves of the lowest rung that has any, else a guess."""
+    """Propose a batch: a backtrack at a dead end, else the moves of the lowest group that has any, else a guess."""
     board, changes = state.board(), dict[str, Any]()
     if not state.givens:
         changes["givens"] = state.grid
@@ -25,12 +25,12 @@ def generate(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[st
         return changes
 
     asking = settings.interactive and not state.automatic
-    available = [strategy for strategy in settings.ladder if strategy.name not in state.barred]
-    # A hint should be the simplest move there is, so experience does not reorder the ladder for a player.
+    available = [strategy for strategy in settings.all_strategies if strategy.name not in state.barred]
+    # A hint should be the simplest move there is, so experience does not reorder the strategies for a player.
     # Nor for a puzzle's first climb past the singles, which lets a postponed strategy earn its place back.
     plain = asking or all(settings.tiers.get(name, 1) <= 1 for name in state.tallies)
-    ladder = rungs(available, () if plain else state.postponed, "" if asking else state.preferred)
-    moves, tried = climb(ladder, board, ctx)
+    groups = ordered_groups(available, () if plain else state.postponed, "" if asking else state.preferred)
+    moves, tried = find_moves(groups, board, ctx)
     recent = state.recent[-settings.history_window :]
     batch = ranked(moves, board, recent, ctx.iteration)
     if not batch and GUESS in settings.strategies:

@@ -7,9 +7,9 @@ from ...engine import Context
 from .board import listed
 from .experiences import features
 from .insights import Insight, breakthroughs, cited, patterns, shifts, surge
-from .ladder import GUESS, SHIPPED, STRATEGIES, unrewarding
 from .settings import Settings
 from .state import Played, Puzzle
+from .strategy_order import GUESS, SHIPPED, STRATEGIES, unrewarding
 
 MAX_PATTERNS = 50
 _MIN_CONFIDENCE = 0.6
@@ -39,7 +39,7 @@ def reflect(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str
 
     first = not state.counts.reflections
     record = _bank_record(ctx, settings) if first else state.record
-    postponed = unrewarding(settings.ladder, _with_this_run(record, state))
+    postponed = unrewarding(settings.all_strategies, _with_this_run(record, state))
     newly = [name for name in postponed if name not in state.postponed]
     if newly and (without := [move for move in moves if move.accepted and move.strategy not in newly]):
         insights.append(_postponing(newly, _with_this_run(record, state), without))

@@ -4,9 +4,9 @@ from collections.abc import Collection
 from typing import Any
 
 from .board import PEERS, UNITS, UNITS_OF, Board, cell_name, cell_names, listed
-from .ladder import BACKTRACK
 from .moves import Move
 from .state import Decision, Puzzle, Verdict, board_at
+from .strategy_order import BACKTRACK
 
 
 def illegal(board: Board, move: Move) -> str:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ...engine import BadInput
 from ..settings import check_counts
-from .ladder import BACKTRACK, GUESS, PLAYER, SHIPPED, STRATEGIES, Strategy
+from .strategy_order import BACKTRACK, GUESS, PLAYER, SHIPPED, STRATEGIES, Strategy
 
 
 @dataclass(frozen=True)
@@ -34,17 +34,17 @@ class Settings:
             raise BadInput(f"the strategy {twice!r} is listed twice.")
 
     @cached_property
-    def ladder(self) -> list[Strategy]:
+    def all_strategies(self) -> list[Strategy]:
         return [SHIPPED[s] if isinstance(s, str) else s for s in self.strategies if s != GUESS]
 
     @cached_property
     def sound(self) -> set[str]:
-        return {strategy.name for strategy in self.ladder if strategy.sound}
+        return {strategy.name for strategy in self.all_strategies if strategy.sound}
 
     @cached_property
     def tiers(self) -> dict[str, int]:
         """Each strategy's tier, with the guess above them all."""
-        tiers = {strategy.name: strategy.tier for strategy in self.ladder}
+        tiers = {strategy.name: strategy.tier for strategy in self.all_strategies}
         return tiers | ({GUESS: max(tiers.values(), default=0) + 1} if GUESS in self.strategies else {})
 
 

@@ -29,7 +29,7 @@ _SHOWN = 2_000  # characters of a failed command's output in the history and in 
 _FILES = 50
 
 
-class Ran(BaseModel):
+class CommandResult(BaseModel):
     """A command's output, and why its result cannot be used, if it cannot."""
 
     command: Finished
@@ -40,7 +40,7 @@ class Ran(BaseModel):
         return "\n".join(_said(f"{self.command.stdout}\n{self.command.stderr}")).strip()[-_SHOWN:]
 
 
-class Proposal(Ran):
+class Proposal(CommandResult):
     commit: str | None = None
     summary: str = ""
     files: list[str] = []
@@ -49,7 +49,7 @@ class Proposal(Ran):
     tokens: int | None = None
 
 
-class Reading(Ran):
+class Measurement(CommandResult):
     metric: str | None = None
     score: float | None = None
     metrics: dict[str, float] = {}
@@ -57,8 +57,8 @@ class Reading(Ran):
 
 class Baseline(BaseModel):
     commit: str
-    gate: Ran | None
-    readings: list[Reading]
+    gate: CommandResult | None
+    readings: list[Measurement]
     warnings: list[str]
 
 
@@ -82,7 +82,7 @@ class Calls:
             if git("status", "--porcelain", "--untracked-files=normal"):
                 warnings.append("uncommitted files and changes are not part of the run")
 
-            def insist(ran: Ran) -> None:
+            def insist(ran: CommandResult) -> None:
                 if ran.error:
                     lines = [f"There is no baseline: on commit {commit[:10]}, {ran.error}.", ran.output]
                     raise LedgerError("\n".join(filter(None, [*lines, *(f"Note: {note}." for note in warnings)])))
@@ -90,7 +90,7 @@ class Calls:
             gate = None
             if "gate" in self.settings.commands:
                 insist(gate := self._gate(worktree, commit))
-            readings: list[Reading] = []
+            readings: list[Measurement] = []
             for repeat in range(1, self.settings.repeats + 1):
                 metric = readings[0].metric if readings else self.settings.metric
                 readings.append(self._measure(worktree, commit, metric, repeat))
@@ -119,11 +119,11 @@ class Calls:
                     proposal.error = proposal.error or f"the change could not be committed: {clip(str(fault), 500)}"
         return proposal
 
-    def gate(self, commit: str) -> Ran:
+    def gate(self, commit: str) -> CommandResult:
         with self._open() as (worktree, _):
             return self._gate(worktree, commit)
 
-    def measure(self, commit: str, metric: str | None, repeat: int) -> Reading:
+    def measure(self, commit: str, metric: str | None, repeat: int) -> Measurement:
         with self._open() as (worktree, _):
             return self._measure(worktree, commit, metric, repeat)
 
@@ -157,24 +157,24 @@ class Calls:
         elif nested := [path for path, is_repository in files.items() if is_repository]:
             proposal.refusal = f"it changes a submodule or adds a repository, which cannot be kept: {_named(nested)}"
 
-    def _gate(self, worktree: Worktree, commit: str) -> Ran:
+    def _gate(self, worktree: Worktree, commit: str) -> CommandResult:
         with worktree.holding(commit):
             done, error = self._run("gate", worktree, self.settings.gate_timeout)
-        return Ran(command=_recorded(done), error=error)
+        return CommandResult(command=_recorded(done), error=error)
 
-    def _measure(self, worktree: Worktree, commit: str, metric: str | None, repeat: int) -> Reading:
+    def _measure(self, worktree: Worktree, commit: str, metric: str | None, repeat: int) -> Measurement:
         with worktree.holding(commit):
             done, error = self._run("measure", worktree, self.settings.measure_timeout, repeat=repeat)
         if error:
-            return Reading(command=_recorded(done), error=error)
+            return Measurement(command=_recorded(done), error=error)
         try:
             metric = score_name(done.stdout) if metric is None else metric
             score = read_score(done.stdout, metric)
             objectives = {name: read_score(done.stdout, name) for name in self.settings.objectives}
         except MetricError as fault:
-            return Reading(command=_recorded(done), error=f"the measure {fault}")
+            return Measurement(command=_recorded(done), error=f"the measure {fault}")
         metrics = dict(list(read_metrics(done.stdout).items())[-_FILES:]) | objectives
-        return Reading(command=_recorded(done), metric=metric, score=score, metrics=metrics)
+        return Measurement(command=_recorded(done), metric=metric, score=score, metrics=metrics)
 
     def _run(
         self,

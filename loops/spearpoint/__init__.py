@@ -2,8 +2,8 @@
 
 from .architect import Brief
 from .attempt import Attempt
-from .campaign import Battlefield
 from .consistency import pass_hat_k
+from .held_out import Battlefield
 from .loop import spearpoint_loop
 from .memory import memory_views
 from .report import spearpoint_report

@@ -7,9 +7,9 @@ from typing import Any
 from ...engine import BadInput, Loop, effect, stop
 from ..settings import checked
 from .architect import Brief
-from .bench import declared_price
-from .campaign import Battlefield
 from .decision import IMPROVEMENT
+from .evaluator import declared_price
+from .held_out import Battlefield
 from .phases import Phases
 from .routing import Expert
 from .settings import Settings

@@ -44,7 +44,7 @@ def views(newest_first: Sequence[Memory]) -> MemoryViews:
     return MemoryViews(list(newest_first[:_SHORT_TERM]), promoted[:_LONG_TERM], episodes)
 
 
-class Recollection:
+class Recalled:
     """What the bank holds about one system's options, from this run and earlier ones."""
 
     def __init__(self, ctx: Context, system: str) -> None:

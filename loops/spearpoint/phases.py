@@ -9,11 +9,11 @@ from ...engine import BadInput, CallFailed, Context
 from .ablation import Finding, ablations, verdict
 from .architect import Brief, Measured, default_architect
 from .attempt import Candidate, changes, key, spell
-from .bench import Bench
-from .campaign import Submission, plan, won
 from .decision import decide
+from .evaluator import Evaluator
 from .guardrails import benchmark_checks, standards
-from .memory import Recollection
+from .held_out import Submission, plan, won
+from .memory import Recalled
 from .scoring import gain
 from .settings import Settings, distinct
 from .state import Decision, Iteration, Outcome, Search
@@ -35,11 +35,11 @@ class Phases:
         if not search.seeds:
             search = search.model_copy(update={"seeds": ctx.random.sample(range(2**31), settings.trials)})
         candidate = search.candidate or settings.start
-        bench = self._bench(search, ctx)
-        measured = self._measure(bench, search, [candidate], baseline=True)
+        evaluator = self._evaluator(search, ctx)
+        measured = self._measure(evaluator, search, [candidate], baseline=True)
         null = search.null
         if self.null_attempt and not null:
-            (null,) = bench.measure([{}], settings.suite, self.null_attempt)
+            (null,) = evaluator.measure([{}], settings.suite, self.null_attempt)
         current = measured.evaluation(candidate)
         return {
             "candidate": candidate,
@@ -49,17 +49,17 @@ class Phases:
             "seeds": search.seeds,
             "evaluations": measured.evaluations,
             "null": null,
-            "purse": bench.purse,
+            "purse": evaluator.purse,
         }
 
     def ablate(self, search: Search, ctx: Context) -> Changes:
         """Switch each component off in turn, as far as the budget allows while it still covers a proposal."""
-        bench, memory = self._bench(search, ctx), Recollection(ctx, self.settings.name)
+        evaluator, memory = self._evaluator(search, ctx), Recalled(ctx, self.settings.name)
         in_use = {(name, key(option)) for name, option in search.candidate.items()}
         known = {hint.component: hint.gain for hint in memory.hints() if (hint.component, key(hint.option)) in in_use}
         without = ablations(self.settings.components, search.candidate, known)
-        wanted = self._affordable(bench, search, list(without.values()), spare=1)
-        measured = self._measure(bench, search, wanted)
+        wanted = self._affordable(evaluator, search, list(without.values()), spare=1)
+        measured = self._measure(evaluator, search, wanted)
         current, findings = measured.evaluation(search.candidate), list[Finding]()
         for name, candidate in without.items():
             if key(candidate) in map(key, wanted):
@@ -68,11 +68,11 @@ class Phases:
                 findings.append(Finding(component=name, option=option, contribution=change, verdict=judged))
                 if not any(f.component == name and f.contribution.mean == change.mean for f in search.findings):
                     memory.add(name, option, change.mean, f"over switching it off: {judged}")
-        return {"findings": findings, "evaluations": measured.evaluations, "purse": bench.purse}
+        return {"findings": findings, "evaluations": measured.evaluations, "purse": evaluator.purse}
 
     def architect(self, search: Search, ctx: Context) -> Changes:
         """Measure the architect's proposals, and pick the one to hold against the candidate in use."""
-        bench, memory = self._bench(search, ctx), Recollection(ctx, self.settings.name)
+        evaluator, memory = self._evaluator(search, ctx), Recalled(ctx, self.settings.name)
         current, rejected = search.evaluation(search.candidate), set(map(key, search.rejected))
         brief = Brief(
             components=self.settings.components,
@@ -98,29 +98,29 @@ class Phases:
             return {"decision": Decision(outcome=Outcome.MAINTAINED, why="the architect has nothing left to propose")}
 
         # With too little money for any, one is still asked for, so that a reserve that does not fit ends the run.
-        shortlist = self._affordable(bench, search, proposals, spare=0) or proposals[:1]
-        measured = self._measure(bench, search, shortlist)
+        shortlist = self._affordable(evaluator, search, proposals, spare=0) or proposals[:1]
+        measured = self._measure(evaluator, search, shortlist)
         for new in measured.evaluations[len(search.evaluations) :]:
             if len(changed := changes(search.candidate, new.candidate)) == 1:
                 ((name, (old, option)),) = changed.items()
                 memory.add(name, option, round(new.scores.snr - current.scores.snr, 9), f"over {spell(old)}")
         decision = decide(self.settings, measured, shortlist)
-        return {"decision": decision, "evaluations": measured.evaluations, "purse": bench.purse}
+        return {"decision": decision, "evaluations": measured.evaluations, "purse": evaluator.purse}
 
     def submit(self, search: Search, ctx: Context) -> Changes:
         """Try the candidate that is to stand on the held-out suites. The decision is made, so they cannot sway it."""
         if not self.settings.enable_campaign:
             return {"submissions": []}
-        bench, candidate = self._bench(search, ctx), search.standing
+        evaluator, candidate = self._evaluator(search, ctx), search.standing
         earlier = [entry for past in search.history for entry in past.submissions if entry.scores]
         done = {entry.battlefield for entry in earlier if key(entry.candidate) == key(candidate)}
         fields = {field.name: field for field in self.settings.battlefields if field.name not in done}
-        costs = {name: max(field.cost_usd, bench.most(len(field.tasks))) for name, field in fields.items()}
-        shares, submissions = plan(costs, bench.left), list[Submission]()
+        costs = {name: max(field.cost_usd, evaluator.most(len(field.tasks))) for name, field in fields.items()}
+        shares, submissions = plan(costs, evaluator.left), list[Submission]()
         for name in sorted(costs, key=costs.__getitem__):
             scores, bar = None, fields[name].score_to_beat
             if name in shares:
-                scores = bench.measure([candidate], distinct(fields[name].tasks))[0].scores
+                scores = evaluator.measure([candidate], distinct(fields[name].tasks))[0].scores
             submissions.append(
                 Submission(
                     battlefield=name,
@@ -131,7 +131,7 @@ class Phases:
                     scores=scores,
                 )
             )
-        return {"submissions": submissions, "purse": bench.purse}
+        return {"submissions": submissions, "purse": evaluator.purse}
 
     def analyze(self, search: Search, ctx: Context) -> Changes:
         """Keep the proposal or revert it, and write the iteration down."""
@@ -168,26 +168,30 @@ class Phases:
             "decision": None,
         }
 
-    def _bench(self, search: Search, ctx: Context) -> Bench:
+    def _evaluator(self, search: Search, ctx: Context) -> Evaluator:
         if search.evaluations and search.evaluations[0].suite != self.settings.digest:
             raise BadInput(
                 "the tasks, trials, caps, experts or the components' names are not those that this run began with, so "
                 "new scores could not be compared with its old ones. Put them back, or start a run with another id."
             )
-        return Bench(self.settings, self.attempt, self.executor, search, ctx)
+        return Evaluator(self.settings, self.attempt, self.executor, search, ctx)
 
-    def _measure(self, bench: Bench, search: Search, candidates: Sequence[Candidate], baseline: bool = False) -> Search:
+    def _measure(
+        self, evaluator: Evaluator, search: Search, candidates: Sequence[Candidate], baseline: bool = False
+    ) -> Search:
         """The search with these candidates measured. Only a baseline, or later a kept candidate, can be the best."""
-        fresh = bench.measure(_unmeasured(search, candidates), self.settings.suite, stake=search.price)
+        fresh = evaluator.measure(_unmeasured(search, candidates), self.settings.suite, stake=search.price)
         for new in fresh:
             axes = None if new.broken else dict(new.scores.axes)
-            bench.ctx.observe(new.scores.snr, axes, new.candidate, eligible=baseline, baseline=baseline)
+            evaluator.ctx.observe(new.scores.snr, axes, new.candidate, eligible=baseline, baseline=baseline)
         return search.model_copy(update={"evaluations": [*search.evaluations, *fresh]})
 
-    def _affordable(self, bench: Bench, search: Search, candidates: list[Candidate], spare: int) -> list[Candidate]:
+    def _affordable(
+        self, evaluator: Evaluator, search: Search, candidates: list[Candidate], spare: int
+    ) -> list[Candidate]:
         """Those already measured, and the first of the others that leave money for `spare` more evaluations."""
-        price = search.price or bench.most(len(self.settings.suite))
-        count = max(0, int(bench.left / price + 1e-9) - spare) if price else len(candidates)
+        price = search.price or evaluator.most(len(self.settings.suite))
+        count = max(0, int(evaluator.left / price + 1e-9) - spare) if price else len(candidates)
         beyond = set(map(key, _unmeasured(search, candidates)[count:]))
         return [candidate for candidate in candidates if key(candidate) not in beyond]
 

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ValidationError
 from ...engine import BadInput, Ledger, Run
 from ...projections import Point
 from .attempt import Candidate, spell
-from .campaign import Submission, won
 from .guardrails import Check
+from .held_out import Submission, won
 from .memory import views
 from .scoring import Axes, Gain, Scores
 from .state import Iteration, Outcome, Search

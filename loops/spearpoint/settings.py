@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter, model
 from pydantic_core import PydanticSerializationError
 
 from .attempt import Amount, Candidate, Grade, key, spell
-from .campaign import Battlefield
+from .held_out import Battlefield
 from .routing import POLICIES, ROUTING, Expert
 
 Count = Annotated[int, Field(ge=1)]

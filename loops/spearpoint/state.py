@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from .ablation import Finding
 from .attempt import Candidate, key, spell_changes
-from .campaign import Submission
 from .guardrails import Check
+from .held_out import Submission
 from .scoring import Evaluation, Gain, Scores
 
 

@@ -11,8 +11,8 @@ import pytest
 
 from loopledger.events.chain import GENESIS, Row, link
 from loopledger.events.errors import BadInput
+from loopledger.events.export_file import Header, line_of
 from loopledger.tools import import_run
-from loopledger.tools.export.export_file import Header, line_of
 
 FUZZ = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "fuzz" / "targets.py"))
 

@@ -41,7 +41,7 @@ class _Commands(TyperGroup):
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name in COMMANDS:
-            from .declaring import command_in
+            from .command_loader import command_in
 
             return command_in(COMMANDS[cmd_name], cmd_name)
         if not ctx.resilient_parsing and (close := get_close_matches(cmd_name, COMMANDS, n=1)):
@@ -55,11 +55,11 @@ class _Commands(TyperGroup):
             raise typer.Exit(_BROKEN_PIPE) from None
         except Exception as error:
             from ...events.errors import LedgerError
-            from .failures import complain
+            from .errors import print_error
 
             if not isinstance(error, LedgerError):
                 raise
-            raise typer.Exit(complain(error)) from None
+            raise typer.Exit(print_error(error)) from None
 
 
 app = typer.Typer(
@@ -100,7 +100,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except BrokenPipeError:
         status = _BROKEN_PIPE
-    if arguments is None and status == _BROKEN_PIPE:  # or Python would complain when it flushes at exit
+    if arguments is None and status == _BROKEN_PIPE:  # or Python would print_error when it flushes at exit
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     elif arguments is None and "--json" in words:  # a loop's threads and exit handlers may still print

@@ -12,7 +12,7 @@ from ...events import models as events
 from ...events.models import CallEvent
 from ...events.values.tree import Tree
 from ...projections import LoopState
-from ..wording import count, measured, money, one_line, preview, safe, spelt
+from ..wording import count, measured, money, one_line, preview, rule_text, safe
 
 _VALUE = 60  # characters of each value; `--json` and `--field` give the whole
 _STYLES = {"failed": "red", "finished": "green", "asked": "yellow", "paused": "yellow"}
@@ -75,7 +75,7 @@ def _terms(event: events.Started | events.Forked | events.Revised, view: LoopSta
         yield "the loop changed" if event.definition else ""
         yield from _changes(event.changes)
         yield from (f"dropped {name}" for name in event.dropped)
-    yield ", ".join(map(spelt, view.rules))
+    yield ", ".join(map(rule_text, view.rules))
 
 
 def _call(event: CallEvent, view: LoopState) -> Iterator[str]:

@@ -15,7 +15,7 @@ from ...engine.ledger import reader_of
 from ...engine.run import view_of
 from ...events.models import Step
 from ..wording import one_line
-from .terminal import console, harmless, note
+from .terminal import console, escaped, note
 from .views import figures, hook
 
 _QUIET = 1.0  # seconds between the standard lines
@@ -67,7 +67,7 @@ class Progress:
 
     def _print(self, line: str | Text) -> None:
         if self._live and self._live.is_started:
-            self._live.console.print(harmless(self._live.console, line), crop=False)
+            self._live.console.print(escaped(self._live.console, line), crop=False)
         else:
             note(line)
 

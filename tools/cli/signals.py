@@ -36,7 +36,7 @@ class Interruption:
             signal.signal(number, handler)
 
     def _handle(self, number: int, _: object) -> None:
-        """It may strike while the runner holds a lock, so it takes none: the watching thread does the work."""
+        """It may strike while the runner holds a lock, so it takes none: another thread does the work."""
         if os.getpid() != self._process:  # a phase's forked worker, which ends when its pool or its runner says so
             if number == signal.SIGTERM:
                 _die(number)
@@ -57,17 +57,17 @@ class Interruption:
             self._raising = False
 
     @contextmanager
-    def watching(self, run_id: str, resume: str, progress: Progress) -> Generator[None]:
+    def pausing_on_signal(self, run_id: str, resume: str, progress: Progress) -> Generator[None]:
         over = threading.Event()
-        watcher = threading.Thread(target=self._watch, args=(run_id, resume, progress, over), daemon=True)
-        watcher.start()
+        thread = threading.Thread(target=self._pause_when_signalled, args=(run_id, resume, progress, over), daemon=True)
+        thread.start()
         try:
             yield
         finally:
             over.set()
-            watcher.join()
+            thread.join()
 
-    def _watch(self, run_id: str, resume: str, progress: Progress, over: threading.Event) -> None:
+    def _pause_when_signalled(self, run_id: str, resume: str, progress: Progress, over: threading.Event) -> None:
         while not self.signalled:
             if over.wait(_POLL):
                 return

@@ -100,14 +100,14 @@ def _quoted(word: str) -> str:
     return f"$'{''.join(spelt)}'"
 
 
-class _Screen(Console):
+class _Console(Console):
     def on_broken_pipe(self) -> None:
         raise BrokenPipeError
 
 
 def console(stream: TextIO) -> Console:
     width = None if stream.isatty() or "COLUMNS" in os.environ else _PIPE_WIDTH
-    return _Screen(file=stream, width=width, markup=False, emoji=False, highlight=False)
+    return _Console(file=stream, width=width, markup=False, emoji=False, highlight=False)
 
 
 def say(*parts: RenderableType) -> None:
@@ -127,14 +127,14 @@ def _print(stream: TextIO, parts: Iterable[RenderableType]) -> None:
         else:
             screen = console(stream)
             with screen.capture() as captured:
-                screen.print(harmless(screen, part), crop=False)
+                screen.print(escaped(screen, part), crop=False)
             text = re.sub(r" +$", "", captured.get(), flags=re.MULTILINE)
         encoding = stream.encoding or "utf-8"
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
     stream.flush()
 
 
-def harmless(screen: Console, part: RenderableType) -> Segments:
+def escaped(screen: Console, part: RenderableType) -> Segments:
     """Whatever was put in it, by whoever, no control character comes out."""
     options = screen.options.update(no_wrap=True, overflow="ignore") if isinstance(part, str | Text) else None
     return Segments([Segment(safe(piece.text), piece.style) for piece in screen.render(part, options)])

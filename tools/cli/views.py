@@ -1,9 +1,7 @@
 """A run as the commands print it: as JSON, as a page of facts, as one line, and many together."""
 
-import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from importlib import import_module
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -12,9 +10,9 @@ from rich.text import Text
 
 from ...engine import Run, Spend
 from ...engine.run import Best
-from ..wording import brief, count, duration, money, one_line, safe, spelt
-from .failures import described
-from .shipped import SHIPPED
+from ..wording import brief, count, duration, money, one_line, rule_text, safe
+from .errors import described
+from .shipped import hook
 from .terminal import shell_line, table
 
 _COLOURS = {"finished": "green", "running": "cyan", "failed": "red", "interrupted": "red"}
@@ -48,22 +46,6 @@ def best_object(best: Best | None) -> dict[str, Any] | None:
 
 def spend_object(spend: Spend) -> dict[str, float]:
     return {"usd": spend.usd, "tokens": spend.tokens}
-
-
-def hook(run: Run, name: str) -> Callable[..., Any] | None:
-    """A shipped loop's own way to show something. Any record can claim to be of that loop, so it may well raise."""
-
-    def leniently(function: Callable[..., Any], *arguments: Any) -> Any:
-        try:
-            return function(*arguments)
-        except Exception:
-            if os.environ.get("LOOPLEDGER_DEBUG"):
-                raise
-            return None
-
-    module = leniently(import_module, f".shipped.{run.source}", __package__) if run.source in SHIPPED else None
-    found = getattr(module, name, None)
-    return found and (lambda *arguments: leniently(found, *arguments))
 
 
 def status_of(run: Run) -> Text:
@@ -148,7 +130,7 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     if run.inherited:
         yield "Inherited", f"{money(run.inherited)} of that; its own is {money(run.spent - run.inherited)}"
     yield "Time", f"{duration(run.seconds * 1e6)} of work; began {run.started.astimezone():%Y-%m-%d %H:%M:%S %Z}"
-    yield "Limits", ", ".join(map(spelt, run.stop)) or "none"
+    yield "Limits", ", ".join(map(rule_text, run.stop)) or "none"
     if parent := run.parent:
         yield "Fork of", f"{one_line(parent.run_id)} at event {parent.seq}"
     if run.tags:
@@ -166,7 +148,9 @@ def _grid(rows: Iterable[tuple[str, str]]) -> Table:
     return grid
 
 
-def about(command: str, run_id: str, *flags: str, db: str, loop: str | None = None, value: str | None = None) -> str:
+def command_for(
+    command: str, run_id: str, *flags: str, db: str, loop: str | None = None, value: str | None = None
+) -> str:
     """The command line that does something to a run."""
     flags += ("--loop", loop) if loop else ()
     given = [run_id] if value is None else [run_id, value]
@@ -175,12 +159,12 @@ def about(command: str, run_id: str, *flags: str, db: str, loop: str | None = No
 
 def next_step(run: Run, db: str, loop: str | None = None) -> list[str]:
     """How to go on with a run that has halted."""
-    resume = about("resume", run.id, db=db, loop=loop)
+    resume = command_for("resume", run.id, db=db, loop=loop)
     if run.question:
-        answer = about("answer", run.id, "--question", run.question.id, db=db, value="ANSWER")
+        answer = command_for("answer", run.id, "--question", run.question.id, db=db, value="ANSWER")
         return [f"To answer: {answer}", f"To resume: {resume}"]
     if run.error:
-        traceback = about("log", run.id, "--kind", "failed", db=db)
+        traceback = command_for("log", run.id, "--kind", "failed", db=db)
         return [f"For the traceback: {traceback}", f"Mend the cause, then: {resume}"]
     return [f"To resume: {resume}"] if run.status in ("paused", "interrupted") else []
 

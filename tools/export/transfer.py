@@ -16,11 +16,11 @@ from ...engine.history.verify import Audit
 from ...engine.ledger import reader_of
 from ...events.chain import unseal
 from ...events.errors import BadInput, Damaged
+from ...events.export_file import ExportFile, Header, line_of
 from ...events.models import Event, Finished, Forked, Parent, Started, Step
 from ...events.reader import check_id
 from ...projections import LoopState, snapshots
 from .destination import File, destination
-from .export_file import ExportFile, Header, line_of
 
 
 @dataclass(frozen=True)

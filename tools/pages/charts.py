@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 
 from ...projections import Pareto
 from ..wording import figure, prose, round_dollars, shortened
-from .digest import Digest, Sample
 from .scales import Scale, Tick, scale
+from .summary import RunSummary, Sample
 
 T = TypeVar("T")
 
@@ -51,8 +51,8 @@ def _within_sight(limit: float | None, values: Sequence[float]) -> list[float]:
     return [limit] if min(finite) - reach <= limit <= max(finite) + reach else []
 
 
-def score_chart(digest: Digest) -> Chart | None:
-    view, scores, lead = digest.view, digest.scores.samples(), digest.best.samples()
+def score_chart(summary: RunSummary) -> Chart | None:
+    view, scores, lead = summary.view, summary.scores.samples(), summary.best.samples()
     if not scores:
         return None
     values = [sample.value for sample in scores + lead]
@@ -76,14 +76,14 @@ def score_chart(digest: Digest) -> Chart | None:
     return chart
 
 
-def spend_chart(digest: Digest) -> Chart | None:
+def spend_chart(summary: RunSummary) -> Chart | None:
     """In dollars, or in tokens for a run that counted nothing else."""
-    total = digest.view.spending.total
+    total = summary.view.spending.total
     if not total:
         return None
-    samples = [Sample(0, 0, 0), *(digest.nanos if total.nanos else digest.tokens).samples()]
+    samples = [Sample(0, 0, 0), *(summary.nanos if total.nanos else summary.tokens).samples()]
     values = [sample.value for sample in samples]
-    budgets = (rule.limit if total.nanos else rule.tokens for rule in digest.view.rules if rule.kind == "budget")
+    budgets = (rule.limit if total.nanos else rule.tokens for rule in summary.view.rules if rule.kind == "budget")
     budget = _within_sight(next(budgets, None), values)
 
     def amount(value: float) -> str:
@@ -100,7 +100,7 @@ def spend_chart(digest: Digest) -> Chart | None:
     return chart
 
 
-class Contender(NamedTuple):
+class FrontPoint(NamedTuple):
     iteration: int
     candidate: str
     values: tuple[float | None, ...]
@@ -120,10 +120,10 @@ class Front:
         ]
         self.size, self.total = len(leading), len(leading) + len(behind)
 
-        def contender(index: int) -> Contender:
+        def contender(index: int) -> FrontPoint:
             entry = pareto.entries[index]
             candidate = "" if entry.candidate is None else prose(entry.candidate, 120)
-            return Contender(entry.iteration, candidate, entry.values, index in leading)
+            return FrontPoint(entry.iteration, candidate, entry.values, index in leading)
 
         sign = 1 if self.objectives[0][1] == "min" else -1
         ordered = sorted(leading, key=lambda index: sign * self._drawn(pareto.entries[index].values, 0))
@@ -141,7 +141,7 @@ class Front:
         self.chart = self._scatter() if plane else None
         self.level = [len({point.values[place] for point in self.points}) == 1 for place in range(len(self.axes))]
 
-    def at(self, point: Contender, place: int) -> float:
+    def at(self, point: FrontPoint, place: int) -> float:
         """Where all the points are level on an axis, none is better or worse, and they stand in its middle."""
         return 50 if self.level[place] else self.axes[place](self._drawn(point.values, place))
 
@@ -150,7 +150,7 @@ class Front:
         worst = float("inf" if self.objectives[place][1] == "min" else "-inf")
         return worst if (value := values[place]) is None else value
 
-    def label(self, point: Contender) -> str:
+    def label(self, point: FrontPoint) -> str:
         values = ", ".join(f"{name} {figure(v)}" for (name, _), v in zip(self.objectives, point.values, strict=True))
         return shortened(f"Iteration {point.iteration:,}: {values}", 160)
 

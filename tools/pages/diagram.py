@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .digest import Digest
+from .summary import RunSummary
 
 _PHASES = 40
 _MOVES = 120
@@ -32,23 +32,23 @@ class Diagram:
 
     width, node_height = _WIDTH, _HEIGHT
 
-    def __init__(self, digest: Digest, halted: bool) -> None:
+    def __init__(self, summary: RunSummary, halted: bool) -> None:
         """With `halted`, a last node says how the run stands."""
-        table = digest.view.definition.phases
-        names = list(dict.fromkeys([*table, *digest.visits]))  # the code may have lost a phase since
+        table = summary.view.definition.phases
+        names = list(dict.fromkeys([*table, *summary.visits]))  # the code may have lost a phase since
         self.nodes = [
-            Node(name, place * _PITCH, digest.visits[name], digest.time_in[name])
+            Node(name, place * _PITCH, summary.visits[name], summary.time_in[name])
             for place, name in enumerate(names[:_PHASES])
         ]
         self._places = {node.name: place for place, node in enumerate(self.nodes)}
-        moves = list(dict.fromkeys([*digest.moves, *((phase, to) for phase in table for to in table[phase])]))
+        moves = list(dict.fromkeys([*summary.moves, *((phase, to) for phase in table for to in table[phase])]))
         drawn = [(one, other) for one, other in moves if one in self._places and other in self._places][:_MOVES]
         self.partial = len(drawn) < len(moves)
         self._lanes: dict[bool, list[set[int]]] = {True: [], False: []}  # on each side, the phases that a lane passes
         drawn.sort(key=lambda move: abs(self._places[move[0]] - self._places[move[1]]))
-        self.edges = [self._edge(one, other, self._places[other], digest.moves[one, other]) for one, other in drawn]
+        self.edges = [self._edge(one, other, self._places[other], summary.moves[one, other]) for one, other in drawn]
         self.end = len(self.nodes) * _PITCH if halted else None
-        last = digest.last_phase if digest.view.status == "finished" else digest.view.phase
+        last = summary.last_phase if summary.view.status == "finished" else summary.view.phase
         self.exit = self._edge(last, "", len(self.nodes), 1) if halted and last in self._places else None
         left, right = (self._margin(onward) for onward in (False, True))
         left, right = (max(left, right),) * 2 if max(left, right) <= 80 else (left, right)

@@ -20,7 +20,7 @@ from ...events.models import (
 from ...events.values.tree import Tree
 from ...projections import LoopState, Spend
 from ...projections.spend import NOTHING
-from ..wording import clip, count, measured, preview, prose, shortened, spelt
+from ..wording import clip, count, measured, preview, prose, rule_text, shortened
 from .changes import Change, changes
 
 _CALLS = 20  # shown for a step, and as many again that went wrong
@@ -62,7 +62,7 @@ class Calls:
                 attempts.errors.append(error)
 
 
-class Moment(NamedTuple):
+class EntrySource(NamedTuple):
     """All that an entry is made from. It is cheap to make, where an entry is not."""
 
     event: Event
@@ -101,23 +101,23 @@ class Entry(NamedTuple):
     calls_made: int
 
 
-def entry(moment: Moment) -> Entry:
-    event, calls = moment.event, moment.calls
+def entry(source: EntrySource) -> Entry:
+    event, calls = source.event, source.calls
     step = event if isinstance(event, Step) else None
-    changed = changes(moment.before, moment.after)
-    summary, notes = _told(event)
+    changed = changes(source.before, source.after)
+    summary, notes = _summary_and_notes(event)
     return Entry(
         kind=event.kind,
-        first=moment.first,
+        first=source.first,
         seq=event.seq,
         at=event.at,
         iteration=event.iteration,
         title=shortened(event.phase) if step or isinstance(event, CallEvent) else event.kind.capitalize(),
         summary=shortened(summary, 200),
-        took=moment.took,
+        took=source.took,
         cost=calls.cost,
         scores=[(seen.eligible, seen.score) for seen in (step and step.observations) or () if seen.score is not None],
-        improved=moment.improved,
+        improved=source.improved,
         closes=bool(step and step.closes),
         notes=notes,
         changes=changed,
@@ -126,7 +126,7 @@ def entry(moment: Moment) -> Entry:
     )
 
 
-def _told(event: Event) -> tuple[str, list[tuple[str, str]]]:
+def _summary_and_notes(event: Event) -> tuple[str, list[tuple[str, str]]]:
     """An event in a few words, and its labelled particulars."""
     match event:
         case Step():
@@ -167,7 +167,9 @@ def _some(label: str, texts: list[str]) -> list[tuple[str, str]]:
 
 def _limits(event: Started | Forked | Revised) -> list[tuple[str, str]]:
     own = event.definition.stop if not isinstance(event, Forked) and event.definition else []
-    return _some("The loop's limits", [*map(spelt, own)]) + _some("This run's limits", [*map(spelt, event.overrides)])
+    return _some("The loop's limits", [*map(rule_text, own)]) + _some(
+        "This run's limits", [*map(rule_text, event.overrides)]
+    )
 
 
 def failure(error: Failure) -> str:

@@ -14,10 +14,10 @@ from ...events.values.tree import Tree
 from .. import wording
 from .charts import Front, score_chart, spend_chart
 from .diagram import Diagram
-from .digest import Digest
 from .entries import failure, traceback
-from .gauges import gauges
 from .history import history_table
+from .limits import limits_used
+from .summary import RunSummary
 from .timeline import rows
 
 if TYPE_CHECKING:
@@ -40,17 +40,17 @@ def run_page(ledger: Ledger, id: str, start: int = 1, live: str | None = None) -
     held = reader.log.held(id)  # asked before the events are read, since a runner may leave meanwhile
     verification = ledger.verify(id)
     # Only what was verified is shown: nothing past a fault, and nothing that a runner has added since.
-    digest = Digest(verification.events, start)
+    summary = RunSummary(verification.events, start)
     page: dict[str, Any] = {"id": id, "verification": verification, "live": live}
     if not verification.events:
         return fill("unreadable.html", **page), verification
-    view = ledger.project(id, digest, at=verification.events).view
+    view = ledger.project(id, summary, at=verification.events).view
     status: str = view.status
     if (verification.seq or 0) > view.seq:
         status = "damaged"
     elif status == "running" and not (held or reader.log.held(id)):
         status = "interrupted"
-    entries = digest.timeline.entries()
+    entries = summary.timeline.entries()
     best_state = view.best_state
     if view.stall.best and best_state is None and verification.ok:
         best_state = reader.load(id, view.stall.best.seq).state
@@ -59,19 +59,19 @@ def run_page(ledger: Ledger, id: str, start: int = 1, live: str | None = None) -
         **page,
         view=view,
         status=status,
-        digest=digest,
-        score=score_chart(digest),
-        spend=spend_chart(digest),
+        summary=summary,
+        score=score_chart(summary),
+        spend=spend_chart(summary),
         front=Front(view.pareto) if view.pareto.leading else None,
-        diagram=Diagram(digest, halted=status != "running"),
-        gauges=gauges(view),
+        diagram=Diagram(summary, halted=status != "running"),
+        limits_used=limits_used(view),
         best_state=None if best_state is None else _fields(best_state),
         last_state=_fields(view.state),
         history=history_table(view.state),
         timeline=list(rows(entries)),
         shown={entry.seq for entry in entries},
         left_out=view.seq - sum(entry.seq - entry.first + 1 for entry in entries),
-        evidence=_evidence(ledger, digest) if verification.ok else {},
+        evidence=_evidence(ledger, summary) if verification.ok else {},
     )
     return html, verification
 
@@ -82,10 +82,10 @@ def _fields(state: dict[str, Tree]) -> list[tuple[str, str]]:
     return fields + [("…", wording.count(len(state) - _FIELDS, "more field"))] * (len(state) > _FIELDS)
 
 
-def _evidence(ledger: Ledger, digest: Digest) -> dict[int, str]:
+def _evidence(ledger: Ledger, summary: RunSummary) -> dict[int, str]:
     """The text of the first experiences that each lesson cites, by number."""
-    cited = {number for lesson in digest.lessons for number in lesson.evidence[:_CITED]}
-    earlier = islice(ledger.bank(digest.view.bank).trajectory(digest.view.id), max(cited | {0}))
+    cited = {number for lesson in summary.lessons for number in lesson.evidence[:_CITED]}
+    earlier = islice(ledger.bank(summary.view.bank).trajectory(summary.view.id), max(cited | {0}))
     return {memory.number: wording.shortened(memory.text, 200) for memory in earlier if memory.number in cited}
 
 

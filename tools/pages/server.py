@@ -37,10 +37,10 @@ class Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 32
 
-    def __init__(self, opening: Callable[[], Ledger], port: int) -> None:
+    def __init__(self, open_ledger: Callable[[], Ledger], port: int) -> None:
         """Port 0 takes any free one."""
-        opening().close()
-        self.opening = opening
+        open_ledger().close()
+        self.open_ledger = open_ledger
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
@@ -87,7 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
         if path not in ("/", "/run"):
             return _problem(HTTPStatus.NOT_FOUND, "there is no such page.")
         try:
-            with cast(Server, self.server).opening() as ledger:
+            with cast(Server, self.server).open_ledger() as ledger:
                 return (self._list if path == "/" else self._run)(ledger, dict(parse_qsl(query)))
         except _BadQuery as error:
             return _problem(HTTPStatus.BAD_REQUEST, str(error))

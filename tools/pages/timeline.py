@@ -11,7 +11,7 @@ from ...events.models import CallEvent, Event
 from ...events.values.tree import Tree
 from ...projections import LoopState, Spend
 from ...projections.spend import NOTHING
-from .entries import Calls, Entry, Moment, entry
+from .entries import Calls, Entry, EntrySource, entry
 
 _TAIL = 2000  # how many of the last events may reach the page, besides those that stand out
 _ROUTINE = ("step", "paused", "resumed")
@@ -42,7 +42,7 @@ class Iteration:
 
 
 @dataclass
-class _Shelf:
+class _BoundedEntries:
     """Holds entries up to a count, and to a number of bytes on the page."""
 
     places: int
@@ -53,16 +53,16 @@ class _Shelf:
     def full(self) -> bool:
         return self.room <= 0 or len(self.held) >= self.places
 
-    def add(self, moment: Moment) -> None:
-        made = entry(moment)
+    def add(self, source: EntrySource) -> None:
+        made = entry(source)
         rows = len(made.notes) + 4 * len(made.calls) + sum(2 + len(change.lines) for change in made.changes)
         weight = len(escape(repr(made)).encode()) + 800 + 40 * rows
         self.held.append((made, weight))
         self.room -= weight
 
-    def roll(self, moment: Moment) -> None:
+    def roll(self, source: EntrySource) -> None:
         """Add an entry in the place of the oldest, if it needs that."""
-        self.add(moment)
+        self.add(source)
         while self.room < 0 or len(self.held) > self.places:
             self.room += self.held.popleft()[1]
 
@@ -71,9 +71,13 @@ class Timeline:
     def __init__(self, events: int, start: int = 1) -> None:
         """`events` is the run's length. The first stretch that is shown begins at the event `start`."""
         self._events, self._start = events, start
-        self._head, self._tail, self._notable = _Shelf(500, 1_100_000), _Shelf(500, 1_000_000), _Shelf(100, 400_000)
-        self._best: Moment | None = None
-        self._last: Moment | None = None
+        self._head, self._tail, self._notable = (
+            _BoundedEntries(500, 1_100_000),
+            _BoundedEntries(500, 1_000_000),
+            _BoundedEntries(100, 400_000),
+        )
+        self._best: EntrySource | None = None
+        self._last: EntrySource | None = None
         self._calls = Calls()
         self._state: dict[str, Tree] = {}
         self._seq = self._active = 0
@@ -87,22 +91,22 @@ class Timeline:
         best = view.stall.best
         improved = best is not None and best.seq == event.seq
         took = event.active - self._active
-        self._last = moment = Moment(event, self._seq + 1, took, self._state, view.state, self._calls, improved)
+        self._last = source = EntrySource(event, self._seq + 1, took, self._state, view.state, self._calls, improved)
         self._calls, self._state, self._seq, self._active = Calls(), view.state, event.seq, event.active
         if improved:
-            self._best = moment
+            self._best = source
         if event.seq >= self._start and not self._head.full:
-            self._head.add(moment)
+            self._head.add(source)
             return
         if event.seq > self._events - _TAIL:
-            self._tail.roll(moment)
-        if event.kind not in _ROUTINE or (moment.calls.troubled and not self._notable.full):
-            self._notable.roll(moment)
+            self._tail.roll(source)
+        if event.kind not in _ROUTINE or (source.calls.troubled and not self._notable.full):
+            self._notable.roll(source)
 
     def entries(self) -> list[Entry]:
-        chosen = {made.seq: made for shelf in (self._head, self._notable, self._tail) for made, _ in shelf.held}
-        for moment in filter(None, (self._best, self._last)):
-            chosen[moment.event.seq] = entry(moment)
+        chosen = {made.seq: made for part in (self._head, self._notable, self._tail) for made, _ in part.held}
+        for source in filter(None, (self._best, self._last)):
+            chosen[source.event.seq] = entry(source)
         return [chosen[seq] for seq in sorted(chosen)]
 
 

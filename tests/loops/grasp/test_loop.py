@@ -4,7 +4,7 @@ from loopledger.engine import Ledger, LedgerError, Spend, effect
 from loopledger.events.errors import BadInput
 from loopledger.loops.grasp import STRATEGIES, Move, Strategy, grasp_loop, metrics, read_puzzles
 from loopledger.loops.grasp.board import clash
-from loopledger.loops.grasp.recipe import rebuild
+from loopledger.loops.grasp.build import rebuild
 
 SINGLES = ["naked-single", "hidden-single"]
 

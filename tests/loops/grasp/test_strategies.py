@@ -1,7 +1,7 @@
 import pytest
 
 from loopledger.loops.grasp.board import Board
-from loopledger.loops.grasp.ladder import SHIPPED
+from loopledger.loops.grasp.strategy_order import SHIPPED
 
 
 def cell(name):

@@ -11,12 +11,12 @@ import pytest
 from loopledger.engine import LedgerError, stop
 from loopledger.loops.improve import improve_loop
 from loopledger.loops.improve.branch import run_key
-from loopledger.loops.improve.recipe import rebuild
+from loopledger.loops.improve.build import rebuild
 
 RUNNER = """
 import json, os, sys
 from loopledger.engine import Ledger, stop
-from loopledger.loops.improve.recipe import rebuild
+from loopledger.loops.improve.build import rebuild
 os.environ["RUNNER"] = str(os.getpid())
 Ledger(sys.argv[1]).run(rebuild(json.loads(sys.argv[2])), {}, id="night", stop=[stop.max_iterations(3)])
 """

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from loopledger.loops.spearpoint import Attempt, Battlefield
-from loopledger.loops.spearpoint.campaign import plan
+from loopledger.loops.spearpoint.held_out import plan
 
 
 def better(candidate, task, seed):

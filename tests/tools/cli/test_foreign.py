@@ -8,8 +8,8 @@ from hashlib import sha256
 import pytest
 
 from loopledger.engine import Ledger, LedgerError, assert_replays
-from loopledger.tools.cli import show
-from loopledger.tools.cli.loading import Loops
+from loopledger.tools.cli.commands import show
+from loopledger.tools.cli.loop_loader import LoopLoader
 
 from .cli_harness import calls, cli, get, project, write  # noqa: F401
 
@@ -39,10 +39,10 @@ EDITS = {
 def test_show_says_that_a_run_was_edited_though_its_snapshot_was_not(edit, seq):
     os.remove("counter.py")
     tamper(edit)
-    edited, sound = cli("show", "a"), cli("show", "b")
+    edited, verified = cli("show", "a"), cli("show", "b")
     assert f"FAILED at event {seq}:" in edited.out and "does not verify" in edited.err
     assert "To resume" not in edited.err
-    assert (sound.out.count("verified"), sound.err) == (1, "")
+    assert (verified.out.count("verified"), verified.err) == (1, "")
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_a_damaged_run_is_named_once_and_hides_no_other(edit, caplog):
     listed = cli("list", "--json")
     assert (listed.status, listed.object["id"], listed.err.count("in its ancestor 'a'")) == (1, "b", 1)
     with pytest.raises(AssertionError, match="is damaged"):
-        assert_replays(Loops().named("counter.py"), "loopledger.db")
+        assert_replays(LoopLoader().named("counter.py"), "loopledger.db")
 
 
 def test_resume_all_leaves_an_ancestor_that_only_came_with_a_fork():

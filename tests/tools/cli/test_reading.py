@@ -10,7 +10,7 @@ import pytest
 import typer
 
 from loopledger.engine import Ledger
-from loopledger.tools.cli import app, declaring
+from loopledger.tools.cli import app, command_loader
 from loopledger.tools.cli.shipped import SHIPPED
 
 from .cli_harness import calls, cli, edit, get, project, write  # noqa: F401
@@ -172,7 +172,7 @@ def test_an_unknown_id_or_command_comes_with_the_near_one():
 
 
 def test_a_command_that_does_not_load_breaks_no_other(monkeypatch):
-    monkeypatch.setitem(sys.modules, "loopledger.tools.cli.backup", None)
+    monkeypatch.setitem(sys.modules, "loopledger.tools.cli.commands.backup", None)
     assert (said := cli("backup", "x.db")).status == 2
     assert "'backup' cannot be loaded" in said.err
     assert cli("--help").status == cli("run", "counter.py").status == 0
@@ -214,6 +214,6 @@ def test_the_manual_has_every_command_and_option():
         row = re.search(rf"^\| `{name}[ `].*", page, re.MULTILINE)
         assert row, f"{name} is not in docs/command-line.md"
         linked = "".join((DOCS / other).read_text() for other in re.findall(r"\]\(([\w-]+\.md)", row[0]))
-        command = declaring.command_in(module, name)
+        command = command_loader.command_in(module, name)
         assert command.params, f"{name} does not load"
         assert undocumented(command, page + linked) == [], name

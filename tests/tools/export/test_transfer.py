@@ -14,8 +14,8 @@ from loopledger.engine import Ledger, Loop, stop
 from loopledger.engine.ledger import reader_of
 from loopledger.events.chain import GENESIS, link
 from loopledger.events.errors import BadInput, RunHeld
+from loopledger.events.export_file import line_of
 from loopledger.tools import export_run, import_run
-from loopledger.tools.export.export_file import line_of
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from loopledger.engine import CallFailed, Ledger, Loop, stop
 from loopledger.tools import report
-from loopledger.tools.pages.digest import Curve, Sample
 from loopledger.tools.pages.render import run_page
+from loopledger.tools.pages.summary import Curve, Sample
 
 
 class Notes(BaseModel):

@@ -1,0 +1,126 @@
+"""The export format: a header that says how many events follow, then one line for each, with its payload as stored."""
+
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from itertools import count
+from typing import Annotated, Any, BinaryIO, Literal
+
+import orjson
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from .chain import GENESIS, MAX_EVENT_BYTES, Row, link
+from .errors import BadInput
+
+_VERSION = 1
+_LONGEST_LINE = MAX_EVENT_BYTES + 2**12
+_PAYLOAD = b',"payload":'
+_YEAR_9999 = 253_370_764_800 * 10**6  # a later time could not be shown as a date
+
+_Int = Annotated[int, Field(ge=0, lt=2**63)]
+_Hash = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", defer_build=True)
+
+
+class Header(_Strict):
+    format: Literal["loopledger-export"] = "loopledger-export"
+    version: int = _VERSION
+    id: str
+    events: Annotated[int, Field(ge=1)]
+    head: _Hash
+
+
+class _Line(_Strict):
+    run_id: str
+    seq: _Int
+    kind: str
+    version: _Int
+    at: Annotated[int, Field(ge=0, lt=_YEAR_9999)]
+    active: _Int
+    iteration: _Int
+    phase: str
+    hash: _Hash
+    payload: Any
+
+
+def line_of(row: Row) -> bytes:
+    columns = orjson.dumps(dict(zip(Row._fields[:8], row, strict=False), hash=row.hash.hex()))
+    return b"".join((columns[:-1], _PAYLOAD, row.payload, b"}\n"))
+
+
+class ExportFile:
+    """Reads an export one line at a time, as often as need be. `line` is the number of the line last read."""
+
+    def __init__(self, stream: BinaryIO, name: str) -> None:
+        self._stream, self._name, self._start = stream, name, stream.tell()
+        self.line = 1
+        self.header = self._header(next(self._lines(), b""))
+
+    def refusal(self, why: str) -> BadInput:
+        return BadInput(f"{self._name}, line {self.line}: {why}. Nothing was imported.")
+
+    def rows(self) -> Iterator[Row]:
+        """Each row is checked against the one before it, and the last against the header."""
+        header, lines, seq, previous = self.header, self._lines(), 0, GENESIS
+        next(lines, None)
+        header_line = self.line
+        for seq, text in enumerate(lines, 1):
+            if seq > header.events:
+                raise self.refusal(f"the header promises {header.events} events, and this line is one too many")
+            row = self._row(text, seq, previous)
+            if seq == header.events and (row.run_id, row.hash.hex()) != (header.id, header.head):
+                last, self.line = self.line, header_line
+                raise self.refusal(f"the header's run and head are not those of event {seq}, on line {last}")
+            yield row
+            previous = row.hash
+        if seq < header.events:
+            self.line += 1
+            raise self.refusal(f"the export is cut short: it ends after {seq} of its {header.events} events")
+
+    def _lines(self) -> Iterator[bytes]:
+        self._stream.seek(self._start)
+        for number in count(1):
+            if not (text := self._stream.readline(_LONGEST_LINE + 1)):
+                return
+            if not text.isspace():
+                self.line = number
+                if len(text) > _LONGEST_LINE:
+                    raise self.refusal("it is longer than an event's limit of 64 MB")
+                yield text.removeprefix(BOM_UTF8).strip()
+
+    def _header(self, text: bytes) -> Header:
+        try:
+            fields = orjson.loads(text)
+            version = fields["format"] == "loopledger-export" and fields["version"]
+            if type(version) is int and version > _VERSION:
+                raise self.refusal(f"a newer loopledger wrote this export, in version {version}. Upgrade to read it")
+            if version == _VERSION:
+                return Header.model_validate(fields)
+        except (ValueError, LookupError, TypeError):
+            pass
+        raise self.refusal("this is not the header that `loopledger export` writes first, as one line of UTF-8 JSON")
+
+    def _row(self, text: bytes, seq: int, previous: bytes) -> Row:
+        try:
+            line = _Line.model_validate(orjson.loads(text))
+        except orjson.JSONDecodeError:
+            raise self.refusal("it is not whole JSON, so it was cut short or edited") from None
+        except ValidationError as error:
+            problem = error.errors()[0]
+            place = "".join(f" at {part!r:.80}" for part in problem["loc"])
+            raise self.refusal(f"it is not an event{place}: {problem['msg']}") from None
+        try:
+            compact = orjson.dumps([[[[line.payload]]]])[4:-4]  # with the levels that a snapshot adds
+        except orjson.JSONEncodeError:
+            raise self.refusal("it is nested more deeply than any event") from None
+        if line.seq != seq:
+            raise self.refusal(f"it holds event {line.seq} where event {seq} belongs, so lines were lost or moved")
+        columns = (line.run_id, seq, line.kind, line.version, line.at, line.active, line.iteration, line.phase)
+        digest = bytes.fromhex(line.hash)
+        # The bytes on the line, then the compact form, in case another JSON tool has spaced it out. The hash decides.
+        for payload in (text.partition(_PAYLOAD)[2][:-1], compact):
+            if link(previous, (*columns, payload)) == digest:
+                return Row(*columns, payload, digest)
+        raise self.refusal(f"the hash of event {seq} does not match its contents: a value or the keys' order changed")

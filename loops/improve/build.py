@@ -1,0 +1,178 @@
+"""The improve loop: propose a change, gate it, measure it, and keep it or throw it away."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, ParamSpec, TypeVar
+
+from ...engine import CallFailed, Context, LedgerError, Loop, Spend, effect, stop
+from ..settings import checked
+from .calls import Calls, Measurement, Proposal
+from .decision import judged, measured
+from .settings import Settings
+from .state import Attempt, Improvement, Outcome
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Changes = dict[str, Any] | None
+
+
+def improve_loop(
+    repo: str | os.PathLike[str],
+    *,
+    propose: str,
+    measure: str,
+    gate: str | None = None,
+    protect: str | Sequence[str] = (),
+    metric: str | None = None,
+    minimize: bool = False,
+    objectives: Mapping[str, Literal["max", "min"]] | None = None,
+    repeats: int = 1,
+    reserve: float = 0.0,
+    max_failures: int = 5,
+    propose_timeout: float = 3600,
+    gate_timeout: float = 3600,
+    measure_timeout: float = 3600,
+) -> Loop[Improvement]:
+    """A loop that improves the git repository at `repo` with shell commands. Start it with `{}`.
+
+    The best version is on the branch `loopledger/ID`, and `run.state.history` says what became of every change.
+    """
+    folder = Path(repo).expanduser().resolve()
+    globs = [protect] if isinstance(protect, str) else protect
+    inside = (f"{folder}/", f"{Path(repo).expanduser().absolute()}/")
+    return rebuild(
+        {
+            "repo": str(folder),
+            "commands": {"propose": propose, **({} if gate is None else {"gate": gate}), "measure": measure},
+            "protect": [next((f"/{g[len(root) :]}" for root in inside if g.startswith(root)), g) for g in globs],
+            "metric": metric,
+            "minimize": minimize,
+            "objectives": dict(objectives or {}),
+            "repeats": repeats,
+            "reserve": reserve,
+            "max_failures": max_failures,
+            "propose_timeout": propose_timeout,
+            "gate_timeout": gate_timeout,
+            "measure_timeout": measure_timeout,
+        }
+    )
+
+
+def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
+    """The loop for recorded settings. It does not look at the repository, so a replay needs neither that nor git."""
+    settings = checked(Settings, config)
+    score = settings.metric or "score"
+    loop = Loop(
+        "improve",
+        state=Improvement,
+        objectives={score: "min" if settings.minimize else "max", **settings.objectives} if settings.objectives else {},
+        stop=[stop.patience(10)],
+        ends=["too_many_failures"],
+        minimize=settings.minimize,
+        source="improve",
+        config=settings.model_dump(),
+    )
+
+    def calls(state: Improvement, ctx: Context[Improvement]) -> Calls:
+        settings.check_yardstick(state.yardstick)
+        return Calls(settings, ctx.run_id, ctx.uid, ctx.iteration)
+
+    def cost(proposal: Proposal) -> Spend:
+        return Spend(usd=settings.reserve if proposal.usd is None else proposal.usd, tokens=proposal.tokens or 0)
+
+    def observe(attempt: Attempt, ctx: Context[Improvement]) -> None:
+        assert attempt.score is not None
+        further = {name: attempt.metrics[name] for name in settings.objectives}
+        ctx.observe(
+            score=attempt.score,
+            objectives={score: attempt.score, **further} if further else None,
+            candidate=attempt.commit,
+            eligible=attempt.outcome != "rejected",
+        )
+
+    def give_up(attempt: Attempt, outcome: Outcome, reason: str, output: str, ctx: Context[Improvement]) -> Changes:
+        ctx.goto("decide")
+        return {"trying": attempt.model_copy(update={"outcome": outcome, "reason": reason, "output": output})}
+
+    @loop.phase(next=["gate", "measure", "decide", "baseline"])
+    def propose(state: Improvement, ctx: Context[Improvement]) -> Changes:
+        if state.best is None:
+            ctx.goto("baseline")
+            return None
+        # The call fails only before the proposer starts, so a failure is free.
+        paid = effect(calls(state, ctx).propose, reserve=settings.reserve, cost=cost, failed_cost=lambda _: 0.0)
+        proposal = _call(ctx, paid, _commit(state.best), state.history)
+        attempt = Attempt(
+            iteration=ctx.iteration, commit=proposal.commit, summary=proposal.summary, files=proposal.files
+        )
+        if proposal.error:
+            return give_up(attempt, "error", proposal.error, proposal.output, ctx)
+        if proposal.refusal:
+            return give_up(attempt, "rejected", proposal.refusal, "", ctx)
+        ctx.goto("gate" if "gate" in settings.commands else "measure")
+        return {"trying": attempt}
+
+    @loop.phase(next=["measure", "decide"])
+    def gate(state: Improvement, ctx: Context[Improvement]) -> Changes:
+        assert state.trying
+        if "gate" not in settings.commands:  # dropped since the run was paused here
+            return None
+        ran = _call(ctx, calls(state, ctx).gate, _commit(state.trying))
+        return give_up(state.trying, "rejected", ran.error, ran.output, ctx) if ran.error else None
+
+    @loop.phase(next=["decide"])
+    def measure(state: Improvement, ctx: Context[Improvement]) -> Changes:
+        assert state.trying
+        readings: list[Measurement] = []
+        for repeat in range(1, settings.repeats + 1):
+            reading = _call(ctx, calls(state, ctx).measure, _commit(state.trying), state.metric, repeat)
+            if reading.error:
+                return give_up(state.trying, "error", reading.error, reading.output, ctx)
+            readings.append(reading)
+        return {"trying": measured(state.trying, readings)}
+
+    @loop.phase(next=["propose"])
+    def decide(state: Improvement, ctx: Context[Improvement]) -> Changes:
+        assert state.trying and state.best
+        attempt = state.trying if state.trying.outcome else judged(state.trying, state.best, settings.minimize)
+        best = attempt if attempt.outcome == "kept" else state.best
+        # The branch moves in the step that records the score, so it is right whichever rule then ends the run.
+        _call(ctx, calls(state, ctx).settle, attempt, _commit(best), _commit(state.best))
+        failures = state.failures + 1 if attempt.score is None else 0
+        if attempt.score is not None:
+            observe(attempt, ctx)
+        elif failures >= settings.max_failures:
+            ctx.finish("too_many_failures")
+            failures = 0  # a fork that goes on from here gets as many tries again
+        return {"best": best, "trying": None, "history": [*state.history, attempt], "failures": failures}
+
+    @loop.phase(next=["propose"])
+    def baseline(state: Improvement, ctx: Context[Improvement]) -> Changes:
+        taken = _call(ctx, calls(state, ctx).baseline)
+        start = Attempt(
+            iteration=ctx.iteration, outcome="baseline", commit=taken.commit, reason="; ".join(taken.warnings)
+        )
+        attempt = measured(start, taken.readings)
+        observe(attempt, ctx)
+        # The metric is fixed here, so that a change cannot get its score from another line of the output.
+        metric = taken.readings[0].metric
+        return {"metric": metric, "yardstick": settings.yardstick, "best": attempt, "history": [attempt]}
+
+    return loop
+
+
+def _call(ctx: Context[Improvement], fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    """`ctx.call` under the method's bare name, with the loop's own errors passed on as they were worded."""
+    call = effect(fn)
+    try:
+        return ctx.call(effect(call, name=call.name.rpartition(".")[2]), *args, **kwargs)
+    except CallFailed as failure:
+        if failure.type in ("LedgerError", "GitError"):
+            raise LedgerError(failure.message) from failure
+        raise
+
+
+def _commit(attempt: Attempt) -> str:
+    assert attempt.commit
+    return attempt.commit

@@ -1,0 +1,103 @@
+"""Build the confidence loop from plain settings: shell commands, a chat endpoint, a target screenshot."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from ...engine import BadInput, Loop
+from ..settings import Dollars, Seconds, checked
+from . import prompts
+from .commands import Shell
+from .judge import Validator
+from .loop import build
+from .state import Refinement
+
+
+class Endpoint(BaseModel):
+    model: str
+    price: tuple[float, float]
+    base_url: str | None = None
+    max_tokens: int
+    judge: bool
+
+
+class Settings(BaseModel):
+    """`commands` has "generate", "refine", and "validate NAME" or "check NAME" for each validator."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    task: str
+    folder: str
+    commands: dict[str, str] = {}
+    chat: Endpoint | None = None
+    screenshot: str | None = None
+    weights: dict[str, float] = {}
+    required: list[str] = []
+    stages: dict[str, float] | None = None
+    threshold: float
+    epsilon: float
+    stall_after: int
+    command_timeout: Seconds
+    reserve: Dollars = 0.0
+
+
+def rebuild(config: Mapping[str, Any]) -> Loop[Refinement[Any]]:
+    settings = checked(Settings, config)
+    shell = Shell(settings.task, settings.folder, settings.command_timeout, settings.reserve)
+    return build(
+        _writer(settings, shell, "generate"),
+        _validators(settings, shell),
+        _writer(settings, shell, "refine"),
+        threshold=settings.threshold,
+        epsilon=settings.epsilon,
+        stall_after=settings.stall_after,
+        stages=settings.stages,
+        config=settings.model_dump(mode="json"),
+    )
+
+
+def _writer(settings: Settings, shell: Shell, role: str) -> Callable[..., Any] | None:
+    if role in settings.commands:
+        return shell.writer(role, settings.commands[role])
+    if settings.chat:
+        prompt = prompts.first_draft if role == "generate" else prompts.next_draft
+        return _ask(settings, settings.chat, prompt).then(prompts.read_draft)
+    return None
+
+
+def _ask(settings: Settings, endpoint: Endpoint, prompt: Callable[..., str]) -> Any:
+    from ...engine.chat import chat
+
+    options = endpoint.model_dump(exclude={"judge"})
+    return chat(**options, timeout=settings.command_timeout, prompt=prompt)
+
+
+def _validators(settings: Settings, shell: Shell) -> Callable[..., Any] | dict[str, Validator]:
+    found: list[tuple[str, Callable[..., Any]]] = []
+    required = set(settings.required)
+    for key, command in settings.commands.items():
+        kind, _, name = key.partition(" ")
+        if kind == "validate":
+            found.append((name, shell.validator(name, command)))
+        elif kind == "check":
+            found.append((name, shell.check(name, command)))
+            required.add(name)
+    if settings.chat and settings.chat.judge:
+        judge = _ask(settings, settings.chat, partial(prompts.judgement, settings.task))
+        found.append(("judge", judge.then(prompts.read_judgement)))
+    if settings.screenshot:
+        from . import web
+
+        browser = web.Browser(timeout=min(30, settings.command_timeout))
+        found.append(("visual", web.likeness(browser, settings.screenshot)))
+        found += [("accessibility", web.accessibility(browser)), ("performance", web.page_weight(browser))]
+    names = [name for name, _ in found]
+    for name in (*names, *settings.weights, *settings.required):
+        if names.count(name) != 1:
+            problem = "more than one validator is" if name in names else "no validator is"
+            raise BadInput(f"{problem} named {name!r}; the validators are {', '.join(names)}")
+    if len(found) == 1 and not required:
+        return found[0][1]
+    return {name: Validator(fn, weight=settings.weights.get(name), required=name in required) for name, fn in found}

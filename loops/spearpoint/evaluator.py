@@ -1,0 +1,211 @@
+"""Buying attempts: each is reserved first, made through `ctx.map`, and never bought twice."""
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from copy import deepcopy
+from typing import Any, cast
+
+from ...engine import BadInput, CallFailed, Context, Effect, LedgerError, Spend, effect
+from .attempt import Attempt, Candidate, CannotRun, key
+from .routing import LEVELS, ROUTING, complexity, route
+from .scoring import Evaluation, evaluate
+from .settings import Settings, as_data
+from .state import Search
+
+# These say that the executor broke, and nothing about the candidate.
+_EXECUTOR_FAULTS = ("BrokenProcessPool", "BrokenThreadPool")
+
+_Order = tuple[Candidate, list[int], int]  # what the system is given, the places of its tasks, the seed
+
+
+class Evaluator:
+    """One step's purchases. The step must return `purse` to the state."""
+
+    def __init__(
+        self, settings: Settings, attempt: Callable[..., Any], executor: Executor | None, search: Search, ctx: Context
+    ) -> None:
+        self.settings, self.terms, self.executor, self.ctx = settings, effect(attempt), executor, ctx
+        self.seeds = search.seeds
+        self.purse = search.purse.model_copy(deep=True)
+        self._dearest = self.purse.dearest  # rises as results arrive, so it may set reserves but never the state
+        self._cheapest = math.inf
+
+    def measure(
+        self,
+        candidates: Sequence[Candidate],
+        tasks: list[Any],
+        system: Callable[..., Any] | None = None,
+        stake: float = 0,
+    ) -> list[Evaluation]:
+        """Try each candidate on every task and seed. A call of unknown price reserves `stake`, up to the cap."""
+        orders = [self._orders(candidate, tasks) for candidate in candidates]
+        every = [order for own in orders for order in own]
+        answers = iter(self._buy(effect(system or self.terms), every, tasks, min(stake, self.settings.cost_cap_usd)))
+        caps = {"usd": self.settings.cost_cap_usd, "seconds": self.settings.latency_cap_seconds}
+        evaluations: list[Evaluation] = []
+        for candidate, own in zip(candidates, orders, strict=True):
+            grid: list[list[Attempt]] = [[] for _ in tasks]
+            for _, places, _ in own:
+                for place, attempt in zip(places, next(answers), strict=True):
+                    grid[place].append(attempt)
+            evaluations.append(evaluate(candidate, self.settings.digest, grid, **caps))
+        return evaluations
+
+    def most(self, tasks: int) -> float:
+        """The most that one candidate is expected to cost on so many tasks."""
+        declared = declared_price(self.terms)
+        if declared is None:
+            return (self.purse.dearest or 0) * tasks * self.settings.trials
+        return declared * (1 if self.settings.batch else tasks) * self.settings.trials
+
+    @property
+    def left(self) -> float:
+        """What can still be spent, given that the last call too must find room for its reserve."""
+        return max(0, self._budget - self.ctx.spent.usd - self._floor(self.purse.dearest))
+
+    @property
+    def _budget(self) -> float:
+        return self.settings.budget_usd if self.ctx.budget is None else self.ctx.budget
+
+    def _floor(self, dearest: float | None) -> float:
+        """Room for a candidate dearer than any so far: up to the cap, or to what no evaluation could afford."""
+        if dearest is None or is_priced(self.terms):
+            return 0
+        return min(self.settings.cost_cap_usd, self._budget / len(self.settings.suite) / self.settings.trials)
+
+    def _orders(self, candidate: Candidate, tasks: list[Any]) -> list[_Order]:
+        # The system sees the expert and not the policy, so policies that agree on a task share its attempts.
+        groups: list[tuple[Candidate, list[int]]] = [(candidate, list(range(len(tasks))))]
+        if self.settings.experts and candidate:
+            own = {name: option for name, option in candidate.items() if name != ROUTING}
+            levels = [complexity(as_data(task)).level for task in tasks]
+            groups = [
+                (
+                    own | {"expert": route(level, self.settings.experts, candidate[ROUTING]).name},
+                    [place for place, other in enumerate(levels) if other == level],
+                )
+                for level in LEVELS
+                if level in levels
+            ]
+        if not self.settings.batch:
+            groups = [(given, [place]) for given, places in groups for place in places]
+        return [(given, places, seed) for given, places in groups for seed in self.seeds]
+
+    def _buy(
+        self, terms: Effect[..., Any], orders: list[_Order], tasks: list[Any], stake: float
+    ) -> list[list[Attempt]]:
+        names: list[str] = []
+        wanted: dict[str, tuple[Candidate, Any, int]] = {}
+        for given, places, seed in orders:
+            asked = [tasks[place] for place in places] if self.settings.batch else tasks[places[0]]
+            names.append(name := hashlib.sha256(key([given, as_data(asked), seed]).encode()).hexdigest()[:20])
+            if name not in self.purse.failures:  # the engine's cache holds successes only
+                wanted[name] = deepcopy((given, asked, seed))  # no attempt can change what another is given
+
+        tight = len(wanted) * self.settings.cost_cap_usd > self.left
+        probes = [] if is_priced(terms) else self._probes(wanted, tight)
+        results: dict[str, Any] = {}
+        for wave in [*([name] for name in probes), [name for name in wanted if name not in probes]]:
+            least = self._floor(self.purse.dearest)
+            if len(wave) == 1 and wave[0] in probes:
+                least = max(least, stake)
+            elif not self.settings.batch:
+                # A kill costs the reserves of all the calls in flight, so these must stay a small part of the budget.
+                least = min(least, self._budget / 100) if tight else 0
+            calls = [wanted[name] for name in wave]
+            made = self.ctx.map(self._metered(terms, least), calls, self.executor, return_exceptions=True, star=True)
+            for name, result in zip(wave, made, strict=True):
+                self._note(name, result)
+                results[name] = result
+        return [self._attempts(name, results, len(places)) for name, (_, places, _) in zip(names, orders, strict=True)]
+
+    def _probes(self, wanted: dict[str, tuple[Candidate, Any, int]], tight: bool) -> list[str]:
+        """The calls that go alone, to show a price: the run's first, or on a tight budget each candidate's first."""
+        if self.settings.batch or not tight:
+            return [] if self.purse.opened else [*wanted][:1]
+        firsts: dict[str, str] = {}
+        for name, (given, _, _) in wanted.items():
+            firsts.setdefault(key(given), name)
+        return [*firsts.values()]
+
+    def _note(self, name: str, result: Any) -> None:
+        if isinstance(result, CallFailed):
+            if result.type in _EXECUTOR_FAULTS:
+                raise LedgerError(f"the executor broke ({result.message}). Resume the run with a new one.") from result
+            if result.type == CannotRun.__name__ and not self.purse.opened:
+                raise BadInput(
+                    f"{result.message}. If you change the command, use `run` again, not `resume`."
+                ) from result
+            self.purse.failures[name] = f"{result.type}: {result.message}"[:400]
+        else:
+            self.purse.opened = True
+            self.purse.dearest = _highest(self.purse.dearest, *(fields.get("usd") for fields in result))
+            self._dearest = _highest(self._dearest, self.purse.dearest)
+
+    def _attempts(self, name: str, results: dict[str, Any], count: int) -> list[Attempt]:
+        error = self.purse.failures.get(name)
+        if error is None and len(results[name]) == count:
+            return [Attempt.model_validate(fields) for fields in results[name]]
+        return [Attempt(passed=False, error=error or f"{len(results[name])} answers came for {count} tasks")] * count
+
+    def _metered(self, terms: Effect[..., Any], least: float) -> Effect[..., Any]:
+        priced = is_priced(terms)
+
+        def reserve(candidate: Candidate, asked: Any, seed: int) -> float:
+            dearest = self._dearest or 0
+            spread = max(0, dearest - self._cheapest)  # prices that vary will set new records
+            expected = dearest * len(asked) if self.settings.batch else dearest + spread
+            return max(least, expected)
+
+        def cost(result: Any) -> Any:
+            try:
+                attempts = _read(result)
+            except (TypeError, ValueError):
+                return None  # the reserve stands
+            self._dearest = _highest(self._dearest, *(attempt.usd for attempt in attempts))
+            self._cheapest = min([self._cheapest, *(a.usd for a in attempts if a.usd is not None)])
+            if priced and all(attempt.usd is None for attempt in attempts):
+                return None
+            usd = sum((self._dearest or 0) if a.usd is None and a.error else a.usd or 0 for a in attempts)
+            return Spend(usd, sum(attempt.tokens or 0 for attempt in attempts))
+
+        def failed_cost(error: Exception) -> float | None:
+            return None if self.settings.batch else self._dearest
+
+        return effect(
+            terms,
+            reserve=None if priced else reserve,
+            cost=cost if terms.cost is None else None,
+            failed_cost=None if priced or terms.failed_cost else failed_cost,
+            cache=True,
+        ).then(_recorded)
+
+
+def is_priced(terms: Effect[..., Any]) -> bool:
+    return terms.reserve is not None or declared_price(terms) is not None
+
+
+def declared_price(terms: Effect[..., Any]) -> float | None:
+    """The dollars that each call reserves, where the effect gives them as a constant."""
+    amount = terms.cost if terms.reserve is None else terms.reserve
+    if amount is None or callable(amount):
+        return None
+    return amount.usd if isinstance(amount, Spend) else amount
+
+
+def _read(result: Any) -> list[Attempt]:
+    answers = cast("list[Any]", result) if isinstance(result, list | tuple) else [result]
+    for answer in answers:
+        if not isinstance(answer, Attempt | dict):
+            raise TypeError(f"the attempt returned a {type(answer).__name__}, where Attempt(passed=...) was expected")
+    return [Attempt.model_validate(answer) for answer in answers]
+
+
+def _recorded(result: Any) -> Any:
+    return [attempt.model_dump(exclude_none=True) for attempt in _read(result)]
+
+
+def _highest(*amounts: float | None) -> float | None:
+    return max((amount for amount in amounts if amount is not None), default=None)

@@ -1,0 +1,173 @@
+"""Two runs side by side: the past that they share, the first step in which they part, and how they stand at the end."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from ...engine import Ledger, Run
+from ...engine.history.reader import Reader
+from ...engine.ledger import reader_of
+from ...engine.run import view_of
+from ...events.models import CallEvent, Step
+from ...events.values.delta import difference
+from ...events.values.paths import step_into
+from ...events.values.tree import Tree, decode, identical
+from ...projections import LoopState
+from ...projections.loop_state import fold
+
+
+@dataclass(frozen=True)
+class Difference:
+    path: str
+    a: Any
+    b: Any
+
+
+@dataclass(frozen=True)
+class Parting(Difference):
+    """The first difference. A run that has no step there has None for its `seq`."""
+
+    iteration: int
+    phase: str
+    seq_a: int | None
+    seq_b: int | None
+
+
+@dataclass(frozen=True)
+class Diff:
+    """`shared` counts the events that both have from a fork. `parting` is None if all their steps are alike."""
+
+    a: str
+    b: str
+    shared: int
+    parting: Parting | None
+    differences: list[Difference]
+
+
+class _RecordedStep(NamedTuple):
+    step: Step
+    before: dict[str, Tree]
+    reshaped: bool  # something other than a step may have set the state
+    calls: dict[str, tuple[str, Tree]]  # by key: the name, and the arguments with the outcome
+    after: dict[str, Tree]
+
+
+def diff(ledger: Ledger, a: str, b: str) -> Diff:
+    """Compare two runs by what they did. Clock times, pauses, retries and crashes do not make them part."""
+    one, other, reader = ledger.get(a), ledger.get(b), reader_of(ledger)
+    ours, theirs = _lineage(view_of(one)), _lineage(view_of(other))
+    shared = max((min(ours[uid], theirs[uid]) for uid in ours.keys() & theirs.keys()), default=0)
+    past = reader.load(a, shared) if shared else LoopState()
+    pairs = zip_longest(_steps(reader, one, deepcopy(past)), _steps(reader, other, past))
+    parting = next(filter(None, (_parting(*pair) for pair in pairs)), None)
+    return Diff(a, b, shared, parting, list(_at_the_end(one, other)))
+
+
+def _lineage(view: LoopState) -> dict[str, int]:
+    return {parent.uid: parent.seq for parent in view.ancestors} | {view.uid: view.seq}
+
+
+def _steps(reader: Reader, run: Run, view: LoopState) -> Iterator[_RecordedStep]:
+    """The steps that follow `view`. A call that began before it is the same in both runs, so it needs no arguments."""
+    reshaped = False
+    arguments: dict[str, Tree] = {}
+    for event in reader.events(run.id, view.seq, run.seq):
+        before, records = view.state, view.open_step.calls
+        fold(view, event)
+        if isinstance(event, Step):
+            calls = {
+                key: (call.name, arguments.get(key, {}) | {"error": error, "result": call.result})
+                for key, call in records.items()
+                for error in [call.error and call.error.message]
+                if call.status in ("ok", "failed")
+            }
+            yield _RecordedStep(event, before, reshaped, calls, view.state)
+            arguments, reshaped = {}, False
+        elif isinstance(event, CallEvent) and event.arguments is not None:
+            arguments[event.key] = view.arguments.latest(event.name)
+        reshaped |= event.kind in ("started", "forked", "revised")
+
+
+def _parting(one: _RecordedStep | None, other: _RecordedStep | None) -> Parting | None:
+    found = next(filter(None, _compared(one, other)), None)
+    either = one or other
+    if found is None or either is None:
+        return None
+    seqs = (each.step.seq if each else None for each in (one, other))
+    return Parting(*found, either.step.iteration, either.step.phase, *seqs)
+
+
+def _compared(one: _RecordedStep | None, other: _RecordedStep | None) -> Iterator[tuple[str, Any, Any] | None]:
+    """In the order in which things happen in a step. Whole states are compared only where they may differ."""
+    yield difference(one and one.step.phase, other and other.step.phase, "phase")
+    if one is None or other is None:
+        return
+    if one.reshaped or other.reshaped:
+        yield from _fields(one.before, other.before)
+    yield from _calls(one.calls, other.calls)
+    if not identical(one.step.changes, other.step.changes):
+        yield from _fields(one.after, other.after)
+    if one.step.observations or other.step.observations:
+        yield difference(_observations(one.step), _observations(other.step), "observations")
+    yield difference(one.step.finish, other.step.finish, "finish")
+    yield difference(one.step.next, other.step.next, "next")
+
+
+def _observations(step: Step) -> list[dict[str, Any]]:
+    return [dict(seen) | {"candidate": decode(seen.candidate)} for seen in step.observations or ()]
+
+
+def _calls(
+    ours: dict[str, tuple[str, Tree]], theirs: dict[str, tuple[str, Tree]]
+) -> Iterator[tuple[str, Any, Any] | None]:
+    """Equal calls have equal keys, whatever the order of their arrival. The others are paired in order."""
+    for key, (name, call) in ours.items():
+        if key in theirs and not all(identical(call[part], theirs[key][1][part]) for part in ("error", "result")):
+            yield difference(decode(call), decode(theirs[key][1]), f"call.{name}")
+    only_ours = [call for key, call in ours.items() if key not in theirs]
+    only_theirs = [call for key, call in theirs.items() if key not in ours]
+    for (name, call), (other_name, other) in zip_longest(only_ours, only_theirs, fillvalue=(None, None)):
+        yield difference(name, other_name, "call") or difference(decode(call), decode(other), f"call.{name}")
+
+
+def _fields(ours: dict[str, Tree], theirs: dict[str, Tree]) -> Iterator[tuple[str, Any, Any]]:
+    """For each field of the state, the first place where it differs."""
+    for name in {**ours, **theirs}:
+        one, other, path = ours.get(name), theirs.get(name), f"state{step_into(name)}"
+        if not identical(one, other) and (found := difference(decode(one), decode(other), path)):
+            yield found
+
+
+def _at_the_end(one: Run, other: Run) -> Iterator[Difference]:
+    ours, theirs = _final_figures(one), _final_figures(other)
+    for path in {**ours, **theirs}:
+        if ours.get(path) != theirs.get(path):
+            yield Difference(path, ours.get(path), theirs.get(path))
+    fronts = ([point.objectives for point in run.pareto.front] for run in (one, other))
+    if found := difference(next(fronts), next(fronts), "pareto.front"):
+        yield Difference(*found)
+    yield from (Difference(*found) for found in _fields(view_of(one).state, view_of(other).state))
+
+
+def _final_figures(run: Run) -> dict[str, Any]:
+    best = run.best
+    figures = {
+        "loop": run.loop,
+        "code": view_of(run).definition.code,
+        "seed": run.seed,
+        "status": run.status,
+        "reason": run.reason,
+        "iterations": run.iterations,
+        "best.score": best and best.score,
+        "best.iteration": best and best.iteration,
+        "spent.usd": run.spent.usd,
+        "spent.tokens": run.spent.tokens,
+        "stall": run.stall,
+    }
+    for rule in run.stop:
+        name = f"stop.{rule.kind}"
+        limit = rule.limit / 1e9 if rule.kind == "budget" and rule.limit else rule.limit
+        figures |= {name: limit, f"{name}.tokens": rule.tokens, f"{name}.min_delta": rule.min_delta or None}
+    return figures

@@ -1,0 +1,18 @@
+"""`loopledger cancel`."""
+
+from ..terminal import DEFAULT_DB, Db, Json, RunId, emit, say, writing
+from ..views import run_object
+
+
+def command(run_id: RunId, db: Db = DEFAULT_DB, as_json: Json = False) -> None:
+    """End a run for good. Its record stays."""
+    with writing(db) as ledger:
+        run = ledger.cancel(run_id)
+        if as_json:
+            emit(run_object(run))
+        elif run.status != "finished":
+            say(f"Run {run.id!r} will be cancelled before its next step or call.")
+        elif run.reason == "cancelled":
+            say(f"Run {run.id!r} is cancelled.")
+        else:
+            say(f"Run {run.id!r} had already finished, as {run.reason!r}.")

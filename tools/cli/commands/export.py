@@ -1,0 +1,93 @@
+"""`loopledger export`."""
+
+import os
+import sys
+from enum import StrEnum
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+import typer
+
+from ....engine import Ledger
+from ....events.errors import BadInput, StorageFailed, require
+from ...export.destination import File, destination
+from ...export.iterations import export_csv
+from ...export.spans import export_spans
+from ...export.transfer import export_run
+from ...wording import count, one_line
+from ..terminal import DEFAULT_DB, Db, Json, Output, RunId, emit, note, reading
+
+
+class Format(StrEnum):
+    jsonl = "jsonl"
+    csv = "csv"
+    spans = "spans"
+
+
+def command(
+    run_id: RunId,
+    output: Output = "-",
+    format: Annotated[
+        Format | None,
+        typer.Option(
+            help="jsonl: the events, for `import`. csv: the iterations, the default for a .csv FILE. "
+            "spans: OpenTelemetry spans as JSON.",
+            show_default=False,
+        ),
+    ] = None,
+    otlp: Annotated[
+        str | None, typer.Option(metavar="URL", help="Send the spans to this OTLP/HTTP collector instead.")
+    ] = None,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Write a run's events as JSON Lines, its iterations as CSV, or its OpenTelemetry spans."""
+    format = format or (Format.csv if output.lower().endswith(".csv") else Format.spans if otlp else Format.jsonl)
+    if otlp is not None and (output != "-" or format != Format.spans):
+        raise BadInput("--otlp URL sends spans to a collector, so it goes with neither -o nor another --format.")
+    if output == "-" and not otlp and (as_json or (format == Format.jsonl and sys.stdout.isatty())):
+        raise BadInput("name the file to write, with -o FILE.")
+    to = sys.stdout.buffer if output == "-" else os.path.expanduser(output)
+    with reading(db) as ledger:
+        head = {}
+        if format == Format.jsonl:
+            exported = export_run(ledger, run_id, to)
+            noun, written, head = "event", exported.events, {"head": exported.head}
+        elif format == Format.csv:
+            noun, written = "iteration", export_csv(ledger, run_id, to)
+        else:
+            noun, written = "span", _sent(ledger, run_id, otlp) if otlp else _spans_written(ledger, run_id, to)
+    if as_json:
+        emit({"id": run_id, f"{noun}s": written} | head)
+    elif otlp:
+        note(f"Sent {count(written, noun)} of run {run_id!r}.")
+    elif output != "-":
+        note(f"Wrote {count(written, noun)} of run {run_id!r} to {one_line(output)}.")
+        note(*(f"Head {digest}" for digest in head.values()))
+
+
+def _spans_written(ledger: Ledger, run_id: str, to: File) -> int:
+    sdk = require("opentelemetry.sdk.trace.export", extra="otel")
+
+    def line(span: Any) -> bytes:
+        return span.to_json(indent=None).encode() + b"\n"
+
+    with destination(ledger, to) as stream:
+        return export_spans(ledger, run_id, sdk.ConsoleSpanExporter(out=stream, formatter=line))
+
+
+def _sent(ledger: Ledger, run_id: str, url: str) -> int:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        parts = urlsplit("")
+    if parts.scheme not in ("http", "https") or not parts.netloc:
+        raise BadInput("--otlp takes the URL of an OTLP/HTTP collector, such as http://localhost:4318.")
+    endpoint = url if parts.path.strip("/") else parts._replace(path="/v1/traces").geturl()
+    exporter = require("opentelemetry.exporter.otlp.proto.http.trace_exporter", extra="otel").OTLPSpanExporter(endpoint)
+    try:
+        return export_spans(ledger, run_id, exporter)
+    except OSError as error:  # older exporters raise where newer ones report a failure
+        raise StorageFailed(f"the collector could not be reached: {error}") from None
+    finally:
+        exporter.shutdown()

@@ -1,0 +1,49 @@
+"""`loopledger list`."""
+
+from typing import Annotated, get_args
+
+import typer
+
+from ....engine import Run
+from ....events.lifecycle import Status
+from ....projections.spend import dollars
+from ...wording import figure
+from ..jobs import tags_of
+from ..many_runs import ExitStatus, readable_runs
+from ..terminal import DEFAULT_DB, Db, Json, emit, note, reading, say, table
+from ..views import end_of, run_object
+
+_ROWS = 50
+_STATUSES = ", ".join(get_args(Status))
+
+
+def command(
+    status: Annotated[str | None, typer.Option("--status", metavar="STATUS", help=f"One of {_STATUSES}.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only runs with all these tags.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=2**62, help=f"The newest N. The table has {_ROWS} by default.")
+    ] = None,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """List the runs, newest first."""
+    outcome, capped = ExitStatus(), limit is None and not as_json
+    with reading(db) as ledger:
+        runs = readable_runs(ledger, outcome, status, tags_of(tag), _ROWS + 1 if capped else limit)
+        if as_json:
+            for run in runs:
+                emit(run_object(run))
+        elif runs:
+            headings = ["Id", "Loop", "Status", "Iterations", "Best", "Spent", "Began"]
+            say(table(headings, map(_row, runs[:_ROWS] if capped else runs), right=headings[3:6]))
+        else:
+            note("No run matches." if status or tag else "There are no runs.")
+    if capped and len(runs) > _ROWS:
+        note(f"These are the newest {_ROWS}. --limit N shows more, and --json all.")
+    raise typer.Exit(outcome.status)
+
+
+def _row(run: Run) -> list[object]:
+    best = figure(run.best.score) if run.best else "-"
+    began = f"{run.started.astimezone():%b %d %H:%M}"
+    return [run.id, run.loop, end_of(run), f"{run.iterations:,}", best, dollars(run.spent.nanos), began]

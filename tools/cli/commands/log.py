@@ -1,0 +1,117 @@
+"""`loopledger log`."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, cast
+
+import typer
+
+from ....engine import Ledger
+from ....engine.ledger import reader_of
+from ....events.errors import BadInput, Damaged, near
+from ....events.lifecycle import KINDS
+from ....events.models import Event
+from ....events.values.tree import Tree, decode, encode, identical
+from ....events.values.untagged import jsonable
+from ....projections import LoopState
+from ....projections.loop_state import fold
+from ...wording import brief
+from ..event_lines import EventLines
+from ..terminal import DEFAULT_DB, Db, Json, RunId, emit, note, reading, say
+
+_ABSENT = object()
+
+
+def command(
+    run_id: RunId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for new events until the run ends.")] = False,
+    after: Annotated[int, typer.Option(metavar="SEQ", min=0, help="Only events after this one.")] = 0,
+    phase: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this phase. May be repeated.")] = None,
+    iteration: Annotated[list[int] | None, typer.Option(metavar="N", help="Only this one. May be repeated.")] = None,
+    kind: Annotated[
+        list[str] | None, typer.Option("--kind", metavar="KIND", help=f"Only these: {', '.join(KINDS)}.")
+    ] = None,
+    field: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Follow a field of the state, such as text or scores.style.")
+    ] = None,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Print a run's events, or each value of one field."""
+    with reading(db) as ledger:
+        now = _furthest(ledger, run_id)
+        path = field.removeprefix("state.").split(".") if field and field not in now.state else [field or ""]
+        _check_names(ledger, now, kind or [], phase or [], [] if field is None else path[:1])
+        view = reader_of(ledger).load(run_id, min(after, now.seq)) if after else LoopState()
+        events = _folded(ledger.events(run_id, view.seq, follow), view)
+        found = ((event, None) for event in events) if field is None else _values(events, view, path)
+        lines, shown = EventLines(now), False
+        for event, value in found:
+            asked = ((kind, event.kind), (phase, event.phase), (iteration, event.iteration))
+            if event.seq <= after or any(wanted and actual not in wanted for wanted, actual in asked):
+                continue
+            if as_json:
+                place = event.model_dump(include={"seq", "kind", "phase", "iteration"})
+                emit(event.model_dump() | {"hash": event.hash.hex()} if field is None else place | {"value": value})
+            else:
+                detail = None if field is None else brief(value, None)
+                say(*([] if shown else [lines.heading(field)]), lines.line(event, view, detail))
+            shown = True
+    if not shown and not as_json:
+        note("No event matches.")
+
+
+def _furthest(ledger: Ledger, run_id: str) -> LoopState:
+    """A damaged run is printed as far as the damage."""
+    try:
+        return reader_of(ledger).load(run_id)
+    except Damaged as damage:
+        if damage.seq <= 1:
+            raise
+        return reader_of(ledger).load(run_id, damage.seq - 1)
+
+
+def _check_names(ledger: Ledger, now: LoopState, kinds: list[str], phases: list[str], fields: list[str]) -> None:
+    """A misspelt filter would otherwise look like a run in which nothing happened."""
+    known = {"kind": list(KINDS), "phase": list(now.definition.phases), "field": list(now.state)}
+    if not {*phases} <= {*known["phase"]} or not {*fields} <= {*known["field"]}:
+        view = LoopState()
+        for event in _folded(ledger.events(now.id), view):  # the code may have had them earlier in the run
+            if event.kind in ("started", "revised"):
+                known["phase"] += [name for name in view.definition.phases if name not in known["phase"]]
+                known["field"] += [name for name in view.state if name not in known["field"]]
+    for noun, names in (("kind", kinds), ("phase", phases), ("field", fields)):
+        for name in names:
+            if name not in known[noun]:
+                hint = near(name, known[noun]) or f" The {noun}s are: {', '.join(known[noun])}."
+                raise BadInput(f"run {now.id!r} has no {noun} {name!r}.{hint}")
+
+
+def _folded(events: Iterator[Event], view: LoopState) -> Iterator[Event]:
+    for event in events:
+        fold(view, event)
+        yield event
+
+
+def _values(events: Iterator[Event], view: LoopState, path: list[str]) -> Iterator[tuple[Event, Any]]:
+    """The events that change what is at the path, each with the new value; None where it is no longer there."""
+    tree = view.state.get(path[0], _ABSENT)
+    value = _at(tree, path[1:])
+    for event in events:
+        if tree is not (tree := view.state.get(path[0], _ABSENT)):
+            before, value = value, _at(tree, path[1:])
+            if (before is _ABSENT) != (value is _ABSENT) or not _same(before, value):
+                yield event, None if value is _ABSENT else value
+
+
+def _same(one: Any, other: Any) -> bool:
+    return one is other or identical(encode(one), encode(other))
+
+
+def _at(tree: Tree, path: list[str]) -> Any:
+    value: Any = tree if tree is _ABSENT else jsonable(decode(tree))
+    for key in path:
+        try:
+            value = cast(list[Any], value)[int(key)] if isinstance(value, list) else value[key]
+        except (LookupError, TypeError, ValueError):
+            return _ABSENT
+    return value

@@ -1,0 +1,16 @@
+"""`loopledger pause`."""
+
+from ..terminal import DEFAULT_DB, Db, Json, RunId, emit, say, writing
+from ..views import next_step, run_object
+
+
+def command(run_id: RunId, db: Db = DEFAULT_DB, as_json: Json = False) -> None:
+    """Ask a run to pause before its next step or call."""
+    with writing(db) as ledger:
+        run = ledger.pause(run_id)
+        if as_json:
+            emit(run_object(run))
+        elif run.status == "running":
+            say(f"Run {run.id!r} will pause before its next step or call.")
+        else:
+            say(f"Run {run.id!r} is {run.status}.", *next_step(run, db))

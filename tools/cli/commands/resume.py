@@ -1,0 +1,78 @@
+"""`loopledger resume`."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from ....engine import Ledger, Run
+from ....engine.execution.definition import check_loop
+from ....engine.execution.origin import began_here
+from ....engine.execution.start import Start
+from ....engine.ledger import reader_of
+from ....engine.run import view_of
+from ....events.errors import BadInput, Damaged, RunHeld
+from ..confirmation import confirm
+from ..job_runner import JobRunner, RunRequest
+from ..limits import Limits
+from ..loop_loader import LoopLoader, is_local
+from ..many_runs import readable_runs
+from ..shipped import SHIPPED
+from ..terminal import DEFAULT_DB, AnyRunId, Db, Json, note, writing
+
+
+def command(
+    limits: Limits,
+    run_id: AnyRunId = None,
+    everything: Annotated[bool, typer.Option("--all", help="Take up every run whose process died.")] = False,
+    loop: Annotated[
+        str | None, typer.Option(metavar="REF", help="The loop's code, in place of the recorded reference.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Trust the commands in a run that began elsewhere.")] = False,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Go on with a run that was paused, failed or died."""
+    if everything == (run_id is not None):
+        raise BadInput("give either a run's id or --all.")
+    loops = LoopLoader()
+    with writing(db) as ledger:
+        runner = JobRunner(ledger, db, as_json, limits)
+
+        def take(run: Run) -> None:
+            found = loops.of(run, loop)
+            check_loop(view_of(run), found)
+            stop = limits.rules([*run.stop, *found.stop], found.objectives)
+            if (loop or run.source) in SHIPPED:
+                confirm(ledger, run, yes=yes)
+            runner.take(RunRequest(run.id, found, Start(stop=stop), reference=None if is_local(found.source) else loop))
+
+        def take_if_free(listed: Run) -> None:
+            with runner.outcome.reporting_errors(), suppress(RunHeld):  # another host may be at the same work
+                if (run := ledger.get(listed.id)).status == "interrupted":
+                    take(run)
+
+        if run_id is None:
+            runs = _without_imported_ancestors(
+                ledger, loops.only_of(loop, readable_runs(ledger, runner.outcome, "interrupted"))
+            )
+            runner.take_all(runs[::-1], take_if_free) if runs else note("No run is interrupted.")
+        elif (run := ledger.get(run_id)).status == "finished":  # which needs none of its code
+            stop = limits.rules(run.stop, run.pareto.directions)
+            runner.report(run)
+            runner.say_if_limits_differ(run, view_of(run).definition.stop, stop)
+        else:
+            take(run)
+    raise typer.Exit(runner.outcome.status)
+
+
+def _without_imported_ancestors(ledger: Ledger, runs: list[Run]) -> list[Run]:
+    """An imported fork brings its ancestors as far as the fork point. They look interrupted, but went on elsewhere."""
+    reader = reader_of(ledger)
+    foreign = {(run.id, run.seq) for run in runs if not began_here(reader.log, view_of(run))}
+    stubs: set[tuple[str, int]] = set()
+    for run_id in reader.log.run_ids() if foreign else ():
+        with suppress(BadInput, Damaged):
+            stubs |= foreign & {(segment.run_id, segment.upto) for segment in reader.segments(run_id)}
+    note(*(f"Run {run_id!r} is left: it is here only as the past of a fork." for run_id, _ in sorted(stubs)))
+    return [run for run in runs if (run.id, run.seq) not in stubs]

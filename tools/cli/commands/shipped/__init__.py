@@ -1,0 +1,1 @@
+"""The `run` command of each loop that ships. `cli/jobs.py` says what such a module holds."""

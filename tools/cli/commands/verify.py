@@ -1,0 +1,53 @@
+"""`loopledger verify`."""
+
+import re
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from ....engine.history.verify import Verification
+from ....engine.ledger import reader_of
+from ....events.errors import BadInput
+from ...wording import count
+from ..errors import FAILED
+from ..many_runs import ExitStatus
+from ..terminal import DEFAULT_DB, AnyRunId, Db, Json, emit, reading, say, writing
+from ..views import verdict
+
+
+def command(
+    run_id: AnyRunId = None,
+    head: Annotated[
+        str | None, typer.Option(metavar="HASH", help="A head that you kept elsewhere, which the run must hold.")
+    ] = None,
+    rebuild: Annotated[bool, typer.Option("--rebuild", help="First make the caches anew from the events.")] = False,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Check the record of a run, or of every run, from the log alone."""
+    if head is not None and run_id is None:
+        raise BadInput("--head is the hash of one run: give that run's id too.")
+    if head is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", head.strip()):
+        raise BadInput(f"--head takes a hash of 64 hexadecimal digits, as `show` prints it, not {head!r}.")
+    outcome, held = ExitStatus(), 0
+    with writing(db) if rebuild else reading(db) as ledger:
+        if rebuild:
+            ledger.rebuild()
+        log = reader_of(ledger).log
+        ids = sorted({*log.run_ids(), *log.snapshot_ids()}) if run_id is None else [run_id]
+        for each in ids:
+            with outcome.reporting_errors():
+                report = ledger.verify(each, head)
+                held += report.ok
+                outcome.worsen(0 if report.ok else FAILED)
+                emit(report) if as_json else say(_line(report))
+    if run_id is None and not as_json:
+        say(f"{held:,} of {count(len(ids), 'run')} verified.")
+    raise typer.Exit(outcome.status)
+
+
+def _line(report: Verification) -> Text:
+    if report.ok:
+        return verdict(report.id, True, f"{count(report.events, 'event')}, head {report.head}")
+    return verdict(report.id, False, f"at event {report.seq}: {report.problem}")

@@ -1,0 +1,170 @@
+"""Takes runs in turn to their ends, for `run` and `resume`, and tells the user how each went and how to go on."""
+
+import logging
+import sys
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ...engine import Ledger, Loop, Run
+from ...engine.execution.revision import new_overrides
+from ...engine.execution.start import Start
+from ...engine.ledger import reader_of
+from ...engine.run import view_of
+from ...engine.stop import Rule
+from ...events.errors import BadInput, Damaged, LedgerError, RunHeld, StorageFailed
+from ...projections.limits import in_force
+from .answers import answer_as_typed
+from .errors import BAD_INPUT, FAILED, HALTED, described, print_error
+from .limits import Limits
+from .many_runs import ExitStatus
+from .progress import Progress
+from .signals import Interruption
+from .terminal import emit, note, say
+from .views import command_for, next_step, position, run_line, run_object, run_view, tally
+
+T = TypeVar("T")
+
+_LONGEST_ANSWER = 2**20
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    id: str
+    loop: Loop[Any]
+    start: Start
+    deps: Any = None
+    reference: str | None = None  # the `--loop` that a resume needs
+
+
+class JobRunner:
+    def __init__(self, ledger: Ledger, db: str, as_json: bool, limits: Limits) -> None:
+        self.outcome = ExitStatus()
+        self._ledger, self._db, self._as_json, self._limits = ledger, db, as_json, limits
+        self._log = reader_of(ledger).log
+        self._interruption = Interruption(ledger)
+        self._runs: list[Run] = []
+        self._place = ""  # which of many runs it is at; empty for a lone one
+        self._again: str | None = None
+        self._hinted = False
+
+    def take_all(self, items: Sequence[T], take: Callable[[T], None], again: str | None = None) -> None:
+        """`again` is the command that goes on with all of them, if there is one."""
+        self._again = again
+        with self._interruption:
+            for number, item in enumerate(items, 1):
+                if self._interruption.signalled:
+                    self.outcome.worsen(HALTED)
+                    break
+                self._place = f"{number}/{len(items)} "
+                take(item)
+        if self._runs and not self._as_json:
+            say("", *tally(self._runs))
+        if again and self.outcome.status:
+            note(f"To go on: {again}")
+
+    def take(self, request: RunRequest) -> None:
+        before = self._log.last(request.id)
+        with nullcontext() if self._place else self._interruption:
+            run = self._advance(request)
+            while run.question and self._answered_here(request, run):
+                run = self._advance(request)
+        try:
+            self.report(run)
+        finally:  # Ctrl-C also ends whatever was reading standard output
+            if before and before.kind == "finished":
+                self.say_if_limits_differ(run, request.loop.stop, request.start.stop)
+            elif not self._again or run.question:
+                note(*next_step(run, self._db, request.reference))
+
+    def report(self, run: Run) -> None:
+        self.outcome.worsen(0 if run.status == "finished" else FAILED if run.error else HALTED)
+        self._runs.append(run)
+        if self._as_json:
+            emit(run_object(run))
+        elif self._place:
+            say(run_line(run))
+        elif not run.error:
+            say(*run_view(run))
+        if run.error:
+            note(f"Error: run {run.id!r} failed in {position(run)}: {described(run.error)}")
+
+    def _advance(self, request: RunRequest) -> Run:
+        before = self._log.last(request.id)
+        resume = self._again or command_for("resume", request.id, db=self._db, loop=request.reference)
+        try:
+            with (
+                Progress(self._ledger, request.id, self._place, lines=not self._place) as progress,
+                self._interruption.pausing_on_signal(request.id, resume, progress),
+                _no_warning_about_forks(),
+            ):
+                self._ledger.run(
+                    request.loop, id=request.id, deps=request.deps, on_step=progress.step, **vars(request.start)
+                )
+        except KeyboardInterrupt:  # a call was cut off, and the engine has paused the run
+            self._interruption.signalled = True
+        except (Exception, SystemExit) as error:
+            last = self._log.last(request.id)
+            if last and last != before and last.kind == "failed":
+                self.outcome.worsen(BAD_INPUT if isinstance(error, BadInput) else FAILED)
+            elif isinstance(error, RunHeld | StorageFailed | Damaged) or (
+                isinstance(error, LedgerError) and last == before
+            ):
+                raise
+            elif last == before:  # from the loop's own code, such as its `migrate`
+                raise BadInput(f"run {request.id!r} cannot begin: {described(error)}") from None
+            else:
+                note(f"Error: run {request.id!r} was stopped by {described(error)}")
+                self.outcome.worsen(FAILED)
+        return self._ledger.get(request.id)
+
+    def _answered_here(self, request: RunRequest, run: Run) -> bool:
+        """Put an interactive loop's question. At the end of the input, or on Ctrl-C, the run is left waiting."""
+        assert run.question
+        if not (request.loop.config or {}).get("interactive") or self._interruption.signalled:
+            return False
+        note("", run.question.text)
+        while True:
+            try:
+                with self._interruption.at_once():
+                    print("> ", end="", file=sys.stderr, flush=True)
+                    line = sys.stdin.readline(_LONGEST_ANSWER + 1)
+            except KeyboardInterrupt:
+                line = ""
+            if len(line) > _LONGEST_ANSWER:
+                raise BadInput(f"an answer's line may take 1 MB at most. Run {run.id!r} is still waiting.")
+            if not line:
+                note("")
+                return False
+            try:
+                answer_as_typed(self._ledger, run.id, line.rstrip("\r\n"), run.question.id)
+            except BadInput as error:
+                print_error(error)
+                if self._ledger.get(run.id).question != run.question:  # someone else was quicker
+                    return True
+            else:
+                return True
+
+    def say_if_limits_differ(self, run: Run, own: Sequence[Rule], given: Sequence[Rule]) -> None:
+        """For a run that had finished already."""
+        wanted = in_force(own, new_overrides(view_of(run), given, own))
+        if wanted != run.stop and not self._hinted:
+            self._hinted = True
+            fork = command_for("fork", run.id, "--id", f"{run.id:.195}-more", *self._limits.flags(), db=self._db)
+            note(f"Run {run.id!r} has finished, so new limits do not apply to it. To go on from its end: {fork}")
+
+
+@contextmanager
+def _no_warning_about_forks() -> Generator[None]:
+    """The engine's warning is in Python's terms; `say_if_limits_differ` gives the command."""
+
+    def other(record: logging.LogRecord) -> bool:
+        return record.funcName != "_say_if_limits_changed"
+
+    logger = logging.getLogger("loopledger")
+    logger.addFilter(other)
+    try:
+        yield
+    finally:
+        logger.removeFilter(other)

@@ -1,0 +1,135 @@
+"""One pass over a run's events that keeps all that its page shows, and no more however long the run is."""
+
+from collections import Counter, deque
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...events.models import CallEvent, CallFinished, Event, Finished, Memory, Step
+from ...projections import LoopState, Spend
+from ...projections.loop_state import fold
+from ...projections.spend import NOTHING
+from .timeline import Timeline
+
+_BUCKETS = 400
+_NAMES = 30  # of functions, and of strategies
+_LESSONS = 40
+_EXPERIENCES = 6
+_OTHERS = "(all others)"
+
+
+class Sample(NamedTuple):
+    value: float
+    iteration: int
+    seq: int
+    eligible: bool = True
+
+
+class Curve:
+    """A series that halves its detail whenever it grows too long. Each stretch keeps its lowest and highest sample."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._width: int = 1
+        self._buckets: list[tuple[Sample, Sample]] = []
+        self._last: list[Sample] = []
+
+    def add(self, sample: Sample) -> None:
+        if self.count == self._width * _BUCKETS:
+            pairs = zip(self._buckets[::2], self._buckets[1::2], strict=True)
+            self._buckets = [(min(one[0], other[0]), max(one[1], other[1])) for one, other in pairs]
+            self._width *= 2
+        low, high = self._buckets.pop() if self.count % self._width else (sample, sample)
+        self._buckets.append((min(low, sample), max(high, sample)))
+        self._last = [sample]
+        self.count += 1
+
+    @property
+    def thinned(self) -> bool:
+        return self._width > 2
+
+    def samples(self) -> list[Sample]:
+        kept = {sample for bucket in self._buckets for sample in bucket}.union(self._last)
+        return sorted(kept, key=lambda sample: (sample.seq, sample.value))
+
+
+@dataclass(slots=True)
+class Usage:
+    """What the calls of one function came to."""
+
+    calls: int = 0
+    failures: int = 0  # of attempts, so a call that was retried can add several
+    took: int = 0
+    cost: Spend = NOTHING
+
+
+class RunSummary:
+    def __init__(self, events: int, start: int = 1) -> None:
+        self.view = LoopState()
+        self.timeline = Timeline(events, start)
+        self.scores, self.best, self.nanos, self.tokens = Curve(), Curve(), Curve(), Curve()
+        self.moves = Counter[tuple[str, str]]()
+        self.visits = Counter[str]()
+        self.time_in = Counter[str]()
+        self.last_phase: str | None = None  # the last one in which anything happened
+        self.usage: dict[str, Usage] = {}
+        self.lessons = deque[Memory](maxlen=_LESSONS)
+        self.experiences: list[Memory] = []  # the most important
+        self.memories = Counter[str]()
+        self.tried, self.succeeded = Counter[str](), Counter[str]()
+        self._events = events
+        self._leaving: tuple[str, str] | None = None
+
+    def apply(self, event: Event) -> None:
+        view = self.view
+        spent, active = view.spending.total, view.active
+        fold(view, event)
+        total = view.spending.total
+        cost = NOTHING if total is spent else total - spent
+        self.timeline.apply(event, view, cost)
+        self.time_in[event.phase] += event.active - active
+        # A run's last step names a next phase too, so a move counts only once something has happened there.
+        if self._leaving and event.kind not in ("finished", "paused", "resumed", "forked", "revised"):
+            self.moves[self._leaving] += 1
+            self.last_phase, self._leaving = event.phase, None
+        if isinstance(event, Step):
+            self._step(event)
+        elif isinstance(event, CallEvent):
+            self._call(event, cost)
+        if isinstance(event, Step | Finished):
+            for memory in event.memories or ():
+                self._remember(memory)
+        unsettled = event.seq == self._events and (view.closed_at is None or total != view.spending.settled)
+        if unsettled or (isinstance(event, Step) and event.closes):
+            self.nanos.add(Sample(total.nanos, event.iteration, event.seq))
+            self.tokens.add(Sample(total.tokens, event.iteration, event.seq))
+
+    def _step(self, step: Step) -> None:
+        self.visits[step.phase] += 1
+        self.last_phase = step.phase
+        self._leaving = (step.phase, step.next)
+        for seen in step.observations or ():
+            if seen.score is not None:
+                self.scores.add(Sample(seen.score, step.iteration, step.seq, seen.eligible))
+        if step.observations and (best := self.view.stall.best):
+            self.best.add(Sample(best.score, step.iteration, step.seq))
+
+    def _call(self, event: CallEvent, cost: Spend) -> None:
+        name = event.name if event.name in self.usage or len(self.usage) < _NAMES else _OTHERS
+        usage = self.usage.setdefault(name, Usage())
+        usage.calls += event.arguments is not None
+        usage.cost += cost
+        if isinstance(event, CallFinished):
+            usage.failures += event.outcome != "ok"
+            usage.took += event.took
+
+    def _remember(self, memory: Memory) -> None:
+        self.memories[memory.kind] += 1
+        if memory.kind == "lesson":
+            self.lessons.append(memory)
+            return
+        ranked = sorted([memory, *self.experiences], key=lambda other: -other.importance)
+        self.experiences = ranked[:_EXPERIENCES]
+        if memory.strategy and memory.success is not None:
+            name = memory.strategy if memory.strategy in self.tried or len(self.tried) < _NAMES else _OTHERS
+            self.tried[name] += 1
+            self.succeeded[name] += memory.success
