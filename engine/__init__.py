@@ -1,6 +1,7 @@
 """Runs a loop as an event-sourced state machine."""
 
-from ..events.errors import BadInput, LedgerError
+from ..events.errors import BadInput, Damaged, LedgerError, RunHeld, StorageFailed
+from ..events.values.masking import mask_secrets
 from ..projections import Spend
 from . import stop
 from .calls.call import idempotency_key
@@ -8,25 +9,34 @@ from .calls.effect import Effect, effect
 from .calls.failure import CallFailed
 from .context import Context
 from .history.bank import Bank
+from .history.replay import Replay
+from .history.verify import Verification
 from .ledger import Ledger
 from .loop import Loop
-from .run import Run
+from .run import Best, Run
 from .testing import assert_replays, try_phase
 
 __all__ = [
     "BadInput",
     "Bank",
+    "Best",
     "CallFailed",
     "Context",
+    "Damaged",
     "Effect",
     "Ledger",
     "LedgerError",
     "Loop",
+    "Replay",
     "Run",
+    "RunHeld",
     "Spend",
+    "StorageFailed",
+    "Verification",
     "assert_replays",
     "effect",
     "idempotency_key",
+    "mask_secrets",
     "stop",
     "try_phase",
 ]

@@ -1,9 +1,13 @@
 """The export format: a header that says how many events follow, then one line for each, with its payload as stored."""
 
+import io
+import shutil
+import tempfile
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from itertools import count
-from typing import Annotated, Any, BinaryIO, Literal
+from typing import Annotated, Any, BinaryIO, Literal, cast
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -124,3 +128,17 @@ class ExportFile:
             if link(previous, (*columns, payload)) == digest:
                 return Row(*columns, payload, digest)
         raise self.refusal(f"the hash of event {seq} does not match its contents: a value or the keys' order changed")
+
+
+@contextmanager
+def open_export(stream: BinaryIO, name: str) -> Generator[ExportFile]:
+    """An export is read once to verify and again to write, so one from a pipe is copied to a temporary file."""
+    if stream.seekable():
+        yield ExportFile(stream, name)
+        return
+    with tempfile.TemporaryFile() as copy:
+        copy.write(start := stream.read(2**16))
+        ExportFile(io.BytesIO(start), name)  # what has no header is refused before it can fill the disk
+        shutil.copyfileobj(stream, copy)
+        copy.seek(0)
+        yield ExportFile(cast(BinaryIO, copy), name)

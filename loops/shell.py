@@ -20,7 +20,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..events.values.masking import Secrets
+from ..engine import mask_secrets
 
 KEEP = 16_384
 """How much of each output stream is kept unless the caller says otherwise: half from its start, half from its end."""
@@ -154,7 +154,7 @@ def run_command(
 
 def clip(text: str, keep: int = KEEP) -> str:
     """At most `keep` characters from the start and end of `text`. Secrets are masked first: half of one cannot be."""
-    text = Secrets().mask_text(text)
+    text = mask_secrets(text)
     return text if len(text) <= keep else _joined(text, text, keep)
 
 
@@ -184,11 +184,10 @@ class _Stream:
 
     def text(self) -> tuple[str, bool]:
         if not self.holed:
-            whole = Secrets().mask_text(self.data.decode(errors="replace"))
+            whole = mask_secrets(self.data.decode(errors="replace"))
             return (whole, False) if len(whole) <= self.keep else (_joined(whole, whole, self.keep), True)
         start, end = (
-            Secrets().mask_text(part.decode(errors="replace"))
-            for part in (self.data[: self.room], self.data[-self.room :])
+            mask_secrets(part.decode(errors="replace")) for part in (self.data[: self.room], self.data[-self.room :])
         )
         # The hole may have split a secret, so the text next to it goes too.
         return _joined(start[:-_LONGEST_SECRET], end[_LONGEST_SECRET:], self.keep), True

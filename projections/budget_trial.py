@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..events.models import CallEvent, CallFinished
-from . import LoopState, Spend, Spending
 from .endings import Ending, unaffordable
-from .spend import NOTHING
+from .loop_state import LoopState
+from .spend import NOTHING, Spend, Spending
 
 
 class Refusal(NamedTuple):
@@ -23,27 +23,27 @@ class _Attempt:
     cost: Spend
 
 
-class Admission:
+class BudgetTrial:
     """The calls that one runner made in one step, in the order in which they began."""
 
     def __init__(self, spent: Spend) -> None:
         self._before = spent
         self._attempts: list[_Attempt] = []
-        self._flying: dict[str, _Attempt] = {}
+        self._in_flight: dict[str, _Attempt] = {}
         self._last_end = 0
         self._overlapped = False
 
     def apply(self, event: CallEvent) -> None:
         amount = Spend.exactly(event.nanos, event.tokens)
         if not isinstance(event, CallFinished):
-            self._overlapped |= bool(self._flying)
-            self._flying[event.key] = _Attempt(event.seq, bool(amount) or event.metered, amount, amount)
-            self._attempts.append(self._flying[event.key])
-        elif event.key in self._flying:
-            self._flying.pop(event.key).cost = amount
+            self._overlapped |= bool(self._in_flight)
+            self._in_flight[event.key] = _Attempt(event.seq, bool(amount) or event.metered, amount, amount)
+            self._attempts.append(self._in_flight[event.key])
+        elif event.key in self._in_flight:
+            self._in_flight.pop(event.key).cost = amount
             self._last_end = event.active
         elif amount or event.metered:  # a call with no reserve has no event for its start
-            self._overlapped |= bool(self._flying) or event.active - event.took < self._last_end
+            self._overlapped |= bool(self._in_flight) or event.active - event.took < self._last_end
             self._attempts.append(_Attempt(event.seq, event.metered, NOTHING, amount))
             self._last_end = event.active
 

@@ -3,16 +3,15 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from difflib import get_close_matches
 from typing import Any, cast
 
-from ..events.errors import ValueRefused
-from ..events.models import Observation, Rule
-from ..events.values.tree import Tree, decode, tag_of
-from ..events.values.untagged import jsonable
+from ..engine import BadInput
+from ..engine.records import Tree, decode, dollars, jsonable, models, tag_of
+from ..engine.stop import Rule
 from ..projections import Spend
-from ..projections.spend import dollars
 
 # Controls other than tab and newline, the marks that reorder or break a line, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -76,7 +75,7 @@ def _pieces(tree: Any, limit: int, between: str = ", ") -> Iterator[str]:
     elif tag_of(tree):
         try:
             yield json.dumps(jsonable(decode(tree)), ensure_ascii=False)
-        except ValueRefused:
+        except BadInput:
             yield json.dumps(tree)
     else:
         yield "{"
@@ -88,6 +87,16 @@ def _pieces(tree: Any, limit: int, between: str = ", ") -> Iterator[str]:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def did_you_mean(name: str, known: Sequence[str]) -> str:
+    close = get_close_matches(name, known, n=3, cutoff=0.5)
+    return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+
+
+def particulars(event: models.Event) -> str:
+    """The payload of an event whose kind has no wording of its own."""
+    return ", ".join(f"{name} {brief(value)}" for name, value in event.stored().items() if name != "readings")
 
 
 def figure(value: float | None) -> str:
@@ -107,6 +116,11 @@ def round_dollars(nanos: int) -> str:
     return dollars(round(nanos, max(-7, min(0, 4 - len(str(nanos))))))
 
 
+def loop_text(name: str, version: int) -> str:
+    """A loop's name, with its version unless that is the first."""
+    return name if version == 1 else f"{name}, version {version}"
+
+
 def rule_text(rule: Rule) -> str:
     """A stop rule in a few words."""
     if rule.kind == "budget":
@@ -116,7 +130,7 @@ def rule_text(rule: Rule) -> str:
     return f"{rule.kind.replace('_', ' ')} {rule.limit or 0:.12g}{unit}"
 
 
-def measured(seen: Observation) -> str:
+def measured(seen: models.Observation) -> str:
     parts = [] if seen.score is None else [f"score {figure(seen.score)}"]
     parts += [f"{name} {figure(value)}" for name, value in (seen.objectives or {}).items()]
     if seen.candidate is not None:

@@ -9,9 +9,9 @@ import logging
 import pickle
 import secrets
 import sys
-from collections.abc import Generator, Sequence
-from concurrent.futures import BrokenExecutor, Executor
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -108,24 +108,6 @@ def cluster_of(executor: Any) -> Cluster | None:
         if isinstance(executor, _dask().cfexecutor.ClientExecutor):
             return Cluster(executor._client, executor._kwargs)
     return None
-
-
-@contextmanager
-def connect(address: str) -> Generator[Executor]:
-    """An executor on the Dask scheduler at this address."""
-    try:
-        client = _dask().Client(address, timeout=10, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
-        advice = "Start one with `dask scheduler`, and give its address as tcp://HOST:PORT."
-        raise BadInput(f"cannot reach a Dask scheduler at {address}: {error}. {advice}") from None
-    chatter = logging.getLogger("distributed.client")
-    level = chatter.level
-    chatter.setLevel(logging.CRITICAL)  # it logs tracebacks for a lost scheduler, which the run reports in a line
-    try:
-        with client:
-            yield client.get_executor()
-    finally:
-        chatter.setLevel(level)
 
 
 def _dask() -> Any:

@@ -82,6 +82,11 @@ class Secrets:
         return {self.mask_text(key): self._masked(value) for key, value in cast(dict[str, Any], tree).items()}
 
 
+def mask_secrets(text: str) -> str:
+    """The text with a placeholder for each secret of the environment. Call it before you cut or encode a text."""
+    return Secrets().mask_text(text)
+
+
 def refuse_secret(secrets: Secrets, path: str, tree: Tree) -> None:
     if secrets.mask(tree) is not tree:
         raise ValueRefused("it holds a secret. Read secrets inside a call, or pass them through deps=", path)

@@ -3,8 +3,7 @@
 from typing import Any
 
 from ...engine import Run
-from ...engine.machine import machine_of
-from ...engine.run import view_of
+from ...engine.records import machine_of, view_of
 
 
 def mermaid(run: Run[Any]) -> str:

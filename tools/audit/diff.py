@@ -7,15 +7,8 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from ...engine import Ledger, Run
-from ...engine.history.reader import Reader
-from ...engine.ledger import reader_of
-from ...engine.run import view_of
-from ...events.models import CallEvent, Step
-from ...events.values.delta import difference
-from ...events.values.paths import step_into
-from ...events.values.tree import Tree, decode, identical
+from ...engine.records import Records, Tree, decode, difference, identical, lifecycle, models, view_of
 from ...projections import LoopState
-from ...projections.loop_state import fold
 
 
 @dataclass(frozen=True)
@@ -47,7 +40,7 @@ class Diff:
 
 
 class _RecordedStep(NamedTuple):
-    step: Step
+    step: models.Step
     before: dict[str, Tree]
     reshaped: bool  # something other than a step may have set the state
     calls: dict[str, tuple[str, Tree]]  # by key: the name, and the arguments with the outcome
@@ -56,11 +49,11 @@ class _RecordedStep(NamedTuple):
 
 def diff(ledger: Ledger, a: str, b: str) -> Diff:
     """Compare two runs by what they did. Clock times, pauses, retries and crashes do not make them part."""
-    one, other, reader = ledger.get(a), ledger.get(b), reader_of(ledger)
+    one, other, records = ledger.get(a), ledger.get(b), Records(ledger)
     ours, theirs = _lineage(view_of(one)), _lineage(view_of(other))
     shared = max((min(ours[uid], theirs[uid]) for uid in ours.keys() & theirs.keys()), default=0)
-    past = reader.load(a, shared) if shared else LoopState()
-    pairs = zip_longest(_steps(reader, one, deepcopy(past)), _steps(reader, other, past))
+    past = records.view(a, shared)
+    pairs = zip_longest(_steps(records, one, deepcopy(past)), _steps(records, other, past))
     parting = next(filter(None, (_parting(*pair) for pair in pairs)), None)
     return Diff(a, b, shared, parting, list(_at_the_end(one, other)))
 
@@ -69,25 +62,25 @@ def _lineage(view: LoopState) -> dict[str, int]:
     return {parent.uid: parent.seq for parent in view.ancestors} | {view.uid: view.seq}
 
 
-def _steps(reader: Reader, run: Run, view: LoopState) -> Iterator[_RecordedStep]:
+def _steps(records: Records, run: Run, view: LoopState) -> Iterator[_RecordedStep]:
     """The steps that follow `view`. A call that began before it is the same in both runs, so it needs no arguments."""
     reshaped = False
     arguments: dict[str, Tree] = {}
-    for event in reader.events(run.id, view.seq, run.seq):
-        before, records = view.state, view.open_step.calls
-        fold(view, event)
-        if isinstance(event, Step):
+    before, made = view.state, view.open_step.calls
+    for event in records.advance(run.id, view, run.seq):
+        if isinstance(event, models.Step):
             calls = {
                 key: (call.name, arguments.get(key, {}) | {"error": error, "result": call.result})
-                for key, call in records.items()
+                for key, call in made.items()
                 for error in [call.error and call.error.message]
                 if call.status in ("ok", "failed")
             }
             yield _RecordedStep(event, before, reshaped, calls, view.state)
             arguments, reshaped = {}, False
-        elif isinstance(event, CallEvent) and event.arguments is not None:
+        elif isinstance(event, models.CallEvent) and event.arguments is not None:
             arguments[event.key] = view.arguments.latest(event.name)
-        reshaped |= event.kind in ("started", "forked", "revised")
+        reshaped |= lifecycle.KINDS[event.kind].redefines
+        before, made = view.state, view.open_step.calls
 
 
 def _parting(one: _RecordedStep | None, other: _RecordedStep | None) -> Parting | None:
@@ -115,7 +108,7 @@ def _compared(one: _RecordedStep | None, other: _RecordedStep | None) -> Iterato
     yield difference(one.step.next, other.step.next, "next")
 
 
-def _observations(step: Step) -> list[dict[str, Any]]:
+def _observations(step: models.Step) -> list[dict[str, Any]]:
     return [dict(seen) | {"candidate": decode(seen.candidate)} for seen in step.observations or ()]
 
 
@@ -135,8 +128,8 @@ def _calls(
 def _fields(ours: dict[str, Tree], theirs: dict[str, Tree]) -> Iterator[tuple[str, Any, Any]]:
     """For each field of the state, the first place where it differs."""
     for name in {**ours, **theirs}:
-        one, other, path = ours.get(name), theirs.get(name), f"state{step_into(name)}"
-        if not identical(one, other) and (found := difference(decode(one), decode(other), path)):
+        one, other = ours.get(name), theirs.get(name)
+        if not identical(one, other) and (found := difference({name: decode(one)}, {name: decode(other)}, "state")):
             yield found
 
 
@@ -155,6 +148,7 @@ def _final_figures(run: Run) -> dict[str, Any]:
     best = run.best
     figures = {
         "loop": run.loop,
+        "version": run.version,
         "code": view_of(run).definition.code,
         "seed": run.seed,
         "status": run.status,

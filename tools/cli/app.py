@@ -54,7 +54,7 @@ class _Commands(TyperGroup):
         except BrokenPipeError:
             raise typer.Exit(_BROKEN_PIPE) from None
         except Exception as error:
-            from ...events.errors import LedgerError
+            from ...engine import LedgerError
             from .errors import print_error
 
             if not isinstance(error, LedgerError):

@@ -13,7 +13,7 @@ from typing import Any, get_type_hints
 
 import typer
 
-from ...events.errors import LedgerError
+from ...engine import LedgerError
 from .terminal import Json, json_only
 
 

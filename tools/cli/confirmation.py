@@ -5,11 +5,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any, cast
 
-from ...engine import Ledger, Run
-from ...engine.execution.origin import began_here
-from ...engine.ledger import reader_of
-from ...engine.run import view_of
-from ...events.errors import BadInput
+from ...engine import BadInput, Ledger, Run
+from ...engine.records import Records
 from ..wording import one_line
 from .terminal import note
 
@@ -17,7 +14,7 @@ from .terminal import note
 def confirm(ledger: Ledger, run: Run, *, yes: bool) -> None:
     """Before a shipped loop that was built from this run's recorded settings goes on."""
     actions = list(_actions(run.config))
-    if not actions or began_here(reader_of(ledger).log, view_of(run)):
+    if not actions or Records(ledger).began_here(run):
         return
     note(
         f"Run {run.id!r} did not begin in this ledger. Going on with it will:",

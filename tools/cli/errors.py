@@ -3,11 +3,11 @@
 import re
 import sysconfig
 from pathlib import Path
+from traceback import TracebackException
 
-from ...engine.calls.failure import failure_of
-from ...events.errors import Damaged, LedgerError, StorageFailed
-from ...events.models import Failure
-from ...events.values.masking import Secrets
+from ...engine import Damaged, LedgerError, StorageFailed, mask_secrets
+from ...engine.records import models
+from ..wording import clip
 from .terminal import note
 
 FAILED, BAD_INPUT, HALTED = 1, 2, 3
@@ -19,13 +19,13 @@ _OURS = [_ROOT / folder for folder in ("events", "projections", "engine", "loops
 
 def print_error(error: LedgerError) -> int:
     """Print the error, and return its exit status."""
-    note(f"Error: {Secrets().mask_text(str(error))}")
+    note(f"Error: {mask_secrets(str(error))}")
     return FAILED if isinstance(error, Damaged | StorageFailed) else BAD_INPUT
 
 
-def described(error: Failure | BaseException) -> str:
+def described(error: models.Failure | BaseException) -> str:
     """`KeyError: 'x' (polish.py, line 12)`."""
-    failure = error if isinstance(error, Failure) else failure_of(error, Secrets())
+    failure = _failure(error) if isinstance(error, BaseException) else error
     what = ": ".join(filter(None, [failure.type, failure.message.strip()]))
     libraries = [*_OURS, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))]
     for file, line in reversed(_FRAME.findall(failure.traceback)):
@@ -33,3 +33,9 @@ def described(error: Failure | BaseException) -> str:
         if not any(map(path.is_relative_to, libraries)) and failure.type != "SyntaxError":  # which names its place
             return f"{what} ({path.relative_to(here) if path.is_relative_to(here) else path}, line {line})"
     return what
+
+
+def _failure(error: BaseException) -> models.Failure:
+    trace = TracebackException.from_exception(error)
+    message = clip(mask_secrets(str(trace)), 20_000)
+    return models.Failure(type=type(error).__name__, message=message, traceback=mask_secrets("".join(trace.format())))

@@ -8,14 +8,12 @@ from typing import Any, cast
 from rich.text import Text
 
 from ...engine import Spend
-from ...events import models as events
-from ...events.models import CallEvent
-from ...events.values.tree import Tree
+from ...engine.records import Tree, lifecycle, models
 from ...projections import LoopState
-from ..wording import count, measured, money, one_line, preview, rule_text, safe
+from ..wording import count, loop_text, measured, money, one_line, particulars, preview, rule_text, safe
+from .views import colour_of
 
 _VALUE = 60  # characters of each value; `--json` and `--field` give the whole
-_STYLES = {"failed": "red", "finished": "green", "asked": "yellow", "paused": "yellow"}
 
 
 class EventLines:
@@ -26,49 +24,50 @@ class EventLines:
     def heading(self, field: str | None) -> Text:
         return Text(self._columns("seq", "time", "iter", "phase") + f"{'kind':13}  {one_line(field or 'what')}", "bold")
 
-    def line(self, event: events.Event, view: LoopState, detail: str | None) -> Text:
+    def line(self, event: models.Event, view: LoopState, detail: str | None) -> Text:
         """`view` is the run just after the event."""
         clock = f"{datetime.fromtimestamp(min(max(event.at // 10**6, 0), 2**34)):%H:%M:%S}"
         if detail is None:
             detail = " · ".join(one_line(part) for part in _details(event, view) if part)
-        if isinstance(event, events.Failed):
+        if isinstance(event, models.Failed):
             detail += "\n" + indent(safe(event.error.traceback.rstrip()), "    ")
         columns = self._columns(event.seq, clock, event.iteration, one_line(event.phase))
         kind = f"{event.kind:13}  " if detail else event.kind
-        return Text.assemble((columns, "dim"), (kind, _STYLES.get(event.kind, "")), detail)
+        row = lifecycle.KINDS[event.kind]
+        return Text.assemble((columns, "dim"), (kind, colour_of(row.status) if row.halts else ""), detail)
 
     def _columns(self, seq: object, clock: str, iteration: object, phase: str) -> str:
         return f"{seq:>{self._seq}}  {clock:8}  {iteration:>4}  {phase:{self._phase}}  "
 
 
-def _details(event: events.Event, view: LoopState) -> Iterator[str]:
+def _details(event: models.Event, view: LoopState) -> Iterator[str]:
     match event:
-        case events.Started() | events.Forked() | events.Revised():
+        case models.Started() | models.Forked() | models.Revised():
             yield from _terms(event, view)
-        case events.Step():
+        case models.Step():
             yield from map(measured, event.observations or ())
             yield from _changes(event.changes or {})
             yield f"{len(event.memories)} remembered" if event.memories else ""
             yield f"finishes as {event.finish}" if event.finish else ""
-        case CallEvent():
+        case models.CallEvent():
             yield from _call(event, view)
-        case events.Asked():
+        case models.Asked():
             yield f"{event.question}: {event.text}"
-        case events.Answered():
+        case models.Answered():
             yield from (f"{event.question}: {_value(event.value)}", f"by {event.by}", event.why)
-        case events.Failed():
+        case models.Failed():
             yield f"{event.error.type}: {one_line(event.error.message, 200)}"
-        case events.Finished():
+        case models.Finished():
             yield f"{event.reason}: {event.explanation}"
             yield count(len(event.memories), "lesson") if event.memories else ""
         case _:
-            pass
+            yield particulars(event)
 
 
-def _terms(event: events.Started | events.Forked | events.Revised, view: LoopState) -> Iterator[str]:
-    if isinstance(event, events.Started):
-        yield f"loop {event.definition.name}, seed {event.seed}"
-    elif isinstance(event, events.Forked):
+def _terms(event: models.Started | models.Forked | models.Revised, view: LoopState) -> Iterator[str]:
+    if isinstance(event, models.Started):
+        yield f"loop {loop_text(event.definition.name, event.definition.version)}, seed {event.seed}"
+    elif isinstance(event, models.Forked):
         yield f"as {event.run_id}, from {event.parent.run_id} at event {event.parent.seq}"
         yield from _changes(event.changes)
     else:
@@ -78,10 +77,10 @@ def _terms(event: events.Started | events.Forked | events.Revised, view: LoopSta
     yield ", ".join(map(rule_text, view.rules))
 
 
-def _call(event: CallEvent, view: LoopState) -> Iterator[str]:
+def _call(event: models.CallEvent, view: LoopState) -> Iterator[str]:
     given = "" if event.arguments is None else f" {_value(view.arguments.latest(event.name))}"
     cost = Spend.exactly(event.nanos, event.tokens)
-    if not isinstance(event, events.CallFinished):
+    if not isinstance(event, models.CallFinished):
         yield from (event.name + given, f"reserves {money(cost)}" if cost else "")
         return
     if event.error:

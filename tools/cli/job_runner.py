@@ -7,14 +7,9 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ...engine import Ledger, Loop, Run
-from ...engine.execution.revision import new_overrides
-from ...engine.execution.start import Start
-from ...engine.ledger import reader_of
-from ...engine.run import view_of
+from ...engine import BadInput, Damaged, Ledger, LedgerError, Loop, Run, RunHeld, StorageFailed
+from ...engine.records import Records
 from ...engine.stop import Rule
-from ...events.errors import BadInput, Damaged, LedgerError, RunHeld, StorageFailed
-from ...projections.limits import in_force
 from .answers import answer_as_typed
 from .errors import BAD_INPUT, FAILED, HALTED, described, print_error
 from .limits import Limits
@@ -33,7 +28,7 @@ _LONGEST_ANSWER = 2**20
 class RunRequest:
     id: str
     loop: Loop[Any]
-    start: Start
+    start: dict[str, Any]  # the keywords for `ledger.start`, with `stop` among them
     deps: Any = None
     reference: str | None = None  # the `--loop` that a resume needs
 
@@ -42,7 +37,7 @@ class JobRunner:
     def __init__(self, ledger: Ledger, db: str, as_json: bool, limits: Limits) -> None:
         self.outcome = ExitStatus()
         self._ledger, self._db, self._as_json, self._limits = ledger, db, as_json, limits
-        self._log = reader_of(ledger).log
+        self._records = Records(ledger)
         self._interruption = Interruption(ledger)
         self._runs: list[Run] = []
         self._place = ""  # which of many runs it is at; empty for a lone one
@@ -65,7 +60,7 @@ class JobRunner:
             note(f"To go on: {again}")
 
     def take(self, request: RunRequest) -> None:
-        before = self._log.last(request.id)
+        before = self._records.last(request.id)
         with nullcontext() if self._place else self._interruption:
             run = self._advance(request)
             while run.question and self._answered_here(request, run):
@@ -73,8 +68,8 @@ class JobRunner:
         try:
             self.report(run)
         finally:  # Ctrl-C also ends whatever was reading standard output
-            if before and before.kind == "finished":
-                self.say_if_limits_differ(run, request.loop.stop, request.start.stop)
+            if before and before.status == "finished":
+                self.say_if_limits_differ(run, request.loop.stop, request.start["stop"])
             elif not self._again or run.question:
                 note(*next_step(run, self._db, request.reference))
 
@@ -91,7 +86,7 @@ class JobRunner:
             note(f"Error: run {run.id!r} failed in {position(run)}: {described(run.error)}")
 
     def _advance(self, request: RunRequest) -> Run:
-        before = self._log.last(request.id)
+        before = self._records.last(request.id)
         resume = self._again or command_for("resume", request.id, db=self._db, loop=request.reference)
         try:
             with (
@@ -99,14 +94,12 @@ class JobRunner:
                 self._interruption.pausing_on_signal(request.id, resume, progress),
                 _no_warning_about_forks(),
             ):
-                self._ledger.run(
-                    request.loop, id=request.id, deps=request.deps, on_step=progress.step, **vars(request.start)
-                )
+                self._ledger.run(request.loop, id=request.id, deps=request.deps, on_step=progress.step, **request.start)
         except KeyboardInterrupt:  # a call was cut off, and the engine has paused the run
             self._interruption.signalled = True
         except (Exception, SystemExit) as error:
-            last = self._log.last(request.id)
-            if last and last != before and last.kind == "failed":
+            last = self._records.last(request.id)
+            if last and last != before and last.status == "failed":
                 self.outcome.worsen(BAD_INPUT if isinstance(error, BadInput) else FAILED)
             elif isinstance(error, RunHeld | StorageFailed | Damaged) or (
                 isinstance(error, LedgerError) and last == before
@@ -148,7 +141,7 @@ class JobRunner:
 
     def say_if_limits_differ(self, run: Run, own: Sequence[Rule], given: Sequence[Rule]) -> None:
         """For a run that had finished already."""
-        wanted = in_force(own, new_overrides(view_of(run), given, own))
+        wanted = self._records.rules_on_resume(run, own, given)
         if wanted != run.stop and not self._hinted:
             self._hinted = True
             fork = command_for("fork", run.id, "--id", f"{run.id:.195}-more", *self._limits.flags(), db=self._db)

@@ -39,10 +39,8 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from ...engine import Ledger, Loop
-from ...engine.execution.start import Start
-from ...events.errors import BadInput
-from ...events.reader import check_id
+from ...engine import BadInput, Ledger, Loop
+from ...engine.records import check_id
 from .errors import described
 from .job_runner import JobRunner, RunRequest
 from .limits import Limits
@@ -87,13 +85,13 @@ def run_jobs(jobs: Sequence[Job], options: RunOptions, *, reference: str | None 
         RunRequest(
             name if len(jobs) == 1 else f"{name}-{number}",
             job.loop,
-            Start(
-                job.initial,
-                options.seed,
-                options.limits.rules(job.loop.stop, job.loop.objectives),
-                {**job.tags, **tags},
-                options.bank,
-            ),
+            {
+                "initial": job.initial,
+                "seed": options.seed,
+                "stop": options.limits.rules(job.loop.stop, job.loop.objectives),
+                "tags": {**job.tags, **tags},
+                "bank": options.bank,
+            },
             job.deps,
             reference,
         )
@@ -122,7 +120,7 @@ def _dry_run(requests: Sequence[RunRequest]) -> None:
     with Ledger(":memory:") as ledger:
         for number, request in enumerate(requests, 1):
             try:
-                ledger.start(request.loop, id=request.id, **vars(request.start))
+                ledger.start(request.loop, id=request.id, **request.start)
             except BadInput as error:
                 raise BadInput(f"job {number} of the input: {error}" if len(requests) > 1 else str(error)) from None
             except Exception as error:  # from the model's own validators and defaults

@@ -6,10 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ...engine import stop
+from ...engine import BadInput, stop
 from ...engine.stop import Rule
-from ...events.errors import BadInput
-from ...projections.limits import overridden
 
 
 def option(metavar: str, help: str, *flags: str) -> Any:
@@ -44,14 +42,15 @@ class Limits:
             "max_iterations": stop.max_iterations,
             "timeout": stop.timeout,
         }
-        rules: list[Rule] = []
+        rules: dict[str, Rule] = {}  # by kind, since two flags may set one rule
         for name, make in makers.items():
             if (value := getattr(self, name)) is not None:
                 try:
-                    rules = overridden(rules, [make(value)])
+                    rule = make(value)
                 except BadInput as error:
                     raise BadInput(f"{_flag(name)} {str(error).partition(' ')[2]}.") from None
-        return rules
+                rules[rule.kind] = rules.get(rule.kind, rule).model_copy(update=rule.model_dump(exclude_none=True))
+        return list(rules.values())
 
     def flags(self) -> list[str]:
         """As they would be typed."""

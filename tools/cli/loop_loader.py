@@ -10,10 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ...engine import Loop, Run
-from ...engine.execution.definition import definition_of
-from ...engine.execution.source import loading
-from ...events.errors import BadInput, LedgerError, near
+from ...engine import BadInput, LedgerError, Loop, Run
+from ...engine.records import imported_loop
+from ..wording import did_you_mean
 from .errors import described
 from .shipped import SHIPPED
 
@@ -47,11 +46,14 @@ class LoopLoader:
 
     def named(self, reference: str) -> Loop[Any]:
         """`file.py:name` or `module:name`. A file with one loop needs no name."""
+        return imported_loop(reference, lambda: self._find(reference))
+
+    def _find(self, reference: str) -> Loop[Any]:
         place, name = (reference, "") if reference.endswith(".py") else reference.rpartition(":")[::2]
         if not place:
             raise BadInput(
                 f"{reference!r} names no loop. Give file.py:name, module:name or one of {', '.join(SHIPPED)}."
-                + near(reference, SHIPPED)
+                + did_you_mean(reference, SHIPPED)
             )
         with _importing(reference):
             module = self._file(Path(place).expanduser()) if place.endswith(".py") else _module(place)
@@ -59,7 +61,6 @@ class LoopLoader:
         if loop.source is None and module.__file__:
             path = _relative(Path(module.__file__))
             loop.source = f"{path if place.endswith('.py') or not path.is_absolute() else place}:{name}"
-        definition_of(loop)  # refuses a bad phase table
         return loop
 
     def _file(self, given: Path) -> ModuleType:
@@ -102,8 +103,7 @@ def _importing(reference: str) -> Generator[None]:
     """Writes no `__pycache__`, and keeps our own arguments from a script that reads its command line."""
     saved, sys.dont_write_bytecode, sys.argv = (sys.dont_write_bytecode, sys.argv), True, [reference]
     try:
-        with loading(reference):
-            yield
+        yield
     except LedgerError:
         raise
     except (Exception, SystemExit) as error:

@@ -3,10 +3,8 @@
 from collections.abc import Generator, Mapping
 from contextlib import contextmanager
 
-from ...engine import Ledger, Run
-from ...engine.history.listing import Unreadable, candidates, read_each
-from ...engine.ledger import reader_of
-from ...events.errors import BadInput, Damaged
+from ...engine import BadInput, Damaged, Ledger, Run
+from ...engine.records import Records
 from .errors import BAD_INPUT, FAILED, HALTED, print_error
 
 _SEVERITY = [0, HALTED, FAILED, BAD_INPUT]
@@ -38,8 +36,8 @@ def readable_runs(
 ) -> list[Run]:
     """Newest first."""
     runs: list[Run] = []
-    for run in read_each(ledger.get, candidates(reader_of(ledger).log, status, tags), status, tags):
-        if isinstance(run, Unreadable):
+    for run in Records(ledger).runs(status, tags):
+        if not isinstance(run, Run):
             outcome.worsen(print_error(run.error))
             continue
         runs.append(run)

@@ -4,16 +4,14 @@ import sys
 import time
 from contextlib import suppress
 from datetime import timedelta
-from typing import Self, cast
+from typing import Self
 
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
 from ...engine import Ledger, Run
-from ...engine.ledger import reader_of
-from ...engine.run import view_of
-from ...events.models import Step
+from ...engine.records import Records, view_of
 from ..wording import one_line
 from .terminal import console, escaped, note
 from .views import figures, hook
@@ -23,7 +21,7 @@ _QUIET = 1.0  # seconds between the standard lines
 
 class Progress:
     def __init__(self, ledger: Ledger, run_id: str, label: str, *, lines: bool) -> None:
-        self._reader, self._name, self._lines = reader_of(ledger), label + one_line(run_id, 40), lines
+        self._ledger, self._name, self._lines = ledger, label + one_line(run_id, 40), lines
         self._began = self._last_line = time.monotonic()
         self._run: Run | None = None
         self._spinner = Spinner("dots", style="cyan")
@@ -51,7 +49,7 @@ class Progress:
 
     def step(self, typed: Run) -> None:
         if self._run is None:
-            self._run = Run(view_of(typed), self._reader)  # it moves on with the runner's own
+            self._run = Records(self._ledger).run_at(view_of(typed))  # it moves on with the runner's own
             self._step_line = hook(self._run, "step_line")
         if self._lines and (line := self._line(self._run)):
             with suppress(BrokenPipeError):  # nobody is watching, which is no reason to stop
@@ -59,7 +57,7 @@ class Progress:
 
     def _line(self, run: Run) -> str | Text | None:
         if self._step_line:
-            return self._step_line(run, cast(Step, self._reader.event(run.id, run.seq)))
+            return self._step_line(run, next(self._ledger.events(run.id, run.seq - 1)))
         if view_of(run).closed_at is None or time.monotonic() - self._last_line < _QUIET:
             return None
         self._last_line = time.monotonic()

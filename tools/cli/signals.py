@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from ...engine import Ledger, LedgerError
-from ...engine.ledger import reader_of
+from ...engine.records import Records
 from ...loops.shell import end_commands
 from .progress import Progress
 from .terminal import note
@@ -82,9 +82,9 @@ class Interruption:
 
     def _ask_to_pause(self, run_id: str) -> None:
         """Asked again and again, since the run or a command may have been only about to start."""
-        log = reader_of(self._ledger).log
+        records = Records(self._ledger)
         with suppress(LedgerError):
-            if log.held(run_id) and not log.requested(run_id):
+            if records.held(run_id) and not records.asked_to_stop(run_id):
                 self._ledger.pause(run_id)
         end_commands()
 

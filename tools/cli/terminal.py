@@ -25,9 +25,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ...engine import Ledger, LedgerError
-from ...engine.ledger import reader_of
-from ...events.storage.url import is_url, without_password
-from ...events.values.untagged import jsonable
+from ...engine.records import Records, jsonable, shown_url
 from ..wording import one_line, safe
 
 DEFAULT_DB = "loopledger.db"
@@ -43,11 +41,7 @@ At = Annotated[int | None, typer.Option("--at", metavar="SEQ", help="The run as 
 def known_ids(ctx: typer.Context, incomplete: str) -> list[str]:
     """For the shell's completion, which is given only ids that need no quoting."""
     with suppress(LedgerError), reading(ctx.params.get("db") or DEFAULT_DB) as ledger:
-        return [
-            each
-            for each in reader_of(ledger).log.run_ids()
-            if each.startswith(incomplete) and shlex.quote(each) == each
-        ]
+        return [each for each in Records(ledger).ids() if each.startswith(incomplete) and shlex.quote(each) == each]
     return []
 
 
@@ -70,7 +64,7 @@ def writing(db: str, *, create: bool = False) -> Ledger:
 
 def is_new(db: str) -> bool:
     """Whether opening it to write would create a file."""
-    return not is_url(db) and not os.path.exists(expanded(db))
+    return shown_url(db) is None and not os.path.exists(expanded(db))
 
 
 def expanded(db: str) -> str:
@@ -87,10 +81,14 @@ def shell_line(*words: str, db: str | None = None) -> str:
     shown = ["loopledger"]
     for word in words:
         if word.startswith("--db="):
-            shown.append("--db=" + without_password(word.removeprefix("--db=")))
+            shown.append("--db=" + _without_password(word.removeprefix("--db=")))
         else:
-            shown.append(without_password(word) if shown[-1] == "--db" else word)
+            shown.append(_without_password(word) if shown[-1] == "--db" else word)
     return " ".join(map(_quoted, shown))
+
+
+def _without_password(db: str) -> str:
+    return shown_url(db) or db
 
 
 def _quoted(word: str) -> str:

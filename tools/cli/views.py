@@ -8,9 +8,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ...engine import Run, Spend
-from ...engine.run import Best
-from ..wording import brief, count, duration, money, one_line, rule_text, safe
+from ...engine import Best, Run, Spend
+from ...engine.records import lifecycle
+from ..wording import brief, count, duration, loop_text, money, one_line, rule_text, safe
 from .errors import described
 from .shipped import hook
 from .terminal import shell_line, table
@@ -24,6 +24,7 @@ def run_object(run: Run) -> dict[str, Any]:
     return {
         "id": run.id,
         "loop": run.loop,
+        "version": run.version,
         "status": run.status,
         "reason": run.reason,
         "explanation": run.explanation,
@@ -48,8 +49,12 @@ def spend_object(spend: Spend) -> dict[str, float]:
     return {"usd": spend.usd, "tokens": spend.tokens}
 
 
+def colour_of(status: str | None) -> str:
+    return _COLOURS.get(status or "", "yellow")
+
+
 def status_of(run: Run) -> Text:
-    return Text(run.status, _COLOURS.get(run.status, "yellow"))
+    return Text(run.status, colour_of(run.status))
 
 
 def figures(run: Run) -> list[str]:
@@ -80,7 +85,9 @@ def tally(runs: Sequence[Run]) -> list[RenderableType]:
 
 def run_view(run: Run, *more_facts: tuple[str, str]) -> Iterator[RenderableType]:
     ending = f": {one_line(run.reason)}" if run.reason else ""
-    yield Text.assemble((one_line(run.id), "bold"), f" ({one_line(run.loop)})  ", status_of(run), ending)
+    yield Text.assemble(
+        (one_line(run.id), "bold"), f" ({one_line(loop_text(run.loop, run.version))})  ", status_of(run), ending
+    )
     yield _sentence(run)
     yield ""
     yield _grid([*_facts(run), *more_facts])
@@ -166,7 +173,7 @@ def next_step(run: Run, db: str, loop: str | None = None) -> list[str]:
     if run.error:
         traceback = command_for("log", run.id, "--kind", "failed", db=db)
         return [f"For the traceback: {traceback}", f"Mend the cause, then: {resume}"]
-    return [f"To resume: {resume}"] if run.status in ("paused", "interrupted") else []
+    return [f"To resume: {resume}"] if run.status in (*lifecycle.HALTED, "interrupted") else []
 
 
 def verdict(run_id: str, ok: bool, detail: str) -> Text:

@@ -6,9 +6,8 @@ from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from ...engine import Ledger
-from ...engine.ledger import reader_of
-from ...events.errors import BadInput
+from ...engine import BadInput, Ledger
+from ...engine.records import Records
 
 File = str | os.PathLike[str] | BinaryIO
 
@@ -46,7 +45,7 @@ def destination(ledger: Ledger, to: File) -> Generator[BinaryIO]:
 
 def _is_ledger(path: str, ledger: Ledger) -> bool:
     # The open ledger is known by its name, since closing a second descriptor of it would drop SQLite's locks.
-    own = os.path.realpath(reader_of(ledger).log.location)
+    own = os.path.realpath(Records(ledger).location)
     if path in (own + suffix for suffix in ("", "-wal", "-shm", "-lock")):
         return True
     with suppress(FileNotFoundError), open(path, "rb") as existing:

@@ -10,13 +10,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ...engine import Ledger, Run
-from ...engine.history.reader import Reader
-from ...engine.ledger import reader_of
-from ...events.models import CallFinished, Observation, Step
-from ...events.values.tree import decode
-from ...events.values.untagged import jsonable
+from ...engine.records import Records, decode, jsonable, models
 from ...projections import LoopState, Spend
-from ...projections.loop_state import fold
 from .destination import File, destination
 
 _COLUMNS = [
@@ -35,7 +30,7 @@ def export_csv(ledger: Ledger, id: str, to: File) -> int:
     with destination(ledger, to) as stream:
         table = csv.writer(codecs.getwriter("utf-8")(stream))
         table.writerow(map(_cell, columns))
-        for row in _rows(reader_of(ledger), run):
+        for row in _rows(Records(ledger), run):
             table.writerow(_cell(row.get(column)) for column in columns)
             written += 1
     return written
@@ -45,24 +40,23 @@ class _Iteration:
     def __init__(self, view: LoopState) -> None:
         self.number, self.spent, self.active = view.iterations + 1, view.spending.total, view.active
         self.steps = self.calls = 0
-        self.seen: list[Observation] = []
+        self.seen: list[models.Observation] = []
 
 
-def _rows(reader: Reader, run: Run) -> Iterator[dict[str, Any]]:
+def _rows(records: Records, run: Run) -> Iterator[dict[str, Any]]:
     """An iteration that was begun and not completed has a row too, so that the spend adds up to the run's."""
     view = LoopState()
     current = _Iteration(view)
-    for event in reader.events(run.id, 0, run.seq):
-        fold(view, event)
-        current.calls += isinstance(event, CallFinished)
-        if isinstance(event, Step):
+    for event in records.advance(run.id, view, run.seq):
+        current.calls += isinstance(event, models.CallFinished)
+        if isinstance(event, models.Step):
             current.steps += 1
             current.seen += event.observations or ()
             if event.closes:
-                yield _row(current, Run(view, reader), view)
+                yield _row(current, records.run_at(view), view)
                 current = _Iteration(view)
     if current.steps or current.calls or view.spending.total != current.spent:
-        yield _row(current, Run(view, reader), view)
+        yield _row(current, records.run_at(view), view)
 
 
 def _row(iteration: _Iteration, run: Run, view: LoopState) -> dict[str, Any]:
@@ -90,13 +84,13 @@ def _row(iteration: _Iteration, run: Run, view: LoopState) -> dict[str, Any]:
     } | {f"objective.{name}": value for name, value in objectives.items()}
 
 
-def _leading(observations: Iterable[Observation], minimize: bool) -> Observation:
+def _leading(observations: Iterable[models.Observation], minimize: bool) -> models.Observation:
     """The measurement that stands for an iteration: the best of its own, not a baseline, and eligible if any is."""
     sign = -1 if minimize else 1
     return max(
         observations,
         key=lambda seen: (seen.score is not None, not seen.baseline, seen.eligible, sign * (seen.score or 0)),
-        default=Observation(),
+        default=models.Observation(),
     )
 
 

@@ -1,18 +1,16 @@
 """A run as an OpenTelemetry trace, at the recorded times. Its spans hold no state, arguments or results."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
+from importlib import import_module
 from itertools import islice
 from typing import Any
 
-from ...engine import Ledger, Run
-from ...engine.ledger import reader_of
-from ...engine.run import view_of
-from ...events.errors import StorageFailed, require
-from ...events.models import CallEvent, CallFinished, CallStarted, Event, Failed, Failure, Step
+from ...engine import Ledger, Run, StorageFailed
+from ...engine.records import models, view_of
+from ...loops.extras import needs_extra
 from ...projections import Spend
-from ...projections.spend import NOTHING
 
 _BATCH = 512
 
@@ -26,8 +24,8 @@ class _Span:
     start: int
     end: int
     attributes: dict[str, Any]
-    spent: Spend = NOTHING
-    error: Failure | None = None
+    spent: Spend = field(default_factory=Spend)
+    error: models.Failure | None = None
 
     def charge(self, spend: Spend) -> None:
         self.spent += spend
@@ -39,7 +37,7 @@ def export_spans(ledger: Ledger, id: str, exporter: Any) -> int:
     """Hand the run's spans to an OpenTelemetry `SpanExporter`, and say how many there are."""
     run, sent = ledger.get(id), 0
     sdk = _Sdk(view_of(run).uid, run.loop)
-    spans = map(sdk.span, _Tracer(run).spans(reader_of(ledger).events(id, 0, run.seq)))
+    spans = map(sdk.span, _Tracer(run).spans(islice(ledger.events(id), run.seq)))
     # Straight to the exporter, since the SDK's batch processor drops spans that come faster than it can send them.
     while batch := list(islice(spans, _BATCH)):
         if exporter.export(batch).name != "SUCCESS":
@@ -48,6 +46,11 @@ def export_spans(ledger: Ledger, id: str, exporter: Any) -> int:
             )
         sent += len(batch)
     return sent
+
+
+def opentelemetry(module: str) -> Any:
+    with needs_extra("otel"):
+        return import_module(f"opentelemetry.{module}")
 
 
 class _Tracer:
@@ -65,12 +68,12 @@ class _Tracer:
         self._calls: dict[str, _Span] = {}
         self._previous = 0
 
-    def spans(self, events: Iterator[Event]) -> Iterator[_Span]:
+    def spans(self, events: Iterator[models.Event]) -> Iterator[_Span]:
         for event in events:
             self._run.start = self._run.start or event.at
-            if isinstance(event, CallEvent):
+            if isinstance(event, models.CallEvent):
                 yield from self._call(event)
-            elif event.kind in ("step", "failed", "asked"):
+            elif isinstance(event, models.InStep | models.Failed):
                 yield from self._phase_ended(event)
             else:
                 yield from self._left()
@@ -78,38 +81,38 @@ class _Tracer:
         yield from self._left()
         yield from filter(None, [self._iteration, self._run])
 
-    def _opened(self, kind: str, name: str, parent: _Span, start: int, event: Event) -> _Span:
+    def _opened(self, kind: str, name: str, parent: _Span, start: int, event: models.Event) -> _Span:
         facts = {"iteration": event.iteration, "seq": event.seq, "inherited": event.run_id != self._id or None}
         return _Span(kind, name, event.seq, parent, start, event.at, facts)
 
-    def _in_phase(self, event: Event) -> tuple[_Span, _Span]:
+    def _in_phase(self, event: models.Event) -> tuple[_Span, _Span]:
         self._iteration = self._iteration or self._opened("iteration", "", self._run, self._previous, event)
         self._phase = self._phase or self._opened("phase", event.phase, self._iteration, self._previous, event)
         self._iteration.end = self._phase.end = event.at
         return self._iteration, self._phase
 
-    def _call(self, event: CallEvent) -> Iterator[_Span]:
+    def _call(self, event: models.CallEvent) -> Iterator[_Span]:
         _, phase = self._in_phase(event)
-        start = event.at - event.took if isinstance(event, CallFinished) else event.at
+        start = event.at - event.took if isinstance(event, models.CallFinished) else event.at
         call = self._calls.pop(event.key, None) or self._opened("call", event.name, phase, start, event)
         call.charge(Spend.exactly(event.nanos, event.tokens) - call.spent)
-        if isinstance(event, CallStarted):
+        if isinstance(event, models.CallStarted):
             self._calls[event.key] = call
-        elif isinstance(event, CallFinished):
+        elif isinstance(event, models.CallFinished):
             call.end, call.error, call.attributes["outcome"] = event.at, event.error, event.outcome
             yield call
 
-    def _phase_ended(self, event: Event) -> Iterator[_Span]:
+    def _phase_ended(self, event: models.Event) -> Iterator[_Span]:
         iteration, phase = self._in_phase(event)
-        phase.attributes["outcome"] = "ok" if isinstance(event, Step) else event.kind
-        phase.error = event.error if isinstance(event, Failed) else None
-        if isinstance(event, Step):
+        phase.attributes["outcome"] = "ok" if isinstance(event, models.Step) else event.kind
+        phase.error = event.error if isinstance(event, models.Failed) else None
+        if isinstance(event, models.Step):
             scores = [seen.score for seen in event.observations or () if seen.score is not None and seen.eligible]
             for span in (phase, iteration) if scores else ():
                 earlier = span.attributes.get("score", scores[0])
                 span.attributes["score"] = (min if self._minimize else max)(earlier, *scores)
         yield from self._left()
-        if isinstance(event, Step) and event.closes:
+        if isinstance(event, models.Step) and event.closes:
             yield iteration
             self._iteration = None
 
@@ -127,8 +130,7 @@ class _Sdk:
 
     def __init__(self, uid: str, loop: str) -> None:
         self._sdk, self._api, resources, scopes = (
-            require(f"opentelemetry.{module}", extra="otel")
-            for module in ("sdk.trace", "trace", "sdk.resources", "sdk.util.instrumentation")
+            opentelemetry(module) for module in ("sdk.trace", "trace", "sdk.resources", "sdk.util.instrumentation")
         )
         self._uid = uid
         self._resource = resources.Resource.create()

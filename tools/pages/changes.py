@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import orjson
 
-from ...events.values.paths import step_into
-from ...events.values.tree import Tree, identical, tag_of
+from ...engine.records import Tree, identical, tag_of
 from ..wording import count, preview, shortened
 
 _ROOM = 12_000  # characters for a step
@@ -62,7 +61,8 @@ def _compare(path: str, old: Any, new: Any) -> Iterator[Change]:
         return
     if kind is dict and not tag_of(old) and not tag_of(new):
         for key in {**old, **new}:
-            inner = shortened(path + step_into(key.removeprefix("$")), 120)
+            name = key.removeprefix("$")
+            inner = shortened(f"{path}.{name}" if name.isidentifier() else f"{path}[{name!r}]", 120)
             yield from _compare(inner, old.get(key, ...), new.get(key, ...))
     elif kind is list and old and new:
         yield from _items(path, old, new)

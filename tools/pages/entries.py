@@ -3,24 +3,9 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...events.models import (
-    Answered,
-    Asked,
-    CallEvent,
-    CallFinished,
-    Event,
-    Failed,
-    Failure,
-    Finished,
-    Forked,
-    Revised,
-    Started,
-    Step,
-)
-from ...events.values.tree import Tree
+from ...engine.records import Tree, models
 from ...projections import LoopState, Spend
-from ...projections.spend import NOTHING
-from ..wording import clip, count, measured, preview, prose, rule_text, shortened
+from ..wording import clip, count, measured, particulars, preview, prose, rule_text, shortened
 from .changes import Change, changes
 
 _CALLS = 20  # shown for a step, and as many again that went wrong
@@ -32,9 +17,9 @@ _TEXT = 1200
 class _Attempts:
     name: str
     arguments: Tree = None
-    cost: Spend = NOTHING
-    last: CallFinished | None = None
-    errors: list[Failure] = field(default_factory=list[Failure])
+    cost: Spend = field(default_factory=Spend)
+    last: models.CallFinished | None = None
+    errors: list[models.Failure] = field(default_factory=list[models.Failure])
 
 
 @dataclass(slots=True)
@@ -44,10 +29,10 @@ class Calls:
     kept: dict[str, _Attempts] = field(default_factory=dict[str, _Attempts])
     made: int = 0
     troubled: bool = False
-    cost: Spend = NOTHING
+    cost: Spend = field(default_factory=Spend)
 
-    def add(self, event: CallEvent, view: LoopState, cost: Spend) -> None:
-        finished = event if isinstance(event, CallFinished) else None
+    def add(self, event: models.CallEvent, view: LoopState, cost: Spend) -> None:
+        finished = event if isinstance(event, models.CallFinished) else None
         error = finished.error if finished else None
         first = event.arguments is not None
         self.made += first
@@ -65,7 +50,7 @@ class Calls:
 class EntrySource(NamedTuple):
     """All that an entry is made from. It is cheap to make, where an entry is not."""
 
-    event: Event
+    event: models.Event
     first: int  # the seq of its first call, or its own
     took: int
     before: dict[str, Tree]
@@ -103,7 +88,7 @@ class Entry(NamedTuple):
 
 def entry(source: EntrySource) -> Entry:
     event, calls = source.event, source.calls
-    step = event if isinstance(event, Step) else None
+    step = event if isinstance(event, models.Step) else None
     changed = changes(source.before, source.after)
     summary, notes = _summary_and_notes(event)
     return Entry(
@@ -112,7 +97,7 @@ def entry(source: EntrySource) -> Entry:
         seq=event.seq,
         at=event.at,
         iteration=event.iteration,
-        title=shortened(event.phase) if step or isinstance(event, CallEvent) else event.kind.capitalize(),
+        title=shortened(event.phase) if step or isinstance(event, models.CallEvent) else event.kind.capitalize(),
         summary=shortened(summary, 200),
         took=source.took,
         cost=calls.cost,
@@ -126,38 +111,38 @@ def entry(source: EntrySource) -> Entry:
     )
 
 
-def _summary_and_notes(event: Event) -> tuple[str, list[tuple[str, str]]]:
+def _summary_and_notes(event: models.Event) -> tuple[str, list[tuple[str, str]]]:
     """An event in a few words, and its labelled particulars."""
     match event:
-        case Step():
+        case models.Step():
             notes = _some("Measured", [measured(seen) for seen in event.observations or ()])
             notes += _some("Remembered", [clip(memory.text, 300) for memory in event.memories or ()])
             if event.finish:
                 notes.append(("Ended the run", shortened(event.finish)))
             return ", ".join(event.changes or ()) or "no change of state", notes
-        case Started():
+        case models.Started():
             return f"with seed {event.seed}", _limits(event)
-        case Forked():
+        case models.Forked():
             return f"from {event.parent.run_id} at event {event.parent.seq:,}", _limits(event)
-        case Revised():
+        case models.Revised():
             return "the loop changed" if event.definition else "limits or fields changed", _limits(event)
-        case Asked():
+        case models.Asked():
             return event.text, [("Question", clip(event.text, _TEXT))]
-        case Answered():
+        case models.Answered():
             notes = [
                 ("Answer", prose(event.value, _TEXT)),
                 ("By", shortened(event.by)),
                 ("Why", clip(event.why, _TEXT)),
             ]
             return preview(event.value, 200), [note for note in notes if note[1]]
-        case Failed():
+        case models.Failed():
             return f"in {event.phase}: {failure(event.error)}", [("Error", traceback(event.error))]
-        case Finished():
+        case models.Finished():
             return event.explanation, []
-        case CallEvent():
+        case models.CallEvent():
             return "the step has not completed", []
         case _:
-            return f"at {event.phase}", []
+            return ": ".join(filter(None, [f"at {event.phase}", particulars(event)])), []
 
 
 def _some(label: str, texts: list[str]) -> list[tuple[str, str]]:
@@ -165,18 +150,18 @@ def _some(label: str, texts: list[str]) -> list[tuple[str, str]]:
     return [(label, "\n".join(shown))] if shown else []
 
 
-def _limits(event: Started | Forked | Revised) -> list[tuple[str, str]]:
-    own = event.definition.stop if not isinstance(event, Forked) and event.definition else []
+def _limits(event: models.Started | models.Forked | models.Revised) -> list[tuple[str, str]]:
+    own = event.definition.stop if not isinstance(event, models.Forked) and event.definition else []
     return _some("The loop's limits", [*map(rule_text, own)]) + _some(
         "This run's limits", [*map(rule_text, event.overrides)]
     )
 
 
-def failure(error: Failure) -> str:
+def failure(error: models.Failure) -> str:
     return clip(f"{error.type}: {error.message}", _TEXT)
 
 
-def traceback(error: Failure) -> str:
+def traceback(error: models.Failure) -> str:
     """Its end, where the cause is."""
     text = error.traceback.rstrip() or failure(error)
     return text if len(text) <= 4000 else f"({count(len(text) - 4000, 'earlier character')}) …{text[-4000:]}"

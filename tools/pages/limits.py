@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...events.models import Rule
+from ...engine.stop import Rule
 from ...projections import LoopState
 from ..wording import duration, figure, round_dollars
 

@@ -4,31 +4,29 @@ from itertools import islice
 from typing import get_args
 
 from ...engine import Ledger, Run
-from ...engine.history.listing import candidates, read_each
-from ...engine.ledger import reader_of
-from ...events.lifecycle import Status
+from ...engine.records import Records, lifecycle
 from .render import fill
 
 _PAGE = 100
 
 
 def list_page(ledger: Ledger, search: str, status: str, page: int) -> str:
-    log = reader_of(ledger).log
-    ids = (id for id in candidates(log, status or None) if search.lower() in id.lower())
-    start, stop = (page - 1) * _PAGE, page * _PAGE + 1
-    if status:
-        runs = list(islice((run for run in read_each(ledger.get, ids, status) if isinstance(run, Run)), start, stop))
-    else:  # every id is a row, so the earlier pages need not be read
-        runs = list(read_each(ledger.get, islice(ids, start, stop)))
+    records = Records(ledger)
+    start = (page - 1) * _PAGE
+    if status:  # of a run that cannot be read, the status is not known
+        found = (run for run in records.runs(status, search=search) if isinstance(run, Run))
+        runs = list(islice(found, start, start + _PAGE + 1))
+    else:
+        runs = list(islice(records.runs(search=search, skip=start), _PAGE + 1))
     return fill(
         "runs.html",
         live="",
-        location=log.location,
-        total=len(log.run_ids()),
+        location=records.location,
+        total=len(records.ids()),
         rows=runs[:_PAGE],
         more=len(runs) > _PAGE,
         search=search,
         status=status,
-        statuses=get_args(Status),
+        statuses=get_args(lifecycle.Status),
         page=page,
     )

@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
-from ...engine import Ledger
-from ...engine.history.verify import Verification
-from ...engine.ledger import reader_of
-from ...events.values.tree import Tree
+from ...engine import Ledger, Verification
+from ...engine.records import Records, Tree, check_id, lifecycle
 from .. import wording
 from .charts import Front, score_chart, spend_chart
 from .diagram import Diagram
@@ -35,9 +33,9 @@ def report(ledger: Ledger, id: str) -> str:
 
 def run_page(ledger: Ledger, id: str, start: int = 1, live: str | None = None) -> tuple[str, Verification]:
     """`start` is the event that the timeline opens at. A page that is served has a `live` mark of what it shows."""
-    reader = reader_of(ledger)
-    reader.exists(id)  # refuses what could not be an id
-    held = reader.log.held(id)  # asked before the events are read, since a runner may leave meanwhile
+    check_id(id)
+    records = Records(ledger)
+    held = records.held(id)  # asked before the events are read, since a runner may leave meanwhile
     verification = ledger.verify(id)
     # Only what was verified is shown: nothing past a fault, and nothing that a runner has added since.
     summary = RunSummary(verification.events, start)
@@ -48,17 +46,18 @@ def run_page(ledger: Ledger, id: str, start: int = 1, live: str | None = None) -
     status: str = view.status
     if (verification.seq or 0) > view.seq:
         status = "damaged"
-    elif status == "running" and not (held or reader.log.held(id)):
+    elif status == "running" and not (held or records.held(id)):
         status = "interrupted"
     entries = summary.timeline.entries()
     best_state = view.best_state
     if view.stall.best and best_state is None and verification.ok:
-        best_state = reader.load(id, view.stall.best.seq).state
+        best_state = records.view(id, view.stall.best.seq).state
     html = fill(
         "run.html",
         **page,
         view=view,
         status=status,
+        halted=status in lifecycle.HALTED,
         summary=summary,
         score=score_chart(summary),
         spend=spend_chart(summary),

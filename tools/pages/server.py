@@ -9,10 +9,9 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, cast, get_args
 from urllib.parse import parse_qsl
 
-from ...engine import Ledger, LedgerError
-from ...engine.ledger import reader_of
-from ...events.errors import BadInput
-from ...events.lifecycle import Status
+from ...engine import BadInput, Ledger, LedgerError
+from ...engine.records import Records, lifecycle
+from ..wording import did_you_mean
 from .listing import list_page
 from .render import fill, run_page
 
@@ -95,17 +94,18 @@ class _Handler(BaseHTTPRequestHandler):
             return _problem(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
 
     def _list(self, ledger: Ledger, query: dict[str, str]) -> _Reply:
-        if (status := query.get("status", "")) not in ("", *get_args(Status)):
+        if (status := query.get("status", "")) not in ("", *get_args(lifecycle.Status)):
             raise _BadQuery(f"there is no status {status!r:.40}.")
         page = list_page(ledger, query.get("search", "").strip(), status, _number(query, "page"))
         return HTTPStatus.OK, "text/html", page
 
     def _run(self, ledger: Ledger, query: dict[str, str]) -> _Reply:
-        reader, id = reader_of(ledger), query.get("id", "")
-        last = None if "\0" in id else reader.log.last(id)
+        records, id = Records(ledger), query.get("id", "")
+        last = None if "\0" in id else records.last(id)
         if last is None:
-            return _problem(HTTPStatus.NOT_FOUND, str(reader.unknown(id)))
-        mark = f"{last.seq!a}-{reader.log.held(id):d}"
+            hint = did_you_mean(id, records.ids())
+            return _problem(HTTPStatus.NOT_FOUND, f"there is no run {id!r} in {records.location}.{hint}")
+        mark = f"{last.seq!a}-{records.held(id):d}"
         if self.headers.get("X-Shown") == mark:
             return HTTPStatus.NO_CONTENT, "text/html", ""
         return HTTPStatus.OK, "text/html", run_page(ledger, id, _number(query, "from"), mark)[0]

@@ -1,13 +1,11 @@
-"""One pass over a run's events that keeps all that its page shows, and no more however long the run is."""
+"""One pass over a run's verified events that keeps all that its page shows, and no more however long the run is."""
 
 from collections import Counter, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...events.models import CallEvent, CallFinished, Event, Finished, Memory, Step
-from ...projections import LoopState, Spend
-from ...projections.loop_state import fold
-from ...projections.spend import NOTHING
+from ...engine.records import models
+from ...projections import LoopState, Memory, Spend
 from .timeline import Timeline
 
 _BUCKETS = 400
@@ -15,6 +13,7 @@ _NAMES = 30  # of functions, and of strategies
 _LESSONS = 40
 _EXPERIENCES = 6
 _OTHERS = "(all others)"
+_FREE = Spend()
 
 
 class Sample(NamedTuple):
@@ -59,7 +58,7 @@ class Usage:
     calls: int = 0
     failures: int = 0  # of attempts, so a call that was retried can add several
     took: int = 0
-    cost: Spend = NOTHING
+    cost: Spend = field(default_factory=Spend)
 
 
 class RunSummary:
@@ -79,31 +78,31 @@ class RunSummary:
         self._events = events
         self._leaving: tuple[str, str] | None = None
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: models.Event) -> None:
         view = self.view
         spent, active = view.spending.total, view.active
-        fold(view, event)
+        view.apply(event)
         total = view.spending.total
-        cost = NOTHING if total is spent else total - spent
+        cost = _FREE if total is spent else total - spent
         self.timeline.apply(event, view, cost)
         self.time_in[event.phase] += event.active - active
         # A run's last step names a next phase too, so a move counts only once something has happened there.
-        if self._leaving and event.kind not in ("finished", "paused", "resumed", "forked", "revised"):
+        if self._leaving and isinstance(event, models.InStep | models.Failed):
             self.moves[self._leaving] += 1
             self.last_phase, self._leaving = event.phase, None
-        if isinstance(event, Step):
+        if isinstance(event, models.Step):
             self._step(event)
-        elif isinstance(event, CallEvent):
+        elif isinstance(event, models.CallEvent):
             self._call(event, cost)
-        if isinstance(event, Step | Finished):
+        if isinstance(event, models.Step | models.Finished):
             for memory in event.memories or ():
                 self._remember(memory)
         unsettled = event.seq == self._events and (view.closed_at is None or total != view.spending.settled)
-        if unsettled or (isinstance(event, Step) and event.closes):
+        if unsettled or (isinstance(event, models.Step) and event.closes):
             self.nanos.add(Sample(total.nanos, event.iteration, event.seq))
             self.tokens.add(Sample(total.tokens, event.iteration, event.seq))
 
-    def _step(self, step: Step) -> None:
+    def _step(self, step: models.Step) -> None:
         self.visits[step.phase] += 1
         self.last_phase = step.phase
         self._leaving = (step.phase, step.next)
@@ -113,12 +112,12 @@ class RunSummary:
         if step.observations and (best := self.view.stall.best):
             self.best.add(Sample(best.score, step.iteration, step.seq))
 
-    def _call(self, event: CallEvent, cost: Spend) -> None:
+    def _call(self, event: models.CallEvent, cost: Spend) -> None:
         name = event.name if event.name in self.usage or len(self.usage) < _NAMES else _OTHERS
         usage = self.usage.setdefault(name, Usage())
         usage.calls += event.arguments is not None
         usage.cost += cost
-        if isinstance(event, CallFinished):
+        if isinstance(event, models.CallFinished):
             usage.failures += event.outcome != "ok"
             usage.took += event.took
 

@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 from markupsafe import escape
 
-from ...events.models import CallEvent, Event
-from ...events.values.tree import Tree
+from ...engine.records import Tree, models
 from ...projections import LoopState, Spend
-from ...projections.spend import NOTHING
 from .entries import Calls, Entry, EntrySource, entry
 
 _TAIL = 2000  # how many of the last events may reach the page, besides those that stand out
@@ -33,7 +31,7 @@ class Iteration:
 
     @property
     def cost(self) -> Spend:
-        return sum((step.cost for step in self.steps), NOTHING)
+        return sum((step.cost for step in self.steps), Spend())
 
     def score(self, minimize: bool) -> tuple[bool, float] | None:
         """Its best score, of the eligible ones if it has any, and whether that is eligible."""
@@ -82,9 +80,9 @@ class Timeline:
         self._state: dict[str, Tree] = {}
         self._seq = self._active = 0
 
-    def apply(self, event: Event, view: LoopState, cost: Spend) -> None:
+    def apply(self, event: models.Event, view: LoopState, cost: Spend) -> None:
         """`view` is the run just after the event, which added `cost` to its spend."""
-        if isinstance(event, CallEvent):
+        if isinstance(event, models.CallEvent):
             self._calls.add(event, view, cost)
             if event.seq < self._events:
                 return

@@ -5,12 +5,13 @@ import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from ....engine import BadInput
-from ....events.errors import require
+from ...extras import needs_extra
 
 if TYPE_CHECKING:
     from playwright.sync_api import Browser as Chromium
@@ -43,7 +44,8 @@ class Browser:
     """
 
     def __init__(self, assets: str | Path | None = None, *, executable: str | None = None, timeout: float = 30) -> None:
-        require("playwright", extra="playwright")
+        with needs_extra("playwright"):
+            import_module("playwright")
         self._assets = Path(assets).resolve() if assets else None
         if self._assets and not self._assets.is_dir():
             raise BadInput(f"the assets folder {assets} does not exist")

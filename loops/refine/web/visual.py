@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Iterator
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....engine import BadInput
-from ....events.errors import require
+from ...extras import needs_extra
 from .browser import Browser, Visit
 from .checks import PageValidator, inspect
 
@@ -37,7 +38,8 @@ def likeness(browser: Browser, target: str | Path | bytes, *, scale: float = 1) 
 
     `target` is an image file or its bytes. `scale` is its pixels to a CSS pixel: 2 for a high-density screen's.
     """
-    require("PIL", extra="playwright")
+    with needs_extra("playwright"):
+        import_module("PIL")
     if not 0 < scale < math.inf:
         raise BadInput(f"a screenshot's scale must be above 0, not {scale!r}")
 

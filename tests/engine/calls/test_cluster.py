@@ -12,8 +12,8 @@ import pytest
 from pydantic import BaseModel
 
 from loopledger.engine import CallFailed, LedgerError, Loop, effect, idempotency_key, stop
-from loopledger.engine.calls.cluster import connect
 from loopledger.events.errors import BadInput
+from loopledger.tools.cli.dask_client import connect
 
 distributed = pytest.importorskip("distributed")
 cloudpickle = pytest.importorskip("cloudpickle")

@@ -1,17 +1,14 @@
 """`loopledger bank`: what the runs have learnt, and where each lesson came from."""
 
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from rich.console import RenderableType
 from rich.text import Text
 
-from ....engine import Ledger
-from ....engine.history.bank import Bank
-from ....events.errors import BadInput
+from ....engine import BadInput, Bank, Ledger
 from ....projections import Memory
-from ....projections.ranking import Kind
 from ...wording import count, one_line, safe
 from ..terminal import DEFAULT_DB, Db, Json, emit, note, reading, say, shell_line, table
 
@@ -25,7 +22,9 @@ def command(
     ] = None,
     run: Annotated[str | None, typer.Option(metavar="ID", help="A run's trajectory: its memories in order.")] = None,
     rates: Annotated[bool, typer.Option("--rates", help="Each strategy's success rate.")] = False,
-    kind: Annotated[Kind | None, typer.Option(help="Only lessons, or only experiences.")] = None,
+    kind: Annotated[
+        Literal["experience", "lesson"] | None, typer.Option(help="Only lessons, or only experiences.")
+    ] = None,
     bank: Annotated[str, typer.Option(metavar="NAME", help="The bank to list or search.")] = "default",
     limit: Annotated[int, typer.Option(metavar="N", min=1, help="The most to list or find.")] = 20,
     db: Db = DEFAULT_DB,

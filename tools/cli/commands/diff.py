@@ -1,10 +1,10 @@
 """`loopledger diff`."""
 
+from os.path import commonprefix
 from typing import Annotated
 
 import typer
 
-from ....events.values.delta import shared_length
 from ...audit.diff import Diff, Difference, diff
 from ...wording import brief, count, one_line
 from ..terminal import DEFAULT_DB, Db, Json, emit, reading, say, table
@@ -46,7 +46,7 @@ def _parting(found: Diff) -> str:
 def _row(difference: Difference) -> list[str]:
     """Long values are shown from just before the place where they differ."""
     texts = [brief(difference.a, None), brief(difference.b, None)]
-    alike = shared_length(*texts)
+    alike = len(commonprefix(texts))  # noqa: RUF071 (these are texts, not paths)
     if max(map(len, texts)) > _WIDTH and alike > _WIDTH // 2:
         texts = ["…" + text[alike - _WIDTH // 4 :] for text in texts]
     return [difference.path, *(one_line(text, _WIDTH) for text in texts)]

@@ -8,11 +8,10 @@ from urllib.parse import urlsplit
 
 import typer
 
-from ....engine import Ledger
-from ....events.errors import BadInput, StorageFailed, require
+from ....engine import BadInput, Ledger, StorageFailed
 from ...export.destination import File, destination
 from ...export.iterations import export_csv
-from ...export.spans import export_spans
+from ...export.spans import export_spans, opentelemetry
 from ...export.transfer import export_run
 from ...wording import count, one_line
 from ..terminal import DEFAULT_DB, Db, Json, Output, RunId, emit, note, reading
@@ -67,7 +66,7 @@ def command(
 
 
 def _spans_written(ledger: Ledger, run_id: str, to: File) -> int:
-    sdk = require("opentelemetry.sdk.trace.export", extra="otel")
+    sdk = opentelemetry("sdk.trace.export")
 
     def line(span: Any) -> bytes:
         return span.to_json(indent=None).encode() + b"\n"
@@ -84,7 +83,7 @@ def _sent(ledger: Ledger, run_id: str, url: str) -> int:
     if parts.scheme not in ("http", "https") or not parts.netloc:
         raise BadInput("--otlp takes the URL of an OTLP/HTTP collector, such as http://localhost:4318.")
     endpoint = url if parts.path.strip("/") else parts._replace(path="/v1/traces").geturl()
-    exporter = require("opentelemetry.exporter.otlp.proto.http.trace_exporter", extra="otel").OTLPSpanExporter(endpoint)
+    exporter = opentelemetry("exporter.otlp.proto.http.trace_exporter").OTLPSpanExporter(endpoint)
     try:
         return export_spans(ledger, run_id, exporter)
     except OSError as error:  # older exporters raise where newer ones report a failure

@@ -7,9 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ....engine.run import view_of
-from ....events.errors import BadInput
-from ....projections.endings import due
+from ....engine import BadInput
+from ....engine.records import Records
 from ..limits import Limits
 from ..terminal import DEFAULT_DB, At, Db, Json, RunId, emit, note, say, writing
 from ..views import next_step, run_object
@@ -40,7 +39,8 @@ def command(
             emit(run_object(run))
         else:
             say(f"Run {run.id!r} is a fork of {run_id!r} at event {run.seq - 1}.", *next_step(run, db))
-    if ending := due(view_of(run)):
+        ending = Records(ledger).end_due(run)
+    if ending:
         note(f"Without higher limits it will end at once as {ending.reason}. {ending.explanation}")
 
 

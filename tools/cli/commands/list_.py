@@ -5,16 +5,15 @@ from typing import Annotated, get_args
 import typer
 
 from ....engine import Run
-from ....events.lifecycle import Status
-from ....projections.spend import dollars
-from ...wording import figure
+from ....engine.records import dollars, lifecycle
+from ...wording import figure, loop_text
 from ..jobs import tags_of
 from ..many_runs import ExitStatus, readable_runs
 from ..terminal import DEFAULT_DB, Db, Json, emit, note, reading, say, table
 from ..views import end_of, run_object
 
 _ROWS = 50
-_STATUSES = ", ".join(get_args(Status))
+_STATUSES = ", ".join(get_args(lifecycle.Status))
 
 
 def command(
@@ -46,4 +45,12 @@ def command(
 def _row(run: Run) -> list[object]:
     best = figure(run.best.score) if run.best else "-"
     began = f"{run.started.astimezone():%b %d %H:%M}"
-    return [run.id, run.loop, end_of(run), f"{run.iterations:,}", best, dollars(run.spent.nanos), began]
+    return [
+        run.id,
+        loop_text(run.loop, run.version),
+        end_of(run),
+        f"{run.iterations:,}",
+        best,
+        dollars(run.spent.nanos),
+        began,
+    ]

@@ -5,16 +5,10 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from ....engine import Ledger
-from ....engine.ledger import reader_of
-from ....events.errors import BadInput, Damaged, near
-from ....events.lifecycle import KINDS
-from ....events.models import Event
-from ....events.values.tree import Tree, decode, encode, identical
-from ....events.values.untagged import jsonable
+from ....engine import BadInput, Damaged
+from ....engine.records import Records, Tree, decode, difference, jsonable, lifecycle, models
 from ....projections import LoopState
-from ....projections.loop_state import fold
-from ...wording import brief
+from ...wording import brief, did_you_mean
 from ..event_lines import EventLines
 from ..terminal import DEFAULT_DB, Db, Json, RunId, emit, note, reading, say
 
@@ -28,7 +22,7 @@ def command(
     phase: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this phase. May be repeated.")] = None,
     iteration: Annotated[list[int] | None, typer.Option(metavar="N", help="Only this one. May be repeated.")] = None,
     kind: Annotated[
-        list[str] | None, typer.Option("--kind", metavar="KIND", help=f"Only these: {', '.join(KINDS)}.")
+        list[str] | None, typer.Option("--kind", metavar="KIND", help=f"Only these: {', '.join(lifecycle.KINDS)}.")
     ] = None,
     field: Annotated[
         str | None, typer.Option(metavar="PATH", help="Follow a field of the state, such as text or scores.style.")
@@ -38,11 +32,12 @@ def command(
 ) -> None:
     """Print a run's events, or each value of one field."""
     with reading(db) as ledger:
-        now = _furthest(ledger, run_id)
+        records = Records(ledger)
+        now = _furthest(records, run_id)
         path = field.removeprefix("state.").split(".") if field and field not in now.state else [field or ""]
-        _check_names(ledger, now, kind or [], phase or [], [] if field is None else path[:1])
-        view = reader_of(ledger).load(run_id, min(after, now.seq)) if after else LoopState()
-        events = _folded(ledger.events(run_id, view.seq, follow), view)
+        _check_names(records, now, kind or [], phase or [], [] if field is None else path[:1])
+        view = records.view(run_id, min(after, now.seq))
+        events = records.advance(run_id, view, follow=follow)
         found = ((event, None) for event in events) if field is None else _values(events, view, path)
         lines, shown = EventLines(now), False
         for event, value in found:
@@ -60,51 +55,41 @@ def command(
         note("No event matches.")
 
 
-def _furthest(ledger: Ledger, run_id: str) -> LoopState:
+def _furthest(records: Records, run_id: str) -> LoopState:
     """A damaged run is printed as far as the damage."""
     try:
-        return reader_of(ledger).load(run_id)
+        return records.view(run_id)
     except Damaged as damage:
         if damage.seq <= 1:
             raise
-        return reader_of(ledger).load(run_id, damage.seq - 1)
+        return records.view(run_id, damage.seq - 1)
 
 
-def _check_names(ledger: Ledger, now: LoopState, kinds: list[str], phases: list[str], fields: list[str]) -> None:
+def _check_names(records: Records, now: LoopState, kinds: list[str], phases: list[str], fields: list[str]) -> None:
     """A misspelt filter would otherwise look like a run in which nothing happened."""
-    known = {"kind": list(KINDS), "phase": list(now.definition.phases), "field": list(now.state)}
+    known = {"kind": list(lifecycle.KINDS), "phase": list(now.definition.phases), "field": list(now.state)}
     if not {*phases} <= {*known["phase"]} or not {*fields} <= {*known["field"]}:
         view = LoopState()
-        for event in _folded(ledger.events(now.id), view):  # the code may have had them earlier in the run
-            if event.kind in ("started", "revised"):
+        for event in records.advance(now.id, view):  # the code may have had them earlier in the run
+            if lifecycle.KINDS[event.kind].redefines:
                 known["phase"] += [name for name in view.definition.phases if name not in known["phase"]]
                 known["field"] += [name for name in view.state if name not in known["field"]]
     for noun, names in (("kind", kinds), ("phase", phases), ("field", fields)):
         for name in names:
             if name not in known[noun]:
-                hint = near(name, known[noun]) or f" The {noun}s are: {', '.join(known[noun])}."
+                hint = did_you_mean(name, known[noun]) or f" The {noun}s are: {', '.join(known[noun])}."
                 raise BadInput(f"run {now.id!r} has no {noun} {name!r}.{hint}")
 
 
-def _folded(events: Iterator[Event], view: LoopState) -> Iterator[Event]:
-    for event in events:
-        fold(view, event)
-        yield event
-
-
-def _values(events: Iterator[Event], view: LoopState, path: list[str]) -> Iterator[tuple[Event, Any]]:
+def _values(events: Iterator[models.Event], view: LoopState, path: list[str]) -> Iterator[tuple[models.Event, Any]]:
     """The events that change what is at the path, each with the new value; None where it is no longer there."""
     tree = view.state.get(path[0], _ABSENT)
     value = _at(tree, path[1:])
     for event in events:
         if tree is not (tree := view.state.get(path[0], _ABSENT)):
             before, value = value, _at(tree, path[1:])
-            if (before is _ABSENT) != (value is _ABSENT) or not _same(before, value):
+            if (before is _ABSENT) != (value is _ABSENT) or (value is not _ABSENT and difference(before, value)):
                 yield event, None if value is _ABSENT else value
-
-
-def _same(one: Any, other: Any) -> bool:
-    return one is other or identical(encode(one), encode(other))
 
 
 def _at(tree: Tree, path: list[str]) -> Any:

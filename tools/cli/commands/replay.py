@@ -4,9 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ....engine import Ledger
-from ....engine.history.replay import Replay
-from ....events.errors import BadInput, Damaged
+from ....engine import BadInput, Damaged, Ledger, Replay
 from ...wording import count
 from ..errors import FAILED, described
 from ..loop_loader import LoopLoader

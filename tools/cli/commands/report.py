@@ -3,7 +3,7 @@
 import os
 import sys
 
-from ....events.errors import BadInput
+from ....engine import BadInput
 from ...export.destination import destination
 from ...pages.render import run_page
 from ...wording import one_line

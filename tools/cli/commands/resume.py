@@ -5,13 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ....engine import Ledger, Run
-from ....engine.execution.definition import check_loop
-from ....engine.execution.origin import began_here
-from ....engine.execution.start import Start
-from ....engine.ledger import reader_of
-from ....engine.run import view_of
-from ....events.errors import BadInput, Damaged, RunHeld
+from ....engine import BadInput, Ledger, Run, RunHeld
+from ....engine.records import Records, view_of
 from ..confirmation import confirm
 from ..job_runner import JobRunner, RunRequest
 from ..limits import Limits
@@ -41,11 +36,11 @@ def command(
 
         def take(run: Run) -> None:
             found = loops.of(run, loop)
-            check_loop(view_of(run), found)
+            ledger.get(run.id, loop=found)  # refuses another loop
             stop = limits.rules([*run.stop, *found.stop], found.objectives)
             if (loop or run.source) in SHIPPED:
                 confirm(ledger, run, yes=yes)
-            runner.take(RunRequest(run.id, found, Start(stop=stop), reference=None if is_local(found.source) else loop))
+            runner.take(RunRequest(run.id, found, {"stop": stop}, reference=None if is_local(found.source) else loop))
 
         def take_if_free(listed: Run) -> None:
             with runner.outcome.reporting_errors(), suppress(RunHeld):  # another host may be at the same work
@@ -68,11 +63,8 @@ def command(
 
 def _without_imported_ancestors(ledger: Ledger, runs: list[Run]) -> list[Run]:
     """An imported fork brings its ancestors as far as the fork point. They look interrupted, but went on elsewhere."""
-    reader = reader_of(ledger)
-    foreign = {(run.id, run.seq) for run in runs if not began_here(reader.log, view_of(run))}
-    stubs: set[tuple[str, int]] = set()
-    for run_id in reader.log.run_ids() if foreign else ():
-        with suppress(BadInput, Damaged):
-            stubs |= foreign & {(segment.run_id, segment.upto) for segment in reader.segments(run_id)}
-    note(*(f"Run {run_id!r} is left: it is here only as the past of a fork." for run_id, _ in sorted(stubs)))
-    return [run for run in runs if (run.id, run.seq) not in stubs]
+    records = Records(ledger)
+    foreign = {(run.id, run.seq) for run in runs if not records.began_here(run)}
+    ancestors = foreign.intersection(records.fork_points() if foreign else ())
+    note(*(f"Run {run_id!r} is left: it is here only as the past of a fork." for run_id, _ in sorted(ancestors)))
+    return [run for run in runs if (run.id, run.seq) not in ancestors]

@@ -10,7 +10,7 @@ from typing import Annotated, Any, cast
 import typer
 from typer.core import TyperCommand
 
-from ....events.errors import BadInput
+from ....engine import BadInput
 from ....loops.inputs import read_at_most
 from ...wording import brief
 from ..command_loader import command_in

@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ....engine import Ledger, Run
-from ....events.errors import Damaged
+from ....engine import Damaged, Ledger, Run
 from ...audit import diagram
 from ..errors import print_error
 from ..terminal import DEFAULT_DB, At, Db, Json, RunId, emit, note, reading, say

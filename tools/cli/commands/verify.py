@@ -6,9 +6,8 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from ....engine.history.verify import Verification
-from ....engine.ledger import reader_of
-from ....events.errors import BadInput
+from ....engine import BadInput, Verification
+from ....engine.records import Records
 from ...wording import count
 from ..errors import FAILED
 from ..many_runs import ExitStatus
@@ -34,8 +33,7 @@ def command(
     with writing(db) if rebuild else reading(db) as ledger:
         if rebuild:
             ledger.rebuild()
-        log = reader_of(ledger).log
-        ids = sorted({*log.run_ids(), *log.snapshot_ids()}) if run_id is None else [run_id]
+        ids = Records(ledger).ids(deleted=True) if run_id is None else [run_id]
         for each in ids:
             with outcome.reporting_errors():
                 report = ledger.verify(each, head)

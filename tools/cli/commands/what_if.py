@@ -1,7 +1,6 @@
 """`loopledger what-if`."""
 
-from ....engine import Run
-from ....events.errors import BadInput
+from ....engine import BadInput, Run
 from ...audit.what_if import WhatIf, what_if
 from ...wording import money, one_line
 from ..limits import Limits

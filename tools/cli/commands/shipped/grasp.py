@@ -13,9 +13,8 @@ import typer
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from .....engine import Run
-from .....events.errors import BadInput
-from .....events.models import Step
+from .....engine import BadInput, Run
+from .....engine.records import models
 from .....loops.grasp import STRATEGIES, grasp_loop, metrics, read_puzzles
 from .....loops.grasp.board import drawn
 from .....loops.grasp.run_metrics import Metrics
@@ -70,7 +69,7 @@ def _read(given: str | None) -> list[str]:
     return read_puzzles(Path(given))
 
 
-def step_line(run: Run, step: Step) -> str | None:
+def step_line(run: Run, step: models.Step) -> str | None:
     """One line for each iteration, once Review has judged it."""
     if step.phase != "review" or not (state := Puzzle.model_validate(run.state)).verdicts or _playing(run, state):
         return None

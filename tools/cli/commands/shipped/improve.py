@@ -8,10 +8,8 @@ import typer
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from .....engine import Run
-from .....engine.ledger import reader_of
-from .....events.errors import BadInput
-from .....events.models import Step
+from .....engine import BadInput, Run
+from .....engine.records import Records, models
 from .....loops.improve import improve_loop
 from .....loops.improve.branch import Branch, branch_name
 from .....loops.improve.decision import figure
@@ -84,7 +82,7 @@ def _check(settings: Settings, options: RunOptions) -> None:
         return
     if not is_new(options.db):
         with writing(options.db, create=True) as ledger:
-            if reader_of(ledger).log.last(options.id):
+            if Records(ledger).last(options.id):
                 run = ledger.get(options.id)
                 if run.source == "improve" and run.state.get("best"):
                     settings.check_yardstick(run.state["yardstick"])
@@ -99,7 +97,7 @@ def _check_same_repository(run: Run, git: Git) -> None:
         raise BadInput(f"Run {run.id!r} is of {run.config['repo']}; {git.folder} lacks its commits. Use another id.")
 
 
-def step_line(run: Run, step: Step) -> Text | None:
+def step_line(run: Run, step: models.Step) -> Text | None:
     if step.phase not in ("baseline", "decide"):
         return None
     attempt = Attempt.model_validate(run.state["history"][-1])

@@ -11,9 +11,8 @@ import typer
 from rich.console import Group
 from rich.text import Text
 
-from .....engine import Run
-from .....events.errors import BadInput
-from .....events.models import Step
+from .....engine import BadInput, Run
+from .....engine.records import models
 from .....loops.inputs import read_at_most
 from .....loops.refine.build import rebuild
 from .....loops.refine.state import Attempt
@@ -172,7 +171,7 @@ def _save(db: str, run_id: str, out: Path) -> None:
     return note(f"The best draft is in {out}.")
 
 
-def step_line(run: Run, step: Step) -> str | None:
+def step_line(run: Run, step: models.Step) -> str | None:
     return str(Attempt(**run.state["history"][-1])) if run.phase == "feedback" else None
 
 

@@ -9,12 +9,11 @@ import typer
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from .....engine import Run
-from .....engine.calls.cluster import connect
-from .....events.errors import BadInput
-from .....events.models import Step
+from .....engine import BadInput, Run
+from .....engine.records import models
 from .....loops.spearpoint.build import read_config, rebuild
 from .....loops.spearpoint.report import history_lines, search_of, summary_lines
+from ...dask_client import connect
 from ...jobs import Job, RunOptions, run_jobs
 
 
@@ -37,7 +36,7 @@ def command(
         run_jobs([Job(rebuild(settings, executor), {})], options)
 
 
-def step_line(run: Run, step: Step) -> str | None:
+def step_line(run: Run, step: models.Step) -> str | None:
     if step.phase == "analyze":
         past = search_of(run).history[-1]
         return f"{past.iteration:>3}  {past.outcome:<13}  {past.decision}"

@@ -1,0 +1,147 @@
+"""All that loopledger's own tools may use of the engine, besides the public names. It is not for users.
+
+`Records` answers questions about a ledger, so that no tool knows of rows, snapshots or locks. The other names are the
+terms that its answers come in. A tool that needs more gets a method here, and not another import.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from itertools import islice
+from typing import Any, BinaryIO, NamedTuple
+
+from ..events import lifecycle, models
+from ..events.errors import BadInput, Damaged
+from ..events.export_file import Header, line_of, open_export
+from ..events.reader import LAST, check_id
+from ..events.storage.url import is_url, without_password
+from ..events.values.delta import difference
+from ..events.values.tree import Tree, decode, identical, tag_of
+from ..events.values.untagged import jsonable
+from ..projections import LoopState
+from ..projections.endings import Ending, due
+from ..projections.limits import in_force
+from ..projections.loop_state import fold
+from ..projections.rule_trial import RuleTrial
+from ..projections.spend import dollars
+from .execution.definition import definition_of
+from .execution.origin import began_here
+from .execution.revision import new_overrides
+from .execution.source import loading
+from .history.imports import add_export, verified_export
+from .history.listing import Unreadable, candidates, read_each
+from .ledger import Ledger, reader_of
+from .loop import Loop, checked_rules
+from .machine import machine_of
+from .run import Run, view_of
+
+__all__ = ["Records"]
+__all__ += ["lifecycle", "models"]  # the table of what each kind of event does, and the typed events
+__all__ += ["machine_of", "view_of"]  # the fold behind a `Run`, and its machine
+__all__ += ["Tree", "decode", "difference", "dollars", "identical", "jsonable", "tag_of"]  # stored values
+__all__ += ["check_id", "imported_loop", "shown_url"]  # what a user types, before any ledger is open
+
+
+class LastEvent(NamedTuple):
+    seq: int
+    status: lifecycle.Status | None  # that it leads to
+
+
+class Records:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._reader = ledger, reader_of(ledger)
+        self._log = self._reader.log
+        self.location = self._log.location  # never holds a password
+
+    def ids(self, *, deleted: bool = False) -> list[str]:
+        """Sorted. With `deleted`, also those of runs whose events are gone but have left a trace."""
+        return sorted({*self._log.run_ids(), *self._log.snapshot_ids()}) if deleted else self._log.run_ids()
+
+    def runs(
+        self, status: str | None = None, tags: Mapping[str, str] | None = None, search: str = "", skip: int = 0
+    ) -> Iterator[Run | Unreadable]:
+        """Those that match, newest first, with any that cannot be read. `search` is a part of the id."""
+        ids = (id for id in candidates(self._log, status, tags) if search.lower() in id.lower())
+        if status or tags:
+            return islice(read_each(self._ledger.get, ids, status, tags), skip, None)
+        return read_each(self._ledger.get, islice(ids, skip, None))  # all match, so those skipped need not be read
+
+    def last(self, id: str) -> LastEvent | None:
+        """A quick look, which checks nothing and so works on a damaged run. None if there is no such run."""
+        row = self._log.last(id)
+        kind = row and lifecycle.KINDS.get(row.kind)
+        return row and LastEvent(row.seq, kind.status if kind else None)
+
+    def held(self, id: str) -> bool:
+        """Whether a runner has the run."""
+        return self._log.held(id)
+
+    def asked_to_stop(self, id: str) -> bool:
+        """Whether a pause or a cancel is waiting for the run's runner."""
+        return self._log.requested(id) is not None
+
+    def view(self, id: str, at: int | None = None) -> LoopState:
+        """The fold of a run's events up to `at`, by default all."""
+        return LoopState() if at == 0 else self._reader.load(id, at)
+
+    def advance(self, id: str, view: LoopState, upto: int = LAST, *, follow: bool = False) -> Iterator[models.Event]:
+        """The events that follow `view`. Each is folded into it before it is given."""
+        for event in self._ledger.events(id, view.seq, True) if follow else self._reader.events(id, view.seq, upto):
+            fold(view, event)
+            yield event
+
+    def run_at(self, view: LoopState) -> Run:
+        """A `Run` with plain data for its state, which moves on as `view` does."""
+        return Run(view, self._reader)
+
+    def began_here(self, run: Run) -> bool:
+        """False for a run that was imported or came in a copied file, and for its forks."""
+        return began_here(self._log, view_of(run))
+
+    def fork_points(self) -> Iterator[tuple[str, int]]:
+        """Each run that a readable fork descends from, with the last event that the fork has from it."""
+        for id in self.ids():
+            with suppress(BadInput, Damaged):
+                yield from ((segment.run_id, segment.upto) for segment in self._reader.segments(id)[:-1])
+
+    def end_due(self, run: Run) -> Ending | None:
+        """The end that the run would come to at once, were it resumed."""
+        return due(view_of(run))
+
+    def rules_on_resume(self, run: Run, own: Sequence[models.Rule], stop: Sequence[models.Rule]) -> list[models.Rule]:
+        """The stop rules that would be in force, given the loop's `own` and `stop=`."""
+        return in_force(own, new_overrides(view_of(run), stop, own))
+
+    def under_rules(self, run: Run, stop: Sequence[models.Rule]) -> tuple[LoopState, Ending | None, str | None]:
+        """With `stop` from the start: where the run would stand, its end if any, and any reason to doubt that."""
+        trial = RuleTrial(checked_rules(stop))
+        ending = trial.play(self._reader.events(run.id, 0, run.seq))
+        return trial.view, ending, trial.doubt
+
+    def write_export(self, run: Run, stream: BinaryIO) -> None:
+        stream.write(Header(id=run.id, events=run.seq, head=run.head).model_dump_json().encode() + b"\n")
+        for row, _ in self._reader.rows(run.id, 0, run.seq):
+            stream.write(line_of(row))
+
+    @staticmethod
+    def read_export(
+        stream: BinaryIO, name: str, head: str | None, into: Ledger | str | os.PathLike[str]
+    ) -> tuple[LoopState, int]:
+        """The one write: gives the run and how many events were added. A path is opened only if the export holds."""
+        with open_export(stream, name) as export:
+            view = verified_export(export, head)
+            with nullcontext(into) if isinstance(into, Ledger) else Ledger(into) as ledger:
+                return view, add_export(reader_of(ledger), export, view)
+
+
+def shown_url(where: str) -> str | None:
+    """A server's URL without its password. None for a file's path."""
+    return without_password(where) if is_url(where) else None
+
+
+def imported_loop(reference: str, find: Callable[[], Loop[Any]]) -> Loop[Any]:
+    """The loop that `find` imports, with its phase table checked. The imported code may not start a run."""
+    with loading(reference):
+        loop = find()
+    definition_of(loop)
+    return loop
