@@ -17,7 +17,7 @@ from ..events.errors import BadInput
 from ..events.lifecycle import Status
 from ..events.models import Event, Rule
 from ..events.reader import LAST
-from ..events.storage.log import open_log
+from ..events.storage.connect import open_log
 from ..events.values.tree import decode
 from ..projections import Projection
 from ..projections.loop_state import fold
@@ -174,7 +174,7 @@ class Ledger:
         """The run now, or just after event `at`. Its state is plain data unless `loop` is given."""
         view = self._reader.load(id, at)
         held = True
-        while at is None and view.status == "running" and not (held := self._log.held(id)):
+        while at is None and view.status == "running" and not (held := self._log.holds.held(id)):
             newer = builtins.list(self._reader.events(id, view.seq))  # its runner may have just left in good order
             if not newer:
                 break
@@ -214,7 +214,7 @@ class Ledger:
 
     def _next_events(self, id: str, after: int) -> builtins.list[Event] | None:
         """None once there can be no more."""
-        last = self._log.last(id)
+        last = self._log.events.last(id)
         if last and last.kind == "finished" and last.seq <= after:
             return None
         return builtins.list(self._reader.events(id, after, after + 500))

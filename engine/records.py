@@ -55,7 +55,11 @@ class Records:
 
     def ids(self, *, deleted: bool = False) -> list[str]:
         """Sorted. With `deleted`, also those of runs whose events are gone but have left a trace."""
-        return sorted({*self._log.run_ids(), *self._log.snapshot_ids()}) if deleted else self._log.run_ids()
+        return (
+            sorted({*self._log.events.run_ids(), *self._log.snapshots.run_ids()})
+            if deleted
+            else self._log.events.run_ids()
+        )
 
     def runs(
         self, status: str | None = None, tags: Mapping[str, str] | None = None, search: str = "", skip: int = 0
@@ -68,17 +72,17 @@ class Records:
 
     def last(self, id: str) -> LastEvent | None:
         """A quick look, which checks nothing and so works on a damaged run. None if there is no such run."""
-        row = self._log.last(id)
+        row = self._log.events.last(id)
         kind = row and lifecycle.KINDS.get(row.kind)
         return row and LastEvent(row.seq, kind.status if kind else None)
 
     def held(self, id: str) -> bool:
         """Whether a runner has the run."""
-        return self._log.held(id)
+        return self._log.holds.held(id)
 
     def asked_to_stop(self, id: str) -> bool:
         """Whether a pause or a cancel is waiting for the run's runner."""
-        return self._log.requested(id) is not None
+        return self._log.holds.requested(id) is not None
 
     def view(self, id: str, at: int | None = None) -> LoopState:
         """The fold of a run's events up to `at`, by default all."""

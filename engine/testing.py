@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from ..events.errors import BadInput, near
 from ..events.models import Step
-from ..events.storage.log import open_log
+from ..events.storage.connect import open_log
 from ..events.values.masking import Secrets
 from ..projections import LoopState, Measurement, Spend
 from .calls.call import Call

@@ -28,10 +28,10 @@ class EventReader:
 
     def exists(self, run_id: str) -> bool:
         check_id(run_id)
-        return bool(self.log.read(run_id, -LAST, 1))
+        return bool(self.log.events.read(run_id, -LAST, 1))
 
     def unknown(self, run_id: str) -> BadInput:
-        known = self.log.run_ids()
+        known = self.log.events.run_ids()
         alike = [other for other in known if other.lower().startswith(run_id.lower())][:3]
         hint = near(run_id, alike) or near(run_id, known) or " `loopledger list` shows the runs that it has."
         return BadInput(f"there is no run {run_id!r} in {self.log.location}.{hint}")
@@ -42,7 +42,7 @@ class EventReader:
         found: list[Segment] = []
         upto = LAST
         while True:
-            rows = self.log.read(run_id, 0, 1)
+            rows = self.log.events.read(run_id, 0, 1)
             if not rows and not found:
                 raise Damaged(run_id, 1, "it is missing") if self.exists(run_id) else self.unknown(run_id)
             if not rows or not isinstance(rows[0].seq, int) or rows[0].seq > upto:  # pyright: ignore[reportUnnecessaryIsInstance]
@@ -63,13 +63,13 @@ class EventReader:
             if reached not in (None, previous):
                 raise Damaged(segment.run_id, seq + 1, "its parent's history is not the one that it was forked from")
             if seq > segment.after:
-                before = self.log.read(segment.run_id, seq - 1, 1)
+                before = self.log.events.read(segment.run_id, seq - 1, 1)
                 if not before:
                     return
                 if before[0].seq != seq:
                     raise Damaged(segment.run_id, seq, "it is missing")
                 previous = before[0].hash
-            while seq < stop and (page := self.log.read(segment.run_id, seq, min(_PAGE, stop - seq))):
+            while seq < stop and (page := self.log.events.read(segment.run_id, seq, min(_PAGE, stop - seq))):
                 for row in page:
                     seq += 1
                     if row.seq != seq:

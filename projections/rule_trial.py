@@ -50,7 +50,7 @@ class RuleTrial:
             overrides = overridden(event.overrides, self._named)
             overrides.sort(key=lambda rule: self._places.setdefault(rule.kind, len(self._places)))
             fold(view, event.model_copy(update={"overrides": overrides}))
-            view.stall.watch(event.overrides)
+            view.stall.track(event.overrides)
             self._recorded = in_force(view.definition.stop, event.overrides)
             return
         if isinstance(event, CallEvent):

@@ -33,7 +33,7 @@ class Stall:
     def count(self, min_delta: float | None = None) -> int:
         return self.counters[min_delta or 0.0]
 
-    def watch(self, rules: Iterable[Rule]) -> None:
+    def track(self, rules: Iterable[Rule]) -> None:
         """A `min_delta` that is new to the run starts from the count of iterations with no gain at all."""
         for rule in rules:
             self.counters.setdefault(rule.min_delta or 0.0, self.counters[0.0])
@@ -49,10 +49,10 @@ class Stall:
                 self.to_beat = self.best.score if self.best else None
                 self.scored, self.top = False, None
         elif isinstance(event, Started | Revised | Forked):
-            self.watch(event.overrides)
+            self.track(event.overrides)
             if not isinstance(event, Forked) and event.definition:
                 self.minimize = event.definition.minimize
-                self.watch(event.definition.stop)
+                self.track(event.definition.stop)
 
     def beats(self, one: float, other: float) -> bool:
         return one < other if self.minimize else one > other

@@ -1,4 +1,4 @@
-"""Pins the public surface in `surface.txt`: names, signatures, commands, flags and JSON keys.
+"""Pins what the manual shows in `surface.txt`: names, signatures, commands, flags and JSON keys.
 
 A released line must never go or change. After adding to the surface, run `python tests/test_surface.py`.
 Annotations and what a library adds to a class are left out, since they vary with Python and with the libraries.
@@ -41,17 +41,17 @@ PUBLIC = [
     *(f"loops.{name}" for name in sorted(SHIPPED)),
     *("loops.refine.web", "tools", "tools.cli"),
 ]
-BACK_ENDS = ["events.storage.postgres", "events.storage.sqlite"]  # reached only through a `Ledger`
+FOR_THE_TOOLS = "engine.records"
+MANUAL = [ROOT / "README.md", *(path for path in (ROOT / "docs").rglob("*.md") if path.name != "architecture.md")]
+DOCUMENTED = {word for path in MANUAL for word in re.findall(r"\w+", path.read_text())}
 
 # Users are handed these, and never need to import them.
 RETURNED = {
     "events.models": ["Definition", "Failure", "Observation", "Parent"],
     "projections.stall": ["Score"],
-    "engine.run": ["Best", "Question"],
-    "engine.history.verify": ["Verification"],
-    "engine.history.replay": ["Replay"],
-    "tools.audit.comparison": ["Diff", "Difference", "Parting"],
-    "tools.audit.counterfactual": ["WhatIf"],
+    "engine.run": ["Question"],
+    "tools.audit.diff": ["Diff", "Difference", "Parting"],
+    "tools.audit.what_if": ["WhatIf"],
     "tools.export.transfer": ["Exported", "Imported"],
 }
 # These show more than is promised. Their other members are the engine's working parts, and the manual names only these.
@@ -60,11 +60,9 @@ ONLY = {
     "Effect": "fn name result_type then __call__",
     "LoopState": "apply phase iteration iterations status state best reason seq",
     "Pareto": "apply front fronts points ranks",
-    "Secrets": "__init__ mask_text",
     "Spend": "__init__ __add__ __sub__ __bool__ usd tokens nanos",
     "Spending": "apply total inherited",
     "Stall": "apply best count",
-    "ValueRefused": "path why",
 }
 MADE_BY_THE_ENGINE = {"Bank", "Context", "Run"}
 PROTOCOLS = {"__call__", "__enter__", "__iter__", "__len__", "__getitem__", "__bool__", "__add__", "__sub__"}
@@ -164,7 +162,8 @@ def module_lines(module, names):
         if inspect.isclass(value):
             header, *members = class_lines(name, value)
             yield header
-            yield from (line for line in members if name not in ONLY or re.split(r"\W", line)[1] in ONLY[name].split())
+            shown = ONLY[name].split() if name in ONLY else DOCUMENTED | PROTOCOLS | {"__init__"}
+            yield from (line for line in members if re.split(r"\W", line)[1] in shown)
         else:
             yield name + (signature(value) if inspect.isfunction(value) else "")
 
@@ -358,6 +357,10 @@ def test_the_public_surface_is_the_pinned_one():
         raise AssertionError(f"The public surface changed. If that is meant, run: python {__file__}\n{difference}")
 
 
+def test_every_exported_name_is_in_the_manual():
+    assert {name for module in PUBLIC for name in import_module(f"loopledger.{module}").__all__} <= DOCUMENTED
+
+
 def test_no_other_module_declares_a_surface():
     declaring = {
         ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
@@ -365,7 +368,7 @@ def test_no_other_module_declares_a_surface():
         for path in (ROOT / folder).rglob("*.py")
         if "\n__all__" in path.read_text()
     }
-    assert declaring == {*PUBLIC, *BACK_ENDS}
+    assert declaring == {*PUBLIC, FOR_THE_TOOLS}
 
 
 if __name__ == "__main__":

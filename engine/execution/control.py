@@ -30,10 +30,10 @@ def request(store: RunStore, run_id: str, action: Request) -> None:
     status = store.load(run_id).status
     if status == "finished" or (action == "pause" and status != "running"):
         return
-    log.request(run_id, action)  # first, so that a runner who is just leaving cannot miss it
+    log.holds.request(run_id, action)  # first, so that a runner who is just leaving cannot miss it
     with suppress(RunHeld), holding(log, run_id):
         journal = Journal.open(store, run_id)
-        if log.requested(run_id) == "cancel":
+        if log.holds.requested(run_id) == "cancel":
             cancel(journal)
         elif journal.view.status == "running":
             journal.write(Paused())
@@ -42,7 +42,7 @@ def request(store: RunStore, run_id: str, action: Request) -> None:
 def answer(store: RunStore, run_id: str, value: Any, question: str | None, by: str | None, why: str) -> None:
     question = _open_question(store.load(run_id), question)
     for _ in range(100):  # the runner that asked may still be letting go
-        if not store.log.held(run_id):
+        if not store.log.holds.held(run_id):
             break
         time.sleep(0.01)
     with holding(store.log, run_id):

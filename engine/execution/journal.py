@@ -22,12 +22,12 @@ _SNAPSHOT_AFTER = 24_000  # bytes of events; more where the last snapshot was la
 @contextmanager
 def holding(log: Log, run_id: str) -> Generator[None]:
     check_id(run_id)
-    if not log.hold(run_id):
+    if not log.holds.take(run_id):
         raise RunHeld(f"run {run_id!r} is already running: another runner holds it. Pause it first, or wait for it.")
     try:
         yield
     finally:
-        log.release(run_id)
+        log.holds.release(run_id)
 
 
 class Journal:
@@ -63,7 +63,7 @@ class Journal:
         if self._room < 0 or self.view.status != "running":
             snapshot = self._id, snapshots.pack(self.view)
             self._room = max(len(snapshot[1]), _SNAPSHOT_AFTER)
-        self._log.append(rows, snapshot)
+        self._log.events.append(rows, snapshot)
         self.in_sync = True
 
     def add(self, event: Event) -> None:

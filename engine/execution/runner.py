@@ -82,8 +82,8 @@ class Runner(Generic[S]):
             revised, state = revision(self._log, view, self._loop, start.stop, self._secrets)
             if view.status == "waiting" and not revised:
                 return False
-            if self._log.requested(self._id) == "pause":  # left for a runner that is gone
-                self._log.request(self._id, None)
+            if self._log.holds.requested(self._id) == "pause":  # left for a runner that is gone
+                self._log.holds.request(self._id, None)
             if revised:
                 journal.add(revised)
             journal.write(Resumed())
@@ -145,7 +145,7 @@ class Runner(Generic[S]):
 
     def _requested(self) -> Halt | None:
         """The halt that someone has asked for, if any."""
-        request = "pause" if self._interrupted else self._log.requested(self._id)
+        request = "pause" if self._interrupted else self._log.holds.requested(self._id)
         return Halt(CANCEL.event() if request == "cancel" else Paused()) if request else None
 
     def _halt(self, event: Event) -> None:
@@ -175,7 +175,7 @@ class Runner(Generic[S]):
         journal = getattr(self, "_journal", None)
         if journal and journal.view.status != "finished":
             with suppress(LedgerError):
-                if self._log.requested(self._id) == "cancel":
+                if self._log.holds.requested(self._id) == "cancel":
                     with holding(self._log, self._id):
                         self._journal = Journal.open(self._store, self._id)
                         cancel(self._journal)

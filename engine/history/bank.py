@@ -1,12 +1,10 @@
 """The ReasoningBank: the experiences and lessons of all the runs that name one bank.
 
-The events hold the memories and the log keeps an index of them. Ranking happens here, over a bounded number of the
+The events hold the memories and the log keeps an index of them. They are ranked over a bounded number of the
 newest matches, so it stays quick in a large bank and does not depend on the database or on other banks.
 """
 
 import builtins
-import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from heapq import merge
 from itertools import islice
@@ -18,10 +16,9 @@ from ...events.chain import unseal
 from ...events.errors import StorageFailed
 from ...events.models import Forked, Memory
 from ...events.storage.log import IndexedMemory, Log
-from ...projections.ranking import Kind, Tally
+from ...projections.ranking import Candidate, Kind, Tally, best_matches, query_words, word_scores
 
 _KINDS = ("lesson", "experience")
-_WORDS = 32  # of a query
 _MATCHES = 100  # read for each word
 _NEIGHBOURS = 500  # compared by features
 _GARBLED = "the bank's index is garbled. `loopledger verify --rebuild` makes it anew from the events."
@@ -41,24 +38,16 @@ class Bank:
 
         With neither, the newest. Of lessons that share a title only the best match is given.
         """
-        words = builtins.list(dict.fromkeys(re.findall(r"[^\W_]+", query.lower())))[:_WORDS]
+        words = query_words(query)
         if words:
             found = self._matching(words, kind, max(k, _MATCHES))
         elif query.strip():
             return []
         else:
             found = dict.fromkeys(islice(self._newest(kind, ()), max(k, _NEIGHBOURS if like else _MATCHES)), 1.0)
-        bodies = [_body(entry) for entry in found]
-        scores = builtins.list(found.values())
-        if like and bodies:
-            nearness = _nearness(like, [body.get("features", {}) for body in bodies])
-            scores = [score * (near + (0.5 if words else 0)) for score, near in zip(scores, nearness, strict=True)]
-        weights = [body.get("importance", 0.5) if words or like else 0 for body in bodies]
-        distinct: dict[object, IndexedMemory] = {}
-        for score, _, entry, body in sorted(zip(scores, weights, found, bodies, strict=True), reverse=True):
-            if score > 0 and len(distinct) < k:
-                distinct.setdefault((body.get("kind") == "lesson" and body.get("title")) or entry.id, entry)
-        return [_memory(entry) for entry in distinct.values()]
+        entries = builtins.list(found)
+        candidates = [Candidate(entry.id, _body(entry), found[entry]) for entry in entries]
+        return [_memory(entries[place]) for place in best_matches(candidates, k, by_words=bool(words), like=like)]
 
     def list(self, *, kind: Kind | None = None, limit: int | None = None) -> builtins.list[Memory]:
         """The bank's memories, newest first."""
@@ -66,7 +55,7 @@ class Bank:
 
     def trajectory(self, run_id: str) -> Iterator[Memory]:
         """A run's memories in the order it made them, with those that a fork inherited."""
-        for row in self._log.read(run_id, 0, 1):
+        for row in self._log.events.read(run_id, 0, 1):
             if isinstance(first := unseal(row, None), Forked) and first.parent.seq < row.seq:
                 inherited = self.trajectory(first.parent.run_id)
                 yield from (memory for memory in inherited if memory.seq <= first.parent.seq)
@@ -81,7 +70,7 @@ class Bank:
 
     def success_rates(self) -> dict[str, Tally]:
         """For each strategy, how often it was tried and how often it succeeded."""
-        tallies = self._log.tallies(self.name)
+        tallies = self._log.bank.tallies(self.name)
         for run_id, seq in self._hidden.items():
             for memory in self._own(run_id):
                 if memory.seq > seq and memory.kind == "experience" and memory.success is not None:
@@ -91,23 +80,14 @@ class Bank:
 
     def _own(self, run_id: str) -> Iterator[Memory]:
         after = 0
-        while page := [_memory(entry) for entry in self._log.memories_of(run_id, after, 500)]:
+        while page := [_memory(entry) for entry in self._log.bank.of_run(run_id, after, 500)]:
             yield from page
             after = page[-1].number
 
     def _matching(self, words: Sequence[str], kind: Kind | None, most: int) -> dict[IndexedMemory, float]:
-        """Each word that a memory holds adds to its score, and a rare word adds more."""
-        scores: dict[IndexedMemory, float] = {}
-        total = 0.0
-        for word in words:
-            hits = [hit for one in ([kind] if kind else _KINDS) for hit in islice(self._pages(one, [word]), most)]
-            rarity = math.log(1 + most / len(hits)) if hits else 0
-            total += rarity
-            for hit in hits:
-                scores[hit] = scores.get(hit, 0) + rarity
-        if len(words) > 1:  # an old memory that holds every word, however common each is
-            scores.update(dict.fromkeys(islice(self._newest(kind, words), most), total))
-        return scores
+        kinds = [kind] if kind else _KINDS
+        hits = [[hit for one in kinds for hit in islice(self._pages(one, [word]), most)] for word in words]
+        return word_scores(hits, islice(self._newest(kind, words), most) if len(words) > 1 else (), most)
 
     def _newest(self, kind: Kind | None, words: Sequence[str]) -> Iterator[IndexedMemory]:
         return merge(*(self._pages(one, words) for one in ([kind] if kind else _KINDS)), reverse=True)
@@ -115,7 +95,7 @@ class Bank:
     def _pages(self, kind: str, words: Sequence[str]) -> Iterator[IndexedMemory]:
         before = None
         while True:
-            page = self._log.memories(self.name, kind, words, before, _MATCHES)
+            page = self._log.bank.search(self.name, kind, words, before, _MATCHES)
             yield from (entry for entry in page if entry.seq <= self._hidden.get(entry.run_id, entry.seq))
             if len(page) < _MATCHES:
                 return
@@ -134,12 +114,3 @@ def _memory(entry: IndexedMemory) -> Memory:
         return Memory.model_validate(_body(entry))
     except ValueError:
         raise StorageFailed(_GARBLED) from None
-
-
-def _nearness(like: Mapping[str, float], others: Sequence[Mapping[str, float]]) -> Sequence[float]:
-    """1 for the same features, falling with the distance; 0 for a memory that has none of them."""
-    import numpy
-
-    table = numpy.array([[other.get(name, 0.0) for name in like] for other in others]).reshape(-1, len(like))
-    distance = numpy.linalg.norm(table - numpy.array([*like.values()]), axis=1)
-    return (numpy.array([not like.keys().isdisjoint(other) for other in others]) / (1 + distance)).tolist()

@@ -25,7 +25,7 @@ def add_export(reader: Reader, export: ExportFile, view: LoopState) -> int:
         if known:
             _check_same_past(export, reader, holder, known)
         if known < view.seq:
-            reader.log.append((row for row in export.rows() if row.seq > known), (view.id, snapshots.pack(view)))
+            reader.log.events.append((row for row in export.rows() if row.seq > known), (view.id, snapshots.pack(view)))
     return view.seq - known
 
 
@@ -65,7 +65,7 @@ def _check_belongs(view: LoopState, event: Event) -> None:
 
 def _stored(reader: Reader, run: Parent) -> int:
     """Up to which event the ledger has this part of the export; 0 if it has none of it."""
-    first, last = reader.log.read(run.run_id, 0, 1), reader.log.last(run.run_id)
+    first, last = reader.log.events.read(run.run_id, 0, 1), reader.log.events.last(run.run_id)
     if not first or last is None:
         return 0
     if getattr(unseal(first[0], None), "uid", None) != run.uid:

@@ -24,21 +24,21 @@ def candidates(log: Log, status: str | None = None, tags: Mapping[str, str] | No
         raise BadInput(f"there is no status {status!r}. A run is one of: {', '.join(get_args(Status))}.")
     seen: set[str] = set()
     before = None
-    # A damaged run with two openings would lead round in a circle.
-    while page := [row for row in log.openings(before, 100) if row.run_id not in seen]:
+    # A damaged run with two first rows would lead round in a circle.
+    while page := [row for row in log.events.first_rows(before, 100) if row.run_id not in seen]:
         for row in page:
             if row.run_id not in seen and _may_match(log, row, status, tags):
                 yield row.run_id
             seen.add(row.run_id)
         before = page[-1].run_id
-    yield from (run_id for run_id in log.run_ids() if run_id not in seen)
+    yield from (run_id for run_id in log.events.run_ids() if run_id not in seen)
 
 
 def _may_match(log: Log, first: Row, status: str | None, tags: Mapping[str, str] | None) -> bool:
     with suppress(LedgerError, TypeError, AttributeError):  # reading the run will say what is wrong with it
         if tags and "uid" in (fields := payload_of(first)) and not tags.items() <= fields.get("tags", {}).items():
             return False
-    last = status and log.last(first.run_id)
+    last = status and log.events.last(first.run_id)
     if not last or last.kind not in KINDS:
         return True
     kind = KINDS[last.kind]

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 from ...events.errors import BadInput
 from ...events.reader import LAST, check_id
-from ...events.storage.log import Log, open_log
+from ...events.storage.connect import open_log
+from ...events.storage.log import Log
 from ...projections import LoopState
 from ...projections.loop_state import fold
 from ..store import Loaded, RunStore
@@ -42,7 +43,7 @@ class Reader(RunStore):
             fold(view, event)
             event_bytes += len(row.payload)
         if at is not None and (at < 1 or view.seq != at):
-            last = self.log.last(run_id)
+            last = self.log.events.last(run_id)
             raise BadInput(f"run {run_id!r} has no event {at}: its events are 1 to {last and last.seq}.")
         return Loaded(view, snapshot_bytes, event_bytes)
 

@@ -11,7 +11,7 @@ from ..store import Loaded
 def usable_snapshot(log: Log, run_id: str, upto: int) -> Loaded | None:
     """The run's snapshot, if it is whole, no later than event `upto`, and of an event that the log has."""
     with suppress(ValueError, TypeError, LookupError, StorageFailed):
-        view = snapshots.unpack(stored := log.snapshot(run_id) or b"")
-        if view and view.seq <= upto and [row.hash for row in log.read(run_id, view.seq - 1, 1)] == [view.head]:
+        view = snapshots.unpack(stored := log.snapshots.get(run_id) or b"")
+        if view and view.seq <= upto and [row.hash for row in log.events.read(run_id, view.seq - 1, 1)] == [view.head]:
             return Loaded(view, len(stored))
     return None

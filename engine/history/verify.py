@@ -12,7 +12,9 @@ from ...events.errors import Damaged
 from ...events.lifecycle import KINDS
 from ...events.models import CallEvent, CallStarted, Event, Finished, Step
 from ...events.reader import LAST
-from ...events.storage.log import IndexedMemory, Log, memories_in
+from ...events.storage.indexing import memories_in
+from ...events.storage.log import IndexedMemory, Log
+from ...events.storage.refusals import OutOfReach
 from ...projections import LoopState, Spend, snapshots
 from ...projections.endings import CANCELLED, due, unaffordable
 from ...projections.loop_state import fold
@@ -88,7 +90,7 @@ def verify(reader: Reader, run_id: str, head: str | None) -> Verification:
             passed = row.seq, row.hash
             if wanted and wanted == row.hash.hex():
                 wanted = None
-        if stray := [row for row in reader.log.read(run_id, -LAST, 1) if row.seq < 1]:
+        if stray := [row for row in reader.log.events.read(run_id, -LAST, 1) if row.seq < 1]:
             raise Damaged(run_id, view.seq + 1, f"an event is numbered {stray[0].seq}")
         caches.conclude(view)
         if wanted is not None:
@@ -96,6 +98,15 @@ def verify(reader: Reader, run_id: str, head: str | None) -> Verification:
     except Damaged as damage:
         return Verification(run_id, False, passed[0], passed[1].hex(), damage.seq, damage.seen_from(run_id).why)
     return Verification(run_id, True, view.seq, view.head.hex())
+
+
+def _can_read_index(log: Log) -> bool:
+    """An auditor's role may have been granted the events alone."""
+    try:
+        log.bank.of_run("", 0, 1), log.bank.tallies("")  # pyright: ignore[reportUnusedExpression]
+    except OutOfReach:
+        return False
+    return True
 
 
 class _Caches:
@@ -106,10 +117,11 @@ class _Caches:
         self._fault: tuple[int | None, str] | None = None
         self._snapshot, self._events_seen = None, 0
         self._indexed = self._index()
+        self._has_index = _can_read_index(log)
         self._outcomes: Counter[tuple[str, bool]] = Counter()
         self._sample: tuple[int, str, str] | None = None  # a memory's id and kind, and a word that must find it
         try:
-            stored = log.snapshot(run_id)  # before the events, so that it cannot be ahead of them in a live run
+            stored = log.snapshots.get(run_id)  # before the events, so that it cannot be ahead of them in a live run
             if stored is not None:
                 self._events_seen, self._snapshot = snapshots.events_seen(stored), snapshots.unpack(stored)
         except (ValueError, TypeError, LookupError):
@@ -117,7 +129,7 @@ class _Caches:
 
     def _index(self) -> Iterator[IndexedMemory]:
         count = 0
-        while page := self._log.memories_of(self._id, count, 500):
+        while page := self._log.bank.of_run(self._id, count, 500):
             yield from page
             count = orjson.loads(page[-1].body)["number"]
 
@@ -126,7 +138,7 @@ class _Caches:
             return
         if self._snapshot and self._snapshot.seq == row.seq and snapshots.pack(self._snapshot) != snapshots.pack(view):
             self._fault = row.seq, "the run's snapshot differs from what its events give"
-        for memory in memories_in(row)[1]:
+        for memory in memories_in(row)[1] if self._has_index else ():
             try:
                 entry = next(self._indexed)
                 same = entry.seq == row.seq and orjson.loads(entry.body) == memory
@@ -146,17 +158,17 @@ class _Caches:
 
     def _bank_problem(self, view: LoopState) -> str | None:
         """The tallies and the search index are shared with other runs, so only this one's part is checked."""
-        extra = self._log.memories_of(self._id, view.memories, 1)
+        extra = self._log.bank.of_run(self._id, view.memories, 1)
         if extra and extra[0].seq <= view.seq:
             return "the bank's index has a memory that no event holds"
-        tallies = self._log.tallies(view.bank) if self._outcomes else {}
+        tallies = self._log.bank.tallies(view.bank) if self._outcomes else {}
         for (strategy, success), count in self._outcomes.items():
             tried, succeeded = tallies.get(strategy, (0, 0))
             if count > (succeeded if success else tried - succeeded):
                 return f"the bank's tally for {strategy!r} lacks outcomes of this run"
         if self._sample:
             wanted, kind, word = self._sample
-            if [found.id for found in self._log.memories(view.bank, kind, [word], wanted + 1, 1)] != [wanted]:
+            if [found.id for found in self._log.bank.search(view.bank, kind, [word], wanted + 1, 1)] != [wanted]:
                 return "the bank's search index does not find this run's memories"
         return None
 
@@ -164,7 +176,7 @@ class _Caches:
         if self._events_seen > view.seq:
             why = f"it is missing: the run's snapshot shows that it once had {self._events_seen} events"
             raise Damaged(self._id, view.seq + 1, why)
-        if not self._fault and (problem := self._bank_problem(view)):
+        if not self._fault and self._has_index and (problem := self._bank_problem(view)):
             self._fault = None, problem
         if self._fault:
             raise Damaged(self._id, self._fault[0] or view.seq, f"{self._fault[1]}. {_REBUILD}")

@@ -1,12 +1,13 @@
 """What the index of the ReasoningBank holds for an event, whichever database keeps it."""
 
+from collections.abc import Iterable
 from hashlib import sha256
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
-from ..chain import Row
-from .log import memories_in
+from ..chain import Row, payload_of
+from ..errors import LedgerError
 
 TOKENIZER = "porter unicode61"
 
@@ -35,6 +36,19 @@ def entries(row: Row) -> list[Entry]:
             counts = kind == "experience" and strategy and success is not None
             outcome = (str(bank), str(strategy), bool(success)) if counts else None
             found.append(Entry(scope(bank, kind), int(memory["number"]), orjson.dumps(memory).decode(), text, outcome))
-    except (ValueError, TypeError, KeyError, AttributeError):
+    except (LedgerError, ValueError, TypeError, KeyError, AttributeError):
         return []
     return found
+
+
+def memories_in(row: Row) -> tuple[str, list[dict[str, Any]]]:
+    """The bank that a row writes to, and what it writes."""
+    if row.kind not in ("step", "finished") or b'"memories"' not in row.payload:
+        return "", []
+    payload = payload_of(row)
+    return payload.get("bank") or "", payload.get("memories") or []
+
+
+def is_one_statement(rows: Iterable[Row], snapshot: object) -> bool:
+    """True of nearly every append: a lone row with nothing to cache, which needs no transaction around it."""
+    return isinstance(rows, list) and len(rows) == 1 and snapshot is None and rows[0].payload.find(b'"memories"') < 0

@@ -1,20 +1,16 @@
-"""What the engine needs of a database. `tests/events/storage/test_log_contract.py` holds each back end to it."""
+"""What the engine needs of a database, job by job. One contract suite holds both back ends to it."""
 
-import os
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple, Protocol
-
-import orjson
+from typing import Literal, NamedTuple, Protocol
 
 from ..chain import MAX_EVENT_BYTES, Row
-from ..errors import require
-from .url import is_url, parse
 
 Request = Literal["pause", "cancel"]
 
+SCHEMA = 2  # of the tables. Raise it with any change to them, or to an event that older versions could not read.
 COLUMNS = ["pos", *Row._fields]  # of the table `events`
 PAGE_BYTES = MAX_EVENT_BYTES // 4  # a read ends early once it holds more payload than this
-PATIENCE = 60.0  # seconds to wait for a database that is busy or away
+BUSY_TIMEOUT = 60.0  # seconds to wait for a database that is busy or away
 
 
 class IndexedMemory(NamedTuple):
@@ -24,14 +20,8 @@ class IndexedMemory(NamedTuple):
     body: str  # the memory's JSON, as in its event
 
 
-class Log(Protocol):
-    """An append-only log of rows, with caches beside it. Safe to share between threads."""
-
-    location: str  # for messages: never holds a password
-
-    def identity(self) -> str:
-        """Differs between this ledger and any copy of it."""
-        ...
+class Events(Protocol):
+    """The rows, which are only ever added to."""
 
     def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None) -> None:
         """Commit the rows, the index of their memories and a run's snapshot: durably, and all or nothing.
@@ -46,7 +36,7 @@ class Log(Protocol):
 
     def last(self, run_id: str) -> Row | None: ...
 
-    def openings(self, before: str | None, limit: int) -> list[Row]:
+    def first_rows(self, before: str | None, limit: int) -> list[Row]:
         """The first row of each run, newest first, going on from the run `before`."""
         ...
 
@@ -54,13 +44,19 @@ class Log(Protocol):
         """Every id that any row bears, sorted."""
         ...
 
-    def snapshot(self, run_id: str) -> bytes | None: ...
 
-    def snapshot_ids(self) -> list[str]:
-        """The runs that have a snapshot, which outlives a run whose events were deleted."""
-        ...
+class Snapshots(Protocol):
+    """One for each run. It outlives the run's events, and so shows if they were deleted."""
 
-    def hold(self, run_id: str) -> bool:
+    def get(self, run_id: str) -> bytes | None: ...
+
+    def run_ids(self) -> list[str]: ...
+
+
+class Holds(Protocol):
+    """Who runs a run, and what others ask of them."""
+
+    def take(self, run_id: str) -> bool:
         """Become the run's one runner, until `release` or the end of the process. Never waits."""
         ...
 
@@ -76,18 +72,42 @@ class Log(Protocol):
 
     def requested(self, run_id: str) -> Request | None: ...
 
-    def memories(
-        self, bank: str, kind: str, words: Sequence[str], before: int | None, limit: int
-    ) -> list[IndexedMemory]:
+
+class BankIndex(Protocol):
+    """Finds the memories that the events hold."""
+
+    def search(self, bank: str, kind: str, words: Sequence[str], before: int | None, limit: int) -> list[IndexedMemory]:
         """A bank's memories of one kind that hold all the words, newest first, with ids below `before`."""
         ...
 
-    def memories_of(self, run_id: str, after: int, limit: int) -> list[IndexedMemory]:
+    def of_run(self, run_id: str, after: int, limit: int) -> list[IndexedMemory]:
         """A run's own memories in order, from the one whose number follows `after`."""
         ...
 
     def tallies(self, bank: str) -> dict[str, tuple[int, int]]:
         """For each strategy, how many experiences have an outcome and how many succeeded."""
+        ...
+
+
+class Log(Protocol):
+    """One open database. Safe to share between threads."""
+
+    @property
+    def location(self) -> str:
+        """For messages: never holds a password."""
+        ...
+
+    @property
+    def events(self) -> Events: ...
+    @property
+    def snapshots(self) -> Snapshots: ...
+    @property
+    def holds(self) -> Holds: ...
+    @property
+    def bank(self) -> BankIndex: ...
+
+    def identity(self) -> str:
+        """Differs between this ledger and any copy of it."""
         ...
 
     def rebuild(self) -> None:
@@ -99,30 +119,3 @@ class Log(Protocol):
         ...
 
     def close(self) -> None: ...
-
-
-def open_log(where: str | os.PathLike[str], *, readonly: bool = False, create: bool = True) -> Log:
-    """The log at a path, at `:memory:` or at a `postgresql://` URL."""
-    where, create = os.fspath(where), create and not readonly
-    if is_url(where):
-        url = parse(where)
-        require("psycopg", extra="postgres")
-        from .postgres import PostgresLog
-
-        return PostgresLog(url, readonly=readonly, create=create)
-    from .sqlite import SqliteLog
-
-    return SqliteLog(where, readonly=readonly, create=create)
-
-
-def is_one_statement(rows: Iterable[Row], snapshot: object) -> bool:
-    """True of nearly every append: a lone row with nothing to cache, which needs no transaction around it."""
-    return isinstance(rows, list) and len(rows) == 1 and snapshot is None and rows[0].payload.find(b'"memories"') < 0
-
-
-def memories_in(row: Row) -> tuple[str, list[dict[str, Any]]]:
-    """The bank that a row writes to, and what it writes."""
-    if row.kind not in ("step", "finished") or b'"memories"' not in row.payload:
-        return "", []
-    payload = orjson.loads(row.payload)
-    return payload.get("bank") or "", payload.get("memories") or []

@@ -4,6 +4,24 @@ from ..chain import Row
 from ..errors import BadInput, RunHeld
 
 
+class OutOfReach(BadInput):
+    """A table is missing or forbidden, and a reader can do nothing about it."""
+
+
+def out_of_reach(location: str, said: str | None) -> OutOfReach:
+    return OutOfReach(
+        f"{location} refused: {said}. The owner of its tables can grant SELECT on them, and make a missing one again "
+        "with `loopledger verify --rebuild`."
+    )
+
+
+def in_use_by_older_version(location: str) -> RunHeld:
+    return RunHeld(
+        f"{location} must be migrated before this version can write to it, but an older loopledger is running a run "
+        "in it. Let that run end, or stop its process, and try again. Reading works meanwhile."
+    )
+
+
 def read_only(location: str) -> BadInput:
     return BadInput(f"{location} was opened read-only. Open it without readonly=True to change it.")
 

@@ -5,7 +5,7 @@ import os
 import re
 from base64 import b64decode, b64encode
 from typing import Any, cast
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 from ..errors import ValueRefused
 from .tree import Tree
@@ -18,11 +18,12 @@ _SHORTEST_DECLARED = 4  # anything shorter would be found in ordinary text
 _of_ledgers: list[str] = []  # how the passwords in this process's ledger URLs are spelt
 
 
-def declare_passwords(passwords: list[tuple[str, str]]) -> None:
+def declare_passwords(passwords: list[str]) -> None:
     """A short password, such as `postgres`, is ordinary text, and is a secret only where it stands as in its URL."""
-    for written, setting in passwords:
-        long = len(unquote(written)) >= _SHORTEST_IN_ENVIRONMENT
-        spellings = {written, unquote(written)} if long else {setting.format(written)}
+    for password in passwords:
+        written = quote(password, safe="")
+        long = len(password) >= _SHORTEST_IN_ENVIRONMENT
+        spellings = {password} if long else {f":{written}@", f"password={written}"}
         _of_ledgers.extend(spellings.difference(_of_ledgers))
 
 

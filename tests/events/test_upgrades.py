@@ -22,7 +22,7 @@ def first_row(ledger):
         pass
 
     ledger.start(loop, Nothing(), id="a")
-    return ledger._log.read("a", 0, 1)[0]
+    return ledger._log.events.read("a", 0, 1)[0]
 
 
 def sealed(row, **columns):

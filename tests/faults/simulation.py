@@ -21,7 +21,8 @@ import pytest
 
 from loopledger.engine import Ledger
 from loopledger.engine.calls.identity import digest_of
-from loopledger.events.storage.sqlite import SqliteLog
+from loopledger.events.storage.sqlite.events import SqliteEvents
+from loopledger.events.storage.sqlite.holds import SqliteHolds
 
 from .processes import Child
 from .scenarios import PRICE, improve_environment, real_calls
@@ -93,7 +94,10 @@ def watching_writes(notice):
 
         return call
 
-    with patch.multiple(SqliteLog, append=watched(SqliteLog.append), request=watched(SqliteLog.request)):
+    with (
+        patch.object(SqliteEvents, "append", watched(SqliteEvents.append)),
+        patch.object(SqliteHolds, "request", watched(SqliteHolds.request)),
+    ):
         yield
 
 

@@ -41,7 +41,7 @@ def crashed(path, at=2):
 @pytest.mark.parametrize("pages", [0, 2, 5, 9])
 def test_a_full_disk_stops_the_run_and_it_resumes_when_there_is_room(ledger, path, pages):
     ledger.start(counting(), id="a")
-    db, steps = reader_of(ledger).log._db(), []
+    db, steps = reader_of(ledger).log._database.connection(), []
     db.execute(f"PRAGMA max_page_count = {db.execute('PRAGMA page_count').fetchone()[0] + pages}")
     with pytest.raises(StorageFailed, match=r"disk is full\. All that was committed is safe"):
         ledger.resume(counting(size=12_000), "a", on_step=lambda run: steps.append(run.head))
@@ -67,7 +67,7 @@ def test_a_write_that_fails_halfway_loses_nothing_that_was_committed(path, limit
 
 
 def test_a_phase_cannot_swallow_a_failed_write_and_go_on_paying(ledger):
-    db, made = reader_of(ledger).log._db(), []
+    db, made = reader_of(ledger).log._database.connection(), []
     loop = Loop("stubborn", state=Count, stop=[stop.max_iterations(1)])
 
     def pay(n):

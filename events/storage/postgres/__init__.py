@@ -1,5 +1,1 @@
 """The log on a PostgreSQL server."""
-
-from .log import PostgresLog
-
-__all__ = ["PostgresLog"]

@@ -1,16 +1,20 @@
 """The tables of a PostgreSQL ledger. They stand in one schema, which they may share with other programs' tables."""
 
-from typing import Literal, LiteralString
+from typing import Literal, LiteralString, cast
+
+from psycopg import errors, sql
 
 from ...errors import BadInput
+from ...lifecycle import FIRST_KINDS
 from .. import refusals
-from ..log import COLUMNS
-from . import memories, rows
+from ..log import COLUMNS, SCHEMA
+from . import index, rows
 from .server import Connection, transaction
-from .session import LOCK
+from .session import GRANTED_LOCKS, LOCK
 
-_MARK = "loopledger "
-_SCHEMA = 1
+IS_FIRST = cast(LiteralString, f"kind IN {FIRST_KINDS}")
+
+_MARK = "loopledger "  # with the schema's number, the comment on `events`
 
 # Each part by its name, with the statement that makes it.
 _PARTS: dict[str, LiteralString] = {
@@ -18,9 +22,9 @@ _PARTS: dict[str, LiteralString] = {
             pos bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, run_id text COLLATE "C" NOT NULL, seq bigint NOT NULL,
             kind text NOT NULL, version bigint NOT NULL, at bigint NOT NULL, active bigint NOT NULL,
             iteration bigint NOT NULL, phase text NOT NULL, payload text NOT NULL, hash bytea NOT NULL
-        ); COMMENT ON TABLE events IS 'loopledger 1'""",
+        )""",
     "events_by_run": "CREATE UNIQUE INDEX events_by_run ON events (run_id, seq)",
-    "events_openings": "CREATE INDEX events_openings ON events (pos) WHERE kind IN ('started', 'forked')",
+    "events_openings": f"CREATE INDEX events_openings ON events (pos) WHERE {IS_FIRST}",
     "events_append_only": """CREATE OR REPLACE FUNCTION events_append_only() RETURNS trigger LANGUAGE plpgsql
             AS $$ BEGIN RAISE EXCEPTION 'events are append-only'; END $$;
         CREATE TRIGGER events_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON events
@@ -39,7 +43,7 @@ _PARTS: dict[str, LiteralString] = {
         )""",
     "snapshots": """CREATE TABLE snapshots (run_id text COLLATE "C" PRIMARY KEY, body bytea NOT NULL)""",
 }
-_CACHES = {"memories", "tallies", "snapshots"}
+_TABLES = {name for name, statement in _PARTS.items() if statement.startswith("CREATE TABLE")}
 
 _PRESENT = """SELECT relname FROM pg_class JOIN pg_namespace ON relnamespace = pg_namespace.oid
         WHERE nspname = current_schema() AND relname = ANY(%s)
@@ -47,13 +51,17 @@ _PRESENT = """SELECT relname FROM pg_class JOIN pg_namespace ON relnamespace = p
         JOIN pg_namespace ON relnamespace = pg_namespace.oid WHERE nspname = current_schema() AND relname = 'events'"""
 _DESCRIBED = """SELECT obj_description(attrelid, 'pg_class'), array_agg(attname::text)
     FROM pg_attribute WHERE attrelid = 'events'::regclass GROUP BY attrelid"""
+_OWNER = "SELECT relowner::regrole::text FROM pg_class WHERE oid = 'events'::regclass"
+_GRANTED = """SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, privilege_type
+    FROM pg_class, aclexplode(relacl) WHERE oid = 'events'::regclass AND privilege_type IN ('SELECT', 'INSERT')"""
+_HELD = f"""SELECT FROM events WHERE {IS_FIRST} AND {LOCK.replace("%s", "run_id")} IN ({GRANTED_LOCKS}) LIMIT 1"""
 
 
 def _present(db: Connection) -> set[str]:
     return {name for (name,) in db.execute(_PRESENT, [list(_PARTS)])}
 
 
-def condition(db: Connection, location: str) -> Literal["empty", "incomplete", "ready"]:
+def condition(db: Connection, location: str) -> Literal["empty", "old", "incomplete", "ready"]:
     """How much of a ledger the schema holds. One in which something else has a ledger's names is refused."""
     if (encoding := db.info.parameter_status("server_encoding")) != "UTF8":
         raise BadInput(f"{location} is encoded in {encoding}. A ledger needs a database made with createdb -E UTF8.")
@@ -67,20 +75,54 @@ def condition(db: Connection, location: str) -> Literal["empty", "incomplete", "
             "schema for the ledger and add ?options=-csearch_path%3DSCHEMA to the URL."
         )
     version = (comment or "").removeprefix(_MARK)
-    if version.isdigit() and int(version) > _SCHEMA:
+    if version.isdigit() and int(version) > SCHEMA:
         raise refusals.too_new(location)
+    if version != str(SCHEMA):
+        return "old"
     return "ready" if present >= _PARTS.keys() else "incomplete"
 
 
-def migrate(db: Connection, *, rebuild: bool = False) -> None:
-    """Make whatever is missing, and fill the caches anew if one of them was. Runners may be writing meanwhile."""
-    with transaction(db):
-        db.execute(f"SELECT pg_advisory_xact_lock({LOCK})", [""])  # no run has this id
-        missing = _PARTS.keys() - _present(db)
-        for name, statement in _PARTS.items():
-            if name in missing:
-                db.execute(statement)
-        if rebuild or missing & _CACHES:
-            # This waits for those who are writing memories, and keeps out the rest, so that none is missed.
-            db.execute("TRUNCATE memories, tallies, snapshots")
-            memories.index(db, rows.scan(db, memories.WRITTEN))
+def migrate(db: Connection, location: str, *, rebuild: bool = False) -> None:
+    """Bring an empty, old or incomplete ledger to today's schema, all or nothing.
+
+    The snapshots are kept, unless this is a `rebuild`: they are the evidence if a run's last events were deleted.
+    """
+    found = "empty"
+    try:
+        with transaction(db):
+            db.execute(f"SELECT pg_advisory_xact_lock({LOCK})", [""])  # no run has this id
+            found = condition(db, location)  # a process that raced with this one may have done the work
+            if found == "old" and db.execute(_HELD).rowcount:
+                raise refusals.in_use_by_older_version(location)
+            made = _make_missing(db)
+            if found in ("empty", "old"):
+                db.execute(sql.SQL("COMMENT ON TABLE events IS {}").format(f"{_MARK}{SCHEMA}"))
+            if rebuild or found == "old" or made & {"memories", "tallies"}:
+                # This waits for those who are writing memories, and keeps out the rest, so that none is missed.
+                db.execute("TRUNCATE memories, tallies")
+                index.add(db, rows.scan(db, index.WRITTEN))
+            if rebuild:
+                db.execute("TRUNCATE snapshots")
+    except errors.InsufficientPrivilege:
+        if found == "empty":
+            raise
+        why = "was written by an older loopledger, and must be migrated" if found == "old" else "needs its caches made"
+        raise BadInput(
+            f"{location} {why}, which this role may not do. Its tables belong to the role "
+            f"{db.execute(_OWNER).fetchall()[0][0]}: as that role, run `loopledger verify --rebuild` on it once."
+        ) from None
+
+
+def _make_missing(db: Connection) -> set[str]:
+    """A new table belongs to the owner of `events`, and whoever may read or write that may do so here too."""
+    missing = _PARTS.keys() - _present(db)
+    for name, statement in _PARTS.items():
+        if name in missing:
+            db.execute(statement)
+    for table in () if "events" in missing else missing & _TABLES:
+        db.execute(f"ALTER TABLE {table} OWNER TO {db.execute(_OWNER).fetchall()[0][0]}".encode())
+        for role, right in db.execute(_GRANTED).fetchall():  # the server has quoted the roles' names
+            db.execute(
+                f"GRANT {right if right == 'SELECT' else 'INSERT, UPDATE, DELETE'} ON {table} TO {role}".encode()
+            )
+    return missing

@@ -9,11 +9,10 @@ from typing import Any
 
 import psycopg
 from psycopg import errors
-from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
 from ...errors import BadInput, LedgerError, StorageFailed
-from ..url import FORM, Url
+from ..url import Url
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
@@ -38,11 +37,7 @@ _SETTINGS = """
 
 
 def connect(url: Url) -> Connection:
-    try:
-        given = conninfo_to_dict(url.whole)
-    except (psycopg.Error, UnicodeError):  # its message quotes the URL
-        raise BadInput(f"the ledger's URL has an unknown parameter or a stray character. {FORM}") from None
-    options: dict[str, Any] = _DEFAULTS | given | {"client_encoding": "UTF8"}
+    options: dict[str, Any] = _DEFAULTS | url.parameters | {"client_encoding": "UTF8"}
     with _connecting:
         db = psycopg.connect(autocommit=True, **options)
         _open.add(db)

@@ -18,7 +18,7 @@ from psycopg.pq import TransactionStatus
 
 from ...errors import LedgerError, RunHeld, StorageFailed
 from .. import refusals
-from ..log import PATIENCE
+from ..log import BUSY_TIMEOUT
 from ..url import Url
 from .server import Connection, connect, explained
 
@@ -28,6 +28,9 @@ _TRIES = 5  # of one piece of work, in case it is what breaks the connection
 
 # The lock of the run whose id is the parameter. Ledgers in two schemas of one database share no lock.
 LOCK = "('x' || left(encode(sha256(convert_to(current_schema() || ':' || %s, 'UTF8')), 'hex'), 15))::bit(60)::bigint"
+GRANTED_LOCKS = """SELECT classid::bigint << 32 | objid::bigint FROM pg_locks
+    WHERE locktype = 'advisory' AND objsubid = 1 AND granted
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 
 _BACKEND = "SELECT pid, extract(epoch FROM backend_start) FROM pg_stat_activity WHERE pid = pg_backend_pid()"
 _END_BACKEND = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -70,7 +73,7 @@ class Session:
                         self._disconnect()
 
     def _connected(self) -> Connection:
-        deadline, delay = time.monotonic() + (PATIENCE if self._backend else 0), 0.0
+        deadline, delay = time.monotonic() + (BUSY_TIMEOUT if self._backend else 0), 0.0
         while self._db is None:
             if self._closed:
                 raise refusals.closed(self._url.shown)
@@ -81,7 +84,7 @@ class Session:
                     self._give_up(error)
                     raise
                 if not delay:
-                    _logger.warning("Lost the connection to %s. Trying again for %g s.", self._url.shown, PATIENCE)
+                    _logger.warning("Lost the connection to %s. Trying again for %g s.", self._url.shown, BUSY_TIMEOUT)
                 try:
                     time.sleep(delay := min(1, delay * 2 or 0.05))
                 except KeyboardInterrupt:
@@ -165,7 +168,4 @@ def unlock(db: Connection, run_id: str) -> None:
 
 def is_locked(db: Connection, run_id: str) -> bool:
     """Looks at the server's list of locks, since trying the lock could get a runner refused."""
-    query = f"""SELECT FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 AND granted
-        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-        AND classid::bigint << 32 | objid::bigint = {LOCK}"""
-    return db.execute(query, [run_id]).rowcount > 0
+    return db.execute(f"SELECT WHERE {LOCK} IN ({GRANTED_LOCKS})", [run_id]).rowcount > 0

@@ -8,7 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from ...errors import BadInput, LedgerError, StorageFailed
-from ..log import PATIENCE
+from ..log import BUSY_TIMEOUT
+
+_text = partial(bytes.decode, errors="replace")  # so that damage is the chain's to report
 
 
 def check_path(path: str, location: str, *, readonly: bool, create: bool) -> None:
@@ -51,8 +53,8 @@ def connect(path: str, *, readonly: bool) -> sqlite3.Connection:
     else:
         mode = "immutable=1"
     target = path if path == ":memory:" else f"{Path(path).as_uri()}?{mode}"
-    connection = sqlite3.connect(target, timeout=PATIENCE, isolation_level=None, check_same_thread=False, uri=True)
-    connection.text_factory = partial(bytes.decode, errors="replace")  # so that damage is the chain's to report
+    connection = sqlite3.connect(target, timeout=BUSY_TIMEOUT, isolation_level=None, check_same_thread=False, uri=True)
+    connection.text_factory = _text
     try:
         for pragma in ["query_only = ON"] if readonly else ["synchronous = FULL", "fullfsync = ON"]:
             connection.execute(f"PRAGMA {pragma}")
@@ -62,9 +64,16 @@ def connect(path: str, *, readonly: bool) -> sqlite3.Connection:
     return connection
 
 
+def temporary() -> sqlite3.Connection:
+    """A database on disk that nobody else can open, and that goes when it is closed."""
+    connection = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+    connection.text_factory = _text
+    return connection
+
+
 def use_wal(connection: sqlite3.Connection) -> None:
     """Switching needs the file to itself for a moment, and SQLite's own waiting does not cover that."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + BUSY_TIMEOUT
     while True:
         try:
             connection.execute("PRAGMA journal_mode = WAL").fetchall()

@@ -9,7 +9,11 @@ import fcntl
 import os
 import threading
 import time
+from collections.abc import Generator
+from contextlib import contextmanager
 from hashlib import sha256
+
+_RUN_BYTES = 2**40  # 1 TB: as far as common file systems can seek
 
 _open: dict[tuple[int, int], "LockFile"] = {}
 _registry = threading.RLock()
@@ -73,11 +77,11 @@ class LockFile:
         finally:
             self._writer.release()
 
-    def ring(self) -> None:
+    def signal(self) -> None:
         """Tell runners that there is a request. Listening costs them far less than a query after every step."""
         os.pwrite(self._descriptor, os.urandom(8), 0)
 
-    def last_ring(self) -> bytes:
+    def last_signal(self) -> bytes:
         return os.pread(self._descriptor, 8, 0)
 
     def hold(self, run_id: str) -> bool:
@@ -99,10 +103,22 @@ class LockFile:
         with _registry:
             return byte in self._held or not self._try(os.F_TEST, byte)
 
-    def _try(self, command: int, byte: int) -> bool:
+    @contextmanager
+    def all_runs(self) -> Generator[bool]:
+        """Hold every run at once, if nobody holds any."""
+        with _registry:
+            taken = not self._held and self._try(os.F_TLOCK, 1, _RUN_BYTES)
+        try:
+            yield taken
+        finally:
+            with _registry:
+                if taken:
+                    self._try(os.F_ULOCK, 1, _RUN_BYTES)
+
+    def _try(self, command: int, byte: int, count: int = 1) -> bool:
         os.lseek(self._descriptor, byte, os.SEEK_SET)
         try:
-            os.lockf(self._descriptor, command, 1)
+            os.lockf(self._descriptor, command, count)
         except (BlockingIOError, PermissionError):
             return False
         return True
@@ -113,7 +129,7 @@ def _key(status: os.stat_result) -> tuple[int, int]:
 
 
 def _byte(run_id: str) -> int:
-    return 1 + int.from_bytes(sha256(run_id.encode()).digest()[:5])  # 1 TB: as far as common file systems can seek
+    return 1 + int.from_bytes(sha256(run_id.encode()).digest()[:5])
 
 
 def _in_child() -> None:

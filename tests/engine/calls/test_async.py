@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from loopledger.engine import CallFailed, LedgerError, Loop, effect, idempotency_key, stop
-from loopledger.events.storage.sqlite import SqliteLog
+from loopledger.events.storage.sqlite.events import SqliteEvents
 
 
 class Out(BaseModel):
@@ -43,8 +43,8 @@ def test_async_phases_run_from_plain_code_from_a_notebook_and_with_arun(ledger):
 
 
 def test_many_runs_share_an_event_loop_that_never_touches_the_disk(ledger, monkeypatch):
-    writers, append = set(), SqliteLog.append
-    monkeypatch.setattr(SqliteLog, "append", lambda *args: writers.add(threading.current_thread()) or append(*args))
+    writers, append = set(), SqliteEvents.append
+    monkeypatch.setattr(SqliteEvents, "append", lambda *args: writers.add(threading.current_thread()) or append(*args))
 
     async def main():
         everyone = asyncio.Barrier(40)

@@ -13,7 +13,7 @@ import pytest
 
 from loopledger.events.chain import Row
 from loopledger.events.errors import BadInput, RunHeld
-from loopledger.events.storage.log import open_log
+from loopledger.events.storage.connect import open_log
 
 ODD = '\'; DROP TABLE events; -- %s ? \\ "é" 雪 🙂 \n\t'
 
@@ -33,7 +33,7 @@ def texts(entries):
 
 
 def found(log, *words, bank="b", kind="experience"):
-    return texts(log.memories(bank, kind, words, None, 100))
+    return texts(log.bank.search(bank, kind, words, None, 100))
 
 
 def sql(where, statement):
@@ -51,7 +51,7 @@ def sql(where, statement):
 
 @contextmanager
 def process(code, where):
-    head = "import os, sys\nfrom loopledger.events.storage.log import open_log\nwhere = sys.argv[1]\n"
+    head = "import os, sys\nfrom loopledger.events.storage.connect import open_log\nwhere = sys.argv[1]\n"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", head + code, where], **pipes) as child:
         try:
@@ -62,7 +62,7 @@ def process(code, where):
 
 def wait_until_free(log, run_id):
     for _ in range(20_000):  # a server needs a moment to see that a connection has closed
-        if not log.held(run_id):
+        if not log.holds.held(run_id):
             return
     pytest.fail("the run is still held")
 
@@ -85,29 +85,33 @@ def test_rows_come_back_byte_for_byte_in_order_and_by_page(log):
     payloads = [b'{ "b":1.50,  "a":1e3, "a":2 }', orjson.dumps({"text": ODD + "\0"}), b'"\\ud800"', b"{}"]
     rows = [row(ODD, seq, payload=payload) for seq, payload in enumerate(payloads, 1)]
     rows.append(Row(ODD, 2**40, "of the future", 2**33, -1, 2**62, 2**35, ODD, b"{}", bytes(32)))
-    log.append(rows[:1])
-    log.append([row("other"), *rows[1:]])
-    assert log.read(ODD, -(2**62), 100) == rows
-    assert log.read(ODD, 1, 2) == rows[1:3]
-    assert log.last(ODD) == rows[-1]
-    assert (log.read(ODD, 2**40, 1), log.read("nobody", 0, 1), log.last("nobody")) == ([], [], None)
+    log.events.append(rows[:1])
+    log.events.append([row("other"), *rows[1:]])
+    assert log.events.read(ODD, -(2**62), 100) == rows
+    assert log.events.read(ODD, 1, 2) == rows[1:3]
+    assert log.events.last(ODD) == rows[-1]
+    assert (log.events.read(ODD, 2**40, 1), log.events.read("nobody", 0, 1), log.events.last("nobody")) == (
+        [],
+        [],
+        None,
+    )
 
 
 def test_large_rows_come_a_few_at_a_time(log):
     rows = [row(seq=seq, payload=b'"' + b"x" * 9 * 2**20 + b'"') for seq in (1, 2, 3)]
-    log.append(rows)
-    assert log.read("a", 0, 100) == rows[:2]
-    assert log.read("a", 2, 100) == rows[2:]
+    log.events.append(rows)
+    assert log.events.read("a", 0, 100) == rows[:2]
+    assert log.events.read("a", 2, 100) == rows[2:]
 
 
 def test_a_taken_seq_is_refused_and_nothing_of_that_commit_is_kept(log):
     first = row()
-    log.append([first])
+    log.events.append([first])
     for batch in ([first], [row()], [remembering("b", 1, {"text": "x", "strategy": "s", "success": True}), row()]):
         with pytest.raises(RunHeld, match="event 1 of run 'a'"):
-            log.append(batch, ("b", b"snapshot") if len(batch) > 1 else None)
-    assert (log.read("a", 0, 9), log.run_ids(), log.snapshot("b")) == ([first], ["a"], None)
-    assert (found(log), log.tallies("b")) == ([], {})
+            log.events.append(batch, ("b", b"snapshot") if len(batch) > 1 else None)
+    assert (log.events.read("a", 0, 9), log.events.run_ids(), log.snapshots.get("b")) == ([first], ["a"], None)
+    assert (found(log), log.bank.tallies("b")) == ([], {})
 
 
 def test_a_stream_of_rows_is_one_commit(log):
@@ -117,65 +121,72 @@ def test_a_stream_of_rows_is_one_commit(log):
             raise BadInput("line 51 is not an event")
 
     with pytest.raises(BadInput, match="line 51"):
-        log.append(stream(broken=True))
-    assert log.run_ids() == []
-    log.append(stream(broken=False))
-    assert [stored.seq for stored in log.read("a", 0, 99)] == list(range(1, 51))
+        log.events.append(stream(broken=True))
+    assert log.events.run_ids() == []
+    log.events.append(stream(broken=False))
+    assert [stored.seq for stored in log.events.read("a", 0, 99)] == list(range(1, 51))
     assert len(found(log)) == 50
 
 
 def test_runs_are_listed_newest_first_and_their_ids_by_code_point(log):
     ids = ["b", "a", "B", "é", "a b", "🙂" * 200]
     for run_id in ids:
-        log.append([row(run_id, 5, "forked") if run_id == "B" else row(run_id, 1, "started"), row(run_id, 6)])
-    assert log.run_ids() == sorted(ids)
-    assert [first.run_id for first in log.openings(None, 99)] == ids[::-1]
-    assert [first.run_id for first in log.openings("é", 2)] == ["B", "a"]
-    assert log.openings("b", 9) == []
+        log.events.append([row(run_id, 5, "forked") if run_id == "B" else row(run_id, 1, "started"), row(run_id, 6)])
+    assert log.events.run_ids() == sorted(ids)
+    assert [first.run_id for first in log.events.first_rows(None, 99)] == ids[::-1]
+    assert [first.run_id for first in log.events.first_rows("é", 2)] == ["B", "a"]
+    assert log.events.first_rows("b", 9) == []
 
 
 def test_a_run_keeps_its_latest_snapshot(log):
-    log.append([row(seq=1)], ("a", b"first"))
-    log.append([row(seq=2)], ("a", b"\0\xff second"))
-    log.append([row(seq=3)])
-    assert (log.snapshot("a"), log.snapshot("b")) == (b"\0\xff second", None)
-    assert log.snapshot_ids() == ["a"]
+    log.events.append([row(seq=1)], ("a", b"first"))
+    log.events.append([row(seq=2)], ("a", b"\0\xff second"))
+    log.events.append([row(seq=3)])
+    assert (log.snapshots.get("a"), log.snapshots.get("b")) == (b"\0\xff second", None)
+    assert log.snapshots.run_ids() == ["a"]
 
 
 def test_a_run_has_one_holder(log):
-    assert not log.held(ODD)
-    assert log.hold(ODD)
-    assert (log.held(ODD), log.hold(ODD), log.held("b"), log.hold("b")) == (True, False, False, True)
-    log.release(ODD)
-    log.release("never held")
-    assert (log.held(ODD), log.held("b"), log.hold(ODD)) == (False, True, True)
+    assert not log.holds.held(ODD)
+    assert log.holds.take(ODD)
+    assert (log.holds.held(ODD), log.holds.take(ODD), log.holds.held("b"), log.holds.take("b")) == (
+        True,
+        False,
+        False,
+        True,
+    )
+    log.holds.release(ODD)
+    log.holds.release("never held")
+    assert (log.holds.held(ODD), log.holds.held("b"), log.holds.take(ODD)) == (False, True, True)
 
 
 def test_a_pause_can_be_withdrawn_but_a_cancel_stands(log):
-    seen = [log.requested("a")]
+    seen = [log.holds.requested("a")]
     for action in ("pause", "pause", None, "pause", "cancel", "pause", None):
-        log.request("a", action)
-        seen.append(log.requested("a"))
+        log.holds.request("a", action)
+        seen.append(log.holds.requested("a"))
     assert seen == [None, "pause", "pause", None, "pause", "cancel", "cancel", "cancel"]
-    assert log.requested("b") is None
+    assert log.holds.requested("b") is None
 
 
 def test_memories_are_kept_apart_by_bank_and_kind_and_come_newest_first(log):
-    log.append([remembering("a", 1, "one", {"text": "rule", "kind": "lesson"}, "two")])
-    log.append([remembering("z", 1, "elsewhere", bank=ODD), remembering("a", 2, "three", first=4)])
+    log.events.append([remembering("a", 1, "one", {"text": "rule", "kind": "lesson"}, "two")])
+    log.events.append([remembering("z", 1, "elsewhere", bank=ODD), remembering("a", 2, "three", first=4)])
     assert found(log) == ["three", "two", "one"]
     assert (found(log, kind="lesson"), found(log, bank=ODD), found(log, bank="none")) == (["rule"], ["elsewhere"], [])
-    page = log.memories("b", "experience", (), None, 2)
+    page = log.bank.search("b", "experience", (), None, 2)
     assert [(entry.run_id, entry.seq) for entry in page] == [("a", 2), ("a", 1)]
-    assert texts(log.memories("b", "experience", (), page[-1].id, 2)) == ["one"]
-    assert texts(log.memories_of("a", 0, 9)) == ["one", "rule", "two", "three"]
-    assert texts(log.memories_of("a", 1, 2)) == ["rule", "two"]
+    assert texts(log.bank.search("b", "experience", (), page[-1].id, 2)) == ["one"]
+    assert texts(log.bank.of_run("a", 0, 9)) == ["one", "rule", "two", "three"]
+    assert texts(log.bank.of_run("a", 1, 2)) == ["rule", "two"]
 
 
 def test_a_search_finds_the_memories_that_hold_every_word_however_inflected(log):
     guess, cafe, code = "The guesses were running out", "Café ÜBER naïve 雪", "see x-wing at a.example/b_c, 3.14"
     odd, long = "nul\0byte " + ODD, " ".join(f"w{n}" for n in range(20_000)) + " " + "y" * 5000
-    log.append([remembering("a", 1, guess, cafe, code, odd, long, {"text": "t", "title": "Head", "strategy": "pairs"})])
+    log.events.append(
+        [remembering("a", 1, guess, cafe, code, odd, long, {"text": "t", "title": "Head", "strategy": "pairs"})]
+    )
     expected = {
         guess: ["guess", "RUN", "the", "were", "guessing runs"],
         cafe: ["cafe", "über", "naive", "雪 café"],
@@ -195,62 +206,74 @@ def test_tallies_count_the_experiences_that_have_a_strategy_and_an_outcome(log):
     strange = "\0" + ODD + os.urandom(3000).hex()
     outcomes = [("s", True), ("s", False), ("s", True), ("s", None), ("", True), (strange, False)]
     tried = [{"text": "", "strategy": strategy, "success": success} for strategy, success in outcomes]
-    log.append([remembering("a", 1, *tried, tried[0] | {"kind": "lesson"}), remembering("c", 1, tried[0], bank="c")])
-    log.append([remembering("b", 1, tried[0])])
-    assert list(log.tallies("b").items()) == [(strange, (1, 0)), ("s", (4, 3))]
-    assert log.tallies("none") == {}
+    log.events.append(
+        [remembering("a", 1, *tried, tried[0] | {"kind": "lesson"}), remembering("c", 1, tried[0], bank="c")]
+    )
+    log.events.append([remembering("b", 1, tried[0])])
+    assert list(log.bank.tallies("b").items()) == [(strange, (1, 0)), ("s", (4, 3))]
+    assert log.bank.tallies("none") == {}
 
 
 def test_a_rebuild_drops_the_snapshots_and_changes_nothing_else(log):
     damaged = row("d", payload=b'{"memories": [not JSON')
-    log.append([damaged, remembering("a", 1, {"text": "one", "strategy": "s", "success": True}, "two")], ("a", b"old"))
-    log.request("a", "cancel")
-    before = log.memories("b", "experience", (), None, 9)
+    log.events.append(
+        [damaged, remembering("a", 1, {"text": "one", "strategy": "s", "success": True}, "two")], ("a", b"old")
+    )
+    log.holds.request("a", "cancel")
+    before = log.bank.search("b", "experience", (), None, 9)
     log.rebuild()
-    assert log.memories("b", "experience", (), None, 9) == before
-    assert (found(log, "one"), log.tallies("b"), log.snapshot("a")) == (["one"], {"s": (1, 1)}, None)
-    assert (log.requested("a"), log.last("d")) == ("cancel", damaged)
+    assert log.bank.search("b", "experience", (), None, 9) == before
+    assert (found(log, "one"), log.bank.tallies("b"), log.snapshots.get("a")) == (["one"], {"s": (1, 1)}, None)
+    assert (log.holds.requested("a"), log.events.last("d")) == ("cancel", damaged)
 
 
 def test_a_backup_is_a_whole_sqlite_ledger_with_an_identity_of_its_own(log, tmp_path):
     rows = [row(kind="started"), remembering("a", 2, {"text": "one", "strategy": "s", "success": True})]
-    log.append(rows, ("a", b"snapshot"))
-    log.request("a", "cancel")
+    log.events.append(rows, ("a", b"snapshot"))
+    log.holds.request("a", "cancel")
     (tmp_path / "copies").mkdir()
     log.backup(str(tmp_path / "copies" / "copy.db"))
     assert os.listdir(tmp_path / "copies") == ["copy.db"]
     with closing(open_log(tmp_path / "copies" / "copy.db", readonly=True)) as copy:
-        assert (copy.read("a", 0, 9), copy.snapshot("a"), copy.requested("a")) == (rows, b"snapshot", "cancel")
-        assert (found(copy, "one"), copy.tallies("b")) == (["one"], {"s": (1, 1)})
+        assert (copy.events.read("a", 0, 9), copy.snapshots.get("a"), copy.holds.requested("a")) == (
+            rows,
+            b"snapshot",
+            "cancel",
+        )
+        assert (found(copy, "one"), copy.bank.tallies("b")) == (["one"], {"s": (1, 1)})
         assert copy.identity() != log.identity()
 
 
 def test_many_threads_share_one_log(log):
     def runner(number):
         run_id = f"run-{number}"
-        assert log.hold(run_id)
+        assert log.holds.take(run_id)
         for seq in range(1, 6):
             both = [{"text": "shared", "strategy": name, "success": True} for name in ("xy", "yx")[number % 2]]
-            log.append([remembering(run_id, seq, *both, first=2 * seq - 1)], (run_id, b"%d" % seq))
-            assert (log.last(run_id).seq, log.requested(run_id), log.held(run_id)) == (seq, None, True)
-        log.release(run_id)
+            log.events.append([remembering(run_id, seq, *both, first=2 * seq - 1)], (run_id, b"%d" % seq))
+            assert (log.events.last(run_id).seq, log.holds.requested(run_id), log.holds.held(run_id)) == (
+                seq,
+                None,
+                True,
+            )
+        log.holds.release(run_id)
 
     with ThreadPoolExecutor(20) as pool:
         list(pool.map(runner, range(20)))
-        assert sum(pool.map(log.hold, ["contested"] * 20)) == 1
-    assert log.tallies("b") == {"x": (100, 100), "y": (100, 100)}
-    assert len(log.memories("b", "experience", ["shared"], None, 999)) == 200
+        assert sum(pool.map(log.holds.take, ["contested"] * 20)) == 1
+    assert log.bank.tallies("b") == {"x": (100, 100), "y": (100, 100)}
+    assert len(log.bank.search("b", "experience", ["shared"], None, 999)) == 200
 
 
 def test_a_closed_log_says_so(log):
     log.close()
-    for use in (log.run_ids, lambda: log.hold("a"), lambda: log.append([row()])):
+    for use in (log.events.run_ids, lambda: log.holds.take("a"), lambda: log.events.append([row()])):
         with pytest.raises(BadInput, match="is closed"):
             use()
 
 
 def test_the_database_itself_refuses_to_change_an_event(shared, where):
-    shared.append([first := row()])
+    shared.events.append([first := row()])
     values = f"({', '.join(Row._fields)}) VALUES ('a', 1, 'step', 1, 0, 0, 1, 'act', '{{}}', '')"
     statements = ["UPDATE events SET payload = '{}'", "DELETE FROM events"]
     if where.startswith("postgresql://"):
@@ -261,20 +284,20 @@ def test_the_database_itself_refuses_to_change_an_event(shared, where):
     for statement in statements:
         with pytest.raises(Exception, match="append-only"):
             sql(where, statement)
-    assert shared.read("a", 0, 9) == [first]
+    assert shared.events.read("a", 0, 9) == [first]
     assert sql(where, "SELECT run_id, seq, payload FROM events") == [("a", 1, '{"n":1}')]
 
 
 def test_a_second_opening_sees_the_same_ledger_and_its_holds(shared, where):
-    shared.append([first := row()])
-    assert shared.hold("a")
+    shared.events.append([first := row()])
+    assert shared.holds.take("a")
     with closing(open_log(where, create=False)) as other:
-        assert (other.identity(), other.last("a")) == (shared.identity(), first)
-        assert (other.held("a"), other.hold("a")) == (True, False)
-        other.release("a")
-        assert other.held("a")
+        assert (other.identity(), other.events.last("a")) == (shared.identity(), first)
+        assert (other.holds.held("a"), other.holds.take("a")) == (True, False)
+        other.holds.release("a")
+        assert other.holds.held("a")
         shared.close()
-        assert other.hold("a")
+        assert other.holds.take("a")
 
 
 def test_a_reader_changes_nothing_and_creates_nothing(where):
@@ -283,12 +306,12 @@ def test_a_reader_changes_nothing_and_creates_nothing(where):
             open_log(where, **options)
     open_log(where).close()
     with closing(open_log(where, readonly=True)) as reader:
-        for change in (lambda: reader.hold("a"), lambda: reader.request("a", "pause"), reader.rebuild):
+        for change in (lambda: reader.holds.take("a"), lambda: reader.holds.request("a", "pause"), reader.rebuild):
             with pytest.raises(BadInput, match="read-only"):
                 change()
         with pytest.raises(Exception, match=r"read-?only"):
-            reader.append([row()])
-        assert reader.run_ids() == []
+            reader.events.append([row()])
+        assert reader.events.run_ids() == []
 
 
 def test_another_programs_tables_are_left_alone(where):
@@ -306,33 +329,38 @@ def test_dropped_caches_change_no_answer(shared, where, tables):
             sql(where, f"DROP TABLE {table}")
 
     def answers(log):
-        return found(log, "one"), texts(log.memories_of("a", 0, 9)), log.tallies("b"), log.requested("a")
+        return found(log, "one"), texts(log.bank.of_run("a", 0, 9)), log.bank.tallies("b"), log.holds.requested("a")
 
-    shared.append([remembering("a", 1, {"text": "one", "strategy": "s", "success": True})])
+    shared.events.append([remembering("a", 1, {"text": "one", "strategy": "s", "success": True})])
     expected = answers(shared)
     drop()
     with closing(open_log(where, readonly=True)) as reader:
-        assert (answers(reader), reader.snapshot("a")) == (expected, None)
+        assert (reader.holds.requested("a"), reader.snapshots.get("a")) == (None, None)
+        if where.startswith("postgresql://"):
+            with pytest.raises(BadInput, match="verify --rebuild"):
+                answers(reader)
+        else:
+            assert answers(reader) == expected
     assert answers(shared) == expected
     drop()
-    shared.append([remembering("b", 1, "two")], ("b", b"snapshot"))
-    assert (found(shared), shared.snapshot("b")) == (["two", "one"], b"snapshot")
+    shared.events.append([remembering("b", 1, "two")], ("b", b"snapshot"))
+    assert (found(shared), shared.snapshots.get("b")) == (["two", "one"], b"snapshot")
 
 
 def test_a_hold_ends_with_its_process_though_a_forked_child_lives_on(shared, where):
     code = """
 log = open_log(where)
-log.hold("a")
+log.holds.take("a")
 if os.fork() == 0:
-    print("child", log.hold("a"), log.run_ids(), flush=True)
+    print("child", log.holds.take("a"), log.events.run_ids(), flush=True)
     sys.stdin.readline()
-    print("child", log.hold("a"), flush=True)
+    print("child", log.holds.take("a"), flush=True)
     os._exit(0)
 os.wait()
 """
     with process(code, where) as parent:
         assert parent.stdout.readline() == "child False []\n"
-        assert (shared.held("a"), shared.hold("a")) == (True, False)
+        assert (shared.holds.held("a"), shared.holds.take("a")) == (True, False)
         parent.send_signal(signal.SIGKILL)
         parent.wait()
         wait_until_free(shared, "a")
@@ -343,23 +371,23 @@ os.wait()
 def test_a_forked_child_that_closes_the_log_leaves_its_parents_hold(shared, where):
     code = """
 log = open_log(where)
-log.hold("a")
+log.holds.take("a")
 if os.fork() == 0:
-    log.release("a")
+    log.holds.release("a")
     sys.exit(log.close())
 print(os.wait()[1], flush=True)
 sys.stdin.readline()
 """
     with process(code, where) as parent:
         assert parent.stdout.readline() == "0\n"
-        assert shared.held("a")
+        assert shared.holds.held("a")
 
 
 def test_many_processes_can_create_one_ledger_at_once(where):
     code = """
 from loopledger.events.chain import Row
 if "://" in where:
-    import loopledger.events.storage.postgres
+    import loopledger.events.storage.postgres.log
 else:
     import sqlite_utils
 gate, opening = os.pipe()
@@ -367,10 +395,10 @@ for number in range(8):
     if os.fork() == 0:
         os.close(opening)
         os.read(gate, 1)
-        open_log(where).append([Row(str(number), 1, "started", 1, 0, 0, 1, "act", b"{}", b"")])
+        open_log(where).events.append([Row(str(number), 1, "started", 1, 0, 0, 1, "act", b"{}", b"")])
         os._exit(0)
 os.close(opening)
-print([os.wait()[1] for _ in range(8)], open_log(where).run_ids())
+print([os.wait()[1] for _ in range(8)], open_log(where).events.run_ids())
 """
     with process(code, where) as parent:
         assert parent.stdout.read() == f"{[0] * 8} {list('01234567')}\n"

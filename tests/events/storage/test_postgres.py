@@ -144,14 +144,14 @@ def test_a_runner_that_was_taken_over_learns_the_fate_of_its_commit_and_stops(wi
 
 
 def test_a_runner_makes_no_call_once_another_holds_its_run(postgres_url, db):
-    from loopledger.events.storage.log import open_log
+    from loopledger.events.storage.connect import open_log
 
     loop, made = Loop("calling", state=Count), []
 
     @loop.phase
     def call(state, ctx):
         drop_holders(db)
-        assert successor.hold("r")
+        assert successor.holds.take("r")
         with suppress(Exception):
             ctx.call(made.append, "unreserved")
         ctx.call(effect(made.append, reserve=1), "reserved")
@@ -190,7 +190,7 @@ def test_a_runner_and_a_follower_ride_out_a_restart(postgres_server, postgres_ur
 
 
 def test_a_runner_gives_up_on_a_server_that_stays_away(postgres_server, postgres_url, monkeypatch):
-    monkeypatch.setattr("loopledger.events.storage.postgres.session.PATIENCE", 0.1)
+    monkeypatch.setattr("loopledger.events.storage.postgres.session.BUSY_TIMEOUT", 0.1)
     with Ledger(postgres_url) as ledger:
         try:
             with pytest.raises(StorageFailed, match="that the server is running"):
@@ -243,11 +243,14 @@ def test_a_role_that_may_only_select_reads_everything_and_changes_nothing(postgr
     url = postgres_url.replace(f"tests:{postgres_server.password}", "auditor:p%40ss")
     with Ledger(url, readonly=True) as ledger:
         assert ([run.head for run in ledger.list()], ledger.verify("r").ok) == ([head], True)
-        assert [memory.text for memory in ledger.bank().recall("2")] == ["seen r 2"]
+        with pytest.raises(BadInput, match=r"permission denied for table memories.*can grant SELECT"):
+            ledger.bank().recall("2")
         ledger.backup(tmp_path / "copy.db")
     with Ledger(tmp_path / "copy.db") as copy:
         assert copy.verify("r", head).ok
     db.execute("GRANT SELECT ON ALL TABLES IN SCHEMA public TO auditor")
+    with Ledger(url, readonly=True) as ledger:
+        assert [memory.text for memory in ledger.bank().recall("2")] == ["seen r 2"]
     with Ledger(url) as ledger, pytest.raises(BadInput, match="permission denied for table events"):
         ledger.run(counting(), id="new")
 
@@ -266,7 +269,7 @@ def test_two_schemas_are_two_ledgers(postgres_url, db):
 
 def test_a_newer_ledger_and_another_encoding_are_refused(postgres_server, postgres_url, db):
     Ledger(postgres_url).close()
-    db.execute("COMMENT ON TABLE events IS 'loopledger 2'")
+    db.execute("COMMENT ON TABLE events IS 'loopledger 3'")
     with pytest.raises(BadInput, match="newer version"):
         Ledger(postgres_url)
     db.execute("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")

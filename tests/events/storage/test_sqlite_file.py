@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from loopledger.engine import Ledger, Loop, stop
 from loopledger.events.chain import Row, link
 from loopledger.events.errors import BadInput, RunHeld
-from loopledger.events.storage.log import open_log
+from loopledger.events.storage.connect import open_log
 
 
 class Count(BaseModel):
@@ -107,7 +107,7 @@ def test_a_file_that_is_no_ledger_is_left_untouched(tmp_path, kind, readonly):
 
 @pytest.mark.parametrize(
     "statement",
-    ["PRAGMA user_version = 2", "INSERT INTO _sqlite_migrations (migration_set, name) VALUES ('loopledger', 'later')"],
+    ["PRAGMA user_version = 3", "INSERT INTO _sqlite_migrations (migration_set, name) VALUES ('loopledger', 'later')"],
 )
 def test_a_ledger_from_a_newer_version_is_refused(path, statement):
     sql(path, statement)
@@ -143,16 +143,16 @@ def test_rows_that_queue_behind_a_commit_share_the_next_and_a_bad_one_fails_alon
         return Row(run_id, 1, "step", 1, 0, 0, 1, "add", b"{}", b"")
 
     def queued(pool, ids):
-        with log._mutex:
-            appends = [pool.submit(log.append, [row(run_id)]) for run_id in ids]
-            while len(log._queue) < len(ids):
+        with log._database.mutex:
+            appends = [pool.submit(log.events.append, [row(run_id)]) for run_id in ids]
+            while len(log.events._queue) < len(ids):
                 time.sleep(0.001)
         return [type(append.exception()) for append in appends]
 
     with closing(open_log(tmp_path / "runs.db")) as log, ThreadPoolExecutor(3) as pool:
         statements = []
-        log._db().set_trace_callback(statements.append)
+        log._database.connection().set_trace_callback(statements.append)
         assert queued(pool, "abc") == [NoneType] * 3
         assert (statements[0], statements[-1], statements.count("COMMIT")) == ("BEGIN IMMEDIATE", "COMMIT", 1)
         assert queued(pool, "dae") == [NoneType, RunHeld, NoneType]
-        assert log.run_ids() == list("abcde")
+        assert log.events.run_ids() == list("abcde")

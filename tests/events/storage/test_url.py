@@ -17,7 +17,7 @@ from loopledger.events.values.masking import Secrets
         (" postgres://u:hun%40t:er#2?@[::1]:1,b:2/runs\n", "postgres://u@[::1]:1,b:2/runs"),
         ("postgresql://h/r?password=hun@ter2&sslmode=require", "postgresql://h/r?sslmode=require"),
         ("postgresql://h/r?sslpassword=a&%70assword=b&passfile=/f", "postgresql://h/r?passfile=/f"),
-        ("postgresql:///r?host=/run/postgresql&user=u@corp", "postgresql:///r?host=/run/postgresql&user=u@corp"),
+        ("postgresql:///r?host=/run/postgresql&user=u@corp", "postgresql://u%40corp@%2Frun%2Fpostgresql/r"),
         ("postgresql://", "postgresql://"),
         ("runs.db", "runs.db"),
         ("data/host=a/postgresql.db", "data/host=a/postgresql.db"),

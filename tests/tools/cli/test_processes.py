@@ -73,7 +73,7 @@ def test_resume_all_takes_up_the_killed_runs_that_nobody_holds():
     os.remove("quits.py")
     cli("run", "asker.py", "--id", "waiting")
     with Ledger("loopledger.db") as ledger:
-        assert reader_of(ledger).log.hold("held")
+        assert reader_of(ledger).log.holds.take("held")
         said = cli("resume", "--all", "--json")
     assert (said.object["id"], said.object["state"]["n"]) == ("killed", 3)
     assert (said.status, "'lost'" in said.err, "'held'" in said.err) == (2, True, False)

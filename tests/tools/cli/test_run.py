@@ -27,6 +27,7 @@ def test_run_resume_show_and_list_print_the_same_object():
     assert ran.object == {
         "id": "a",
         "loop": "counter",
+        "version": 1,
         "status": "finished",
         "reason": "max_iterations",
         "explanation": "It reached its limit of 3 iterations.",
@@ -226,7 +227,7 @@ def test_a_known_id_with_another_start_and_a_held_run_are_refused():
     assert (said := cli("run", "counter.py", "in.json", "--id", "a")).status == 2
     assert "another initial state" in said.err
     with Ledger("loopledger.db") as ledger:
-        assert reader_of(ledger).log.hold("a")
+        assert reader_of(ledger).log.holds.take("a")
         assert (said := cli("resume", "a")).status == 2
     assert "already running" in said.err
 

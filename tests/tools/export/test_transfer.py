@@ -120,11 +120,11 @@ def test_an_import_needs_the_runs_that_it_writes_and_no_others(ledger, other, cl
     ledger.fork("a", "b")
     load(other, exported(ledger, "a"))
     ledger.resume(climb, "a")
-    assert reader_of(other).log.hold("a")
+    assert reader_of(other).log.holds.take("a")
     assert load(other, exported(ledger, "b")).added == 1
     with pytest.raises(RunHeld):
         load(other, exported(ledger, "a"))
-    assert not reader_of(other).log.held("b")
+    assert not reader_of(other).log.holds.held("b")
 
 
 def changed(number, old, new):

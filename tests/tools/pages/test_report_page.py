@@ -239,7 +239,7 @@ def test_a_damaged_cache_leaves_the_whole_run_on_show(ledger, polish, tamper, op
     tamper(f"INSERT OR REPLACE INTO snapshots VALUES ('{run.id}', 'x')")
     page = opened(run.id)
     assert "--rebuild" in page.inner_text("#damage")
-    assert texts(page, "#verdict h2, .unsound") == ["Ended patience_exhausted", "✗ Damaged"]
+    assert texts(page, "#verdict h2, .unverified") == ["Ended patience_exhausted", "✗ Damaged"]
 
 
 def test_a_fork_shows_its_parent_its_new_limit_and_what_it_inherited(ledger, polish, opened):

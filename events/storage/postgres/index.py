@@ -1,4 +1,4 @@
-"""The index of the memories in a PostgreSQL ledger: a cache of what the events hold.
+"""Writes the index of the memories in a PostgreSQL ledger: a cache of what the events hold.
 
 Text is split and stemmed here, by SQLite's tokenizer, and the server indexes the terms. Its own parser would drop stop
 words, keep `a.b` or `x-1` whole, follow the database's locale and refuse long texts, so that one bank would recall
@@ -13,7 +13,6 @@ from hashlib import sha256
 
 from ...chain import Row
 from ..indexing import TOKENIZER, entries, scope
-from ..log import IndexedMemory
 from .server import Connection
 
 WRITTEN = """strpos(payload, '"memories"') > 0"""
@@ -29,7 +28,7 @@ _TALLY = """INSERT INTO tallies VALUES (%s, sha256(%s), pg_backend_pid() %% 16, 
 _local = threading.local()
 
 
-def _terms(texts: Sequence[str]) -> list[set[bytes]]:
+def terms(texts: Sequence[str]) -> list[set[bytes]]:
     if not hasattr(_local, "db"):
         _local.db = sqlite3.connect(":memory:")
         _local.db.text_factory = bytes
@@ -45,48 +44,22 @@ def _terms(texts: Sequence[str]) -> list[set[bytes]]:
     return list(found.values())
 
 
-def _keys(within: str, terms: Iterable[bytes]) -> str:
+def keys(within: str, words: Iterable[bytes]) -> str:
     """An array of numbers that stand for the terms. They differ from bank to bank, so none slows another's search."""
-    numbers = (int.from_bytes(sha256(within.encode() + term).digest()[:8], signed=True) for term in terms)
+    numbers = (int.from_bytes(sha256(within.encode() + term).digest()[:8], signed=True) for term in words)
     return "{" + ",".join(map(str, numbers)) + "}"
 
 
-def index(db: Connection, rows: Iterable[tuple[int, Row]]) -> None:
+def add(db: Connection, rows: Iterable[tuple[int, Row]]) -> None:
     """Inside the transaction that writes the rows, so that they are found from the moment it commits."""
     outcomes: Counter[tuple[str, str, bool]] = Counter()
     for position, row in rows:
         if found := entries(row):
             scopes, numbers, bodies, texts, counted = map(list, zip(*found, strict=True))
             ids = [position * _PER_EVENT + count for count in range(len(found))]
-            keys = list(map(_keys, scopes, _terms(texts)))
-            db.execute(_INSERT, [row.run_id, row.seq, ids, scopes, numbers, bodies, keys])
+            arrays = list(map(keys, scopes, terms(texts)))
+            db.execute(_INSERT, [row.run_id, row.seq, ids, scopes, numbers, bodies, arrays])
             outcomes.update(filter(None, counted))
     for (bank, strategy, success), count in sorted(outcomes.items()):  # one order for all, so no deadlock
         name = strategy.encode()  # text cannot hold a NUL
         db.execute(_TALLY, [scope(bank, "experience"), name, name, count, count * success])
-
-
-def search(
-    db: Connection, bank: str, kind: str, words: Sequence[str], before: int | None, limit: int
-) -> list[IndexedMemory]:
-    within = scope(bank, kind)
-    query = """SELECT id, run_id, seq, body FROM memories
-        WHERE scope = %(scope)s AND id < %(before)s AND (%(all)s OR terms @> %(terms)s::bigint[])
-        ORDER BY id DESC LIMIT %(limit)s"""
-    terms = _terms([" ".join(words)])[0] if words else set[bytes]()
-    if words and not terms:
-        return []
-    values = {"scope": within, "before": before or 2**63 - 1, "all": not words, "terms": _keys(within, terms)}
-    # Planned each time: the best index depends on how common the words are.
-    return list(map(IndexedMemory._make, db.execute(query, values | {"limit": limit}, prepare=False)))
-
-
-def of_run(db: Connection, run_id: str, after: int, limit: int) -> list[IndexedMemory]:
-    query = "SELECT id, run_id, seq, body FROM memories WHERE run_id = %s AND number > %s ORDER BY number LIMIT %s"
-    return list(map(IndexedMemory._make, db.execute(query, [run_id, after, limit])))
-
-
-def tallies(db: Connection, bank: str) -> dict[str, tuple[int, int]]:
-    query = "SELECT strategy, sum(tried), sum(succeeded) FROM tallies WHERE scope = %s GROUP BY 1 ORDER BY 1"
-    found = db.execute(query, [scope(bank, "experience")])
-    return {strategy.decode(): (int(tried), int(succeeded)) for strategy, tried, succeeded in found}

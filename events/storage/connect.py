@@ -1,0 +1,19 @@
+"""Chooses the back end for a ledger's address."""
+
+import os
+
+from .log import Log
+from .url import is_url, parse
+
+
+def open_log(where: str | os.PathLike[str], *, readonly: bool = False, create: bool = True) -> Log:
+    """The log at a path, at `:memory:` or at a `postgresql://` URL."""
+    where, create = os.fspath(where), create and not readonly
+    if is_url(where):
+        url = parse(where)
+        from .postgres.log import PostgresLog
+
+        return PostgresLog(url, readonly=readonly, create=create)
+    from .sqlite.log import SqliteLog
+
+    return SqliteLog(where, readonly=readonly, create=create)

@@ -1,0 +1,60 @@
+"""Who runs each run of a PostgreSQL ledger, and the requests that wait for them."""
+
+from ..log import Request
+from .database import Database
+from .server import Connection
+from .session import Hold, is_locked, try_lock
+
+_REQUEST = """INSERT INTO requests VALUES (%s, %s)
+    ON CONFLICT (run_id) DO UPDATE SET action = excluded.action WHERE requests.action != 'cancel'"""
+_WITHDRAW = "DELETE FROM requests WHERE run_id = %s AND action = 'pause'"
+
+
+class PostgresHolds:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def take(self, run_id: str) -> bool:
+        database = self._database
+        database.check_writable()
+        with database.mutex:
+            if run_id in database.holders:  # the server would grant a connection its own lock again
+                return False
+            session = database.holders[run_id] = min(database.sessions, key=[*database.holders.values()].count)
+
+        def lock(db: Connection) -> bool:
+            if run_id in session.holds:  # the connection broke, and the new one has tried for it already
+                return not session.holds[run_id].lost
+            session.holds[run_id] = Hold()  # first, so that whatever cuts this short, `release` unlocks
+            return try_lock(db, run_id)
+
+        taken = False
+        try:
+            return (taken := database.use(lock, run_id))
+        finally:
+            if not taken:
+                self.release(run_id)
+
+    def release(self, run_id: str) -> None:
+        if session := self._database.holders.get(run_id):
+            try:
+                session.release(run_id)
+            finally:
+                with self._database.mutex:
+                    self._database.holders.pop(run_id, None)
+
+    def held(self, run_id: str) -> bool:
+        return self._database.use(lambda db: is_locked(db, run_id), run_id)
+
+    def request(self, run_id: str, action: Request | None) -> None:
+        self._database.check_writable()
+        self._database.use(
+            lambda db: db.execute(_REQUEST, [run_id, action]) if action else db.execute(_WITHDRAW, [run_id])
+        )
+
+    def requested(self, run_id: str) -> Request | None:
+        """A runner asks before every step and call, so this is also where it learns that it has lost its hold."""
+        self._database.hold_of(run_id)
+        found = self._database.optional("SELECT action FROM requests WHERE run_id = %s", run_id, run_id=run_id)
+        self._database.hold_of(run_id)
+        return found[0][0] if found else None

@@ -1,0 +1,198 @@
+"""The one connection to a SQLite ledger, which the threads of a process share."""
+
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+from ...errors import BadInput
+from .. import refusals
+from . import file, index, schema
+from .locks import LockFile
+from .temporary_copy import TemporaryCopy
+
+T = TypeVar("T")
+Work = Callable[[sqlite3.Connection], T]
+
+_UNLOCKED = nullcontext()
+
+
+class Database:
+    def __init__(self, where: str, *, readonly: bool, create: bool) -> None:
+        self.location = where
+        self.in_memory = where == ":memory:"
+        self.path = where if self.in_memory else os.path.realpath(where)
+        self.mutex = threading.RLock()
+        self.locks: LockFile | None = None
+        self.closed = False
+        self.in_child: list[Callable[[], object]] = []  # what the child of a fork must forget
+        self._readonly = readonly
+        self._connection: sqlite3.Connection | None = None
+        self._copy: TemporaryCopy | None = None
+        self._inode = 0
+        try:
+            with _fork:
+                _files.update([] if self.in_memory else [self])
+            with self.mutex:  # so that a fork in another thread waits
+                self._open(create)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, sqlite3.Error | OSError | UnicodeDecodeError):
+                raise file.explained(error, where) from None
+            raise
+
+    def _open(self, create: bool) -> None:
+        condition = "empty"
+        if not self.in_memory:
+            file.check_path(self.path, self.location, readonly=self._readonly, create=create)
+            if os.path.exists(self.path):
+                condition = self._condition()
+            self.locks = LockFile.open(
+                self.path + "-lock", create=not self._readonly and (create or condition != "empty")
+            )
+        if condition == "empty" and not create:
+            with self.writing():  # whoever is creating it holds this lock
+                condition = self._condition()
+            if condition == "empty":
+                raise BadInput(f"{self.location} is empty, not a ledger. Check the path, or start a run there first.")
+        if self._readonly:
+            if condition in ("old", "incomplete"):
+                self.mend()
+            return
+        with self.writing():
+            file.use_wal(self.connection())
+            if condition != "ready":
+                self._migrate()
+        if not self.in_memory:
+            self._inode = os.stat(self.path).st_ino
+
+    def _condition(self) -> schema.Condition:
+        return schema.condition(self._to_the_file(), self.location)
+
+    def _migrate(self) -> None:
+        """Under the writers' lock, so a process that raced with this one finds the work done."""
+        condition = self._condition()
+        with self.locks.all_runs() if self.locks and condition == "old" else nullcontext(True) as alone:
+            if not alone:
+                raise refusals.in_use_by_older_version(self.location)
+            if condition != "ready":
+                self._transaction(schema.guard if condition == "unguarded" else schema.migrate)
+                file.checkpoint(self.connection())
+
+    def connection(self) -> sqlite3.Connection:
+        """For whoever holds the mutex."""
+        if self._copy and self._copy.is_behind(self._to_the_file()):
+            if self._condition() in ("ready", "unguarded"):  # a writer has been here
+                self._copy.close()
+                self._copy = None
+            else:
+                self._copy.catch_up(self._to_the_file())
+        return self._copy.connection if self._copy else self._connection or self._to_the_file()
+
+    def _to_the_file(self) -> sqlite3.Connection:
+        if self._connection is None:
+            if self.closed:
+                raise refusals.closed(self.location)
+            self.check_in_place()
+            self._connection = file.connect(self.path, readonly=self._readonly)
+        return self._connection
+
+    def check_in_place(self) -> None:
+        if self._inode:
+            file.check_in_place(self.path, self._inode, self.location)
+
+    def check_writable(self) -> None:
+        if self._readonly:
+            raise refusals.read_only(self.location)
+
+    def writing(self) -> AbstractContextManager[None]:
+        return self.locks or _UNLOCKED
+
+    def mend(self) -> None:
+        """Make what is missing or out of shape. A reader gets that in a copy."""
+        if self._readonly:
+            self._copy = TemporaryCopy(self._to_the_file())
+        else:
+            self.write(schema.migrate, retry=False)
+
+    def _transaction(self, work: Work[T]) -> T:
+        db = self.connection()
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            return work(db)
+
+    def use(self, work: Work[T], retry: bool = True) -> T:
+        """Do the work, and again after mending if a cache was out of shape."""
+        with self.mutex:
+            try:
+                try:
+                    return work(self.connection())
+                except sqlite3.Error as error:
+                    if not (retry and index.is_cache_fault(error)):
+                        raise
+                self.mend()
+                return work(self.connection())
+            except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+                raise file.explained(error, self.location) from error
+
+    def query(self, sql: str, *values: object) -> list[Any]:
+        return self.use(lambda db: db.execute(sql, values).fetchall())
+
+    def write(self, work: Work[T], retry: bool = True) -> T:
+        """Do the work in one transaction."""
+        self.check_writable()
+
+        def locked(_: sqlite3.Connection) -> T:
+            with self.writing():
+                return self._transaction(work)
+
+        return self.use(locked, retry)
+
+    def disconnect(self) -> None:
+        """The last connection to close makes a checkpoint, so this too happens under the writers' lock."""
+        connection, self._connection = self._connection, None
+        if self._copy:
+            self._copy.close()
+        if connection:
+            with nullcontext() if self._readonly else self.writing():
+                connection.close()
+
+    def close(self) -> None:
+        with self.mutex:
+            self.closed = True
+            self.disconnect()
+            if self.locks:
+                self.locks.close()
+            self.locks = self._copy = None
+
+
+# A SQLite connection must not cross a fork: the child would believe that it holds the parent's locks. So each one is
+# closed before a fork, and opened again on next use.
+_files: "weakref.WeakSet[Database]" = weakref.WeakSet()
+_forking: list[Database] = []
+_fork = threading.Lock()
+
+
+def _before_fork() -> None:
+    _fork.acquire()
+    _forking.extend(_files)
+    for database in _forking:
+        database.mutex.acquire()
+        database.disconnect()
+
+
+def _after_fork(child: bool) -> None:
+    while _forking:
+        database = _forking.pop()
+        for forget in database.in_child if child else ():
+            forget()
+        database.mutex.release()
+    _fork.release()
+
+
+os.register_at_fork(
+    before=_before_fork, after_in_parent=lambda: _after_fork(False), after_in_child=lambda: _after_fork(True)
+)

@@ -1,0 +1,117 @@
+"""The events and snapshots of a SQLite ledger."""
+
+import sqlite3
+from collections.abc import Iterable
+from typing import Any
+
+from ...chain import Row, as_row
+from .. import refusals
+from ..indexing import is_one_statement
+from ..log import PAGE_BYTES
+from . import file, index, schema
+from .database import Database
+
+_INSERT = schema.INSERT_AT.replace("?", "NULL", 1)
+
+
+class SqliteEvents:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._queue: dict[int, Row] = {}
+        database.in_child.append(self._queue.clear)
+
+    def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None) -> None:
+        database = self._database
+        batch: Any = rows if isinstance(rows, list) else None
+        if is_one_statement(rows, snapshot):
+            return self._append_one(batch[0])
+
+        def work(db: sqlite3.Connection) -> None:
+            for row in rows:
+                _insert(db, row)
+                index.add(db, row)
+            if snapshot:
+                db.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?)", snapshot)
+
+        database.write(work, retry=batch is not None)
+        if batch and batch[-1].kind == "finished":
+            with database.mutex, database.writing():
+                file.checkpoint(database.connection())
+        return None
+
+    def _append_one(self, row: Row) -> None:
+        """Rows that queue up while one thread commits go in the next commit together, and so share one sync."""
+        database, queue, ticket = self._database, self._queue, id(row)
+        database.check_writable()
+        queue[ticket] = row
+        try:
+            with database.mutex:
+                if ticket not in queue:
+                    return
+                with database.writing():
+                    db = database.connection()
+                    if len(queue) == 1 or not self._append_together(db, dict(queue)):
+                        _insert(db, row)
+        except sqlite3.Error as error:
+            raise file.explained(error, database.location) from error
+        finally:
+            queue.pop(ticket, None)
+
+    def _append_together(self, db: sqlite3.Connection, rows: dict[int, Row]) -> bool:
+        try:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                db.executemany(_INSERT, rows.values())
+        except sqlite3.Error:
+            return False  # each thread then tries alone, and gets its own error
+        for ticket in rows:
+            self._queue.pop(ticket, None)
+        return True
+
+    def read(self, run_id: str, after: int, limit: int) -> list[Row]:
+        return self._select("run_id = ? AND seq > ? ORDER BY seq LIMIT ?", run_id, after, limit)
+
+    def last(self, run_id: str) -> Row | None:
+        return next(iter(self._select("run_id = ? ORDER BY seq DESC LIMIT 1", run_id)), None)
+
+    def first_rows(self, before: str | None, limit: int) -> list[Row]:
+        bound = "coalesce((SELECT pos FROM events WHERE run_id = ? ORDER BY seq LIMIT 1), 1 << 62)"
+        return self._select(f"({schema.IS_FIRST}) AND pos < {bound} ORDER BY pos DESC LIMIT ?", before, limit)
+
+    def run_ids(self) -> list[str]:
+        query = "SELECT DISTINCT CAST(run_id AS TEXT) FROM events ORDER BY run_id"
+        return [run_id for (run_id,) in self._database.query(query)]
+
+    def _select(self, clause: str, *values: object) -> list[Row]:
+        def read(db: sqlite3.Connection) -> list[Row]:
+            rows: list[Row] = []
+            room = PAGE_BYTES
+            cursor = db.execute(f"SELECT {index.ROW} FROM events WHERE {clause}", values)
+            for row in cursor:
+                rows.append(as_row(row))
+                if (room := room - len(row[8])) < 0:
+                    break
+            cursor.close()
+            return rows
+
+        return self._database.use(read)
+
+
+def _insert(db: sqlite3.Connection, row: Row) -> None:
+    try:
+        db.execute(_INSERT, row)
+    except sqlite3.IntegrityError:
+        raise refusals.taken(row) from None
+
+
+class SqliteSnapshots:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, run_id: str) -> bytes | None:
+        found = self._database.query("SELECT CAST(body AS BLOB) FROM snapshots WHERE run_id = ?", run_id)
+        return found[0][0] if found else None
+
+    def run_ids(self) -> list[str]:
+        query = "SELECT CAST(run_id AS TEXT) FROM snapshots WHERE run_id IS NOT NULL"
+        return [run_id for (run_id,) in self._database.query(query)]

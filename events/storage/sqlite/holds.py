@@ -1,0 +1,66 @@
+"""Who runs each run of a SQLite ledger, and the requests that wait for them."""
+
+import sqlite3
+
+from ..log import Request
+from . import index
+from .database import Database
+from .locks import LockFile
+
+
+class SqliteHolds:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._own: dict[str, bytes | None] = {}  # for each, the last signal after which it had no request
+        database.in_child.append(self._own.clear)
+
+    def take(self, run_id: str) -> bool:
+        database = self._database
+        database.check_writable()
+        with database.mutex:
+            database.check_in_place()
+            if not database.use(index.is_intact):
+                database.mend()
+            if run_id in self._own or (database.locks and not database.locks.hold(run_id)):
+                return False
+            self._own[run_id] = None
+            return True
+
+    def release(self, run_id: str) -> None:
+        database = self._database
+        with database.mutex:
+            if run_id in self._own and database.locks:
+                database.locks.release(run_id)
+            self._own.pop(run_id, None)
+
+    def release_all(self) -> None:
+        for run_id in list(self._own):
+            self.release(run_id)
+
+    def held(self, run_id: str) -> bool:
+        database = self._database
+        with database.mutex:
+            if not (database.locks or database.in_memory or database.closed):
+                database.locks = LockFile.open(database.path + "-lock", create=False)
+            return database.locks.held(run_id) if database.locks else run_id in self._own
+
+    def request(self, run_id: str, action: Request | None) -> None:
+        def work(db: sqlite3.Connection) -> None:
+            db.execute("DELETE FROM requests WHERE run_id = ? AND action IS NOT 'cancel'", (run_id,))
+            if action:
+                db.execute("INSERT OR IGNORE INTO requests VALUES (?, ?)", (run_id, action))
+
+        self._database.write(work)
+        if locks := self._database.locks:
+            self._database.use(lambda _: locks.signal())
+
+    def requested(self, run_id: str) -> Request | None:
+        locks = self._database.locks
+        signal = locks.last_signal() if locks else None
+        if signal is not None and self._own.get(run_id) == signal:
+            return None
+        query = "SELECT action FROM requests WHERE run_id = ? AND action IN ('pause', 'cancel')"
+        found = self._database.query(query, run_id)
+        if not found and run_id in self._own:
+            self._own[run_id] = signal
+        return found[0][0] if found else None

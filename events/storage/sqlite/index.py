@@ -1,0 +1,46 @@
+"""Writes the index of the memories in a SQLite ledger: a cache of what the events hold."""
+
+import sqlite3
+
+from ...chain import Row
+from ..indexing import entries
+
+ROW = "run_id, seq, kind, version, at, active, iteration, phase, CAST(ifnull(payload, '') AS BLOB), hash"
+
+_SEARCHABLE = "INSERT INTO memories_fts (rowid, scope, text) VALUES (?, ?, ?)"
+_TALLY = """INSERT INTO tallies VALUES (?, ?, 1, ?, ?) ON CONFLICT (bank, strategy)
+    DO UPDATE SET tried = tried + 1, succeeded = succeeded + excluded.succeeded, latest = excluded.latest"""
+# No trigger can watch the search index, so it is asked for the oldest memory.
+_INTACT = """SELECT EXISTS (SELECT 1 FROM index_seal) AND NOT EXISTS (
+    SELECT 1 FROM memories WHERE id = 1 AND NOT EXISTS (
+        SELECT 1 FROM memories_fts WHERE memories_fts MATCH printf('scope:"%w"', memories.scope) AND rowid = 1))"""
+_OUT_OF_SHAPE = ("no such table", "no such column", "table ", "vtable constructor failed", "invalid fts5")
+
+
+def is_cache_fault(error: sqlite3.Error) -> bool:
+    """Whether making the caches anew may cure it."""
+    return getattr(error, "sqlite_errorname", "") == "SQLITE_CORRUPT_VTAB" or str(error).startswith(_OUT_OF_SHAPE)
+
+
+def is_intact(connection: sqlite3.Connection) -> bool:
+    """False if the index was emptied or edited. It costs the same in a bank of any size."""
+    try:
+        return bool(connection.execute(_INTACT).fetchall()[0][0])
+    except sqlite3.DatabaseError as error:
+        if is_cache_fault(error):
+            return False
+        raise
+
+
+def add(connection: sqlite3.Connection, row: Row) -> None:
+    for entry in entries(row):
+        values = (entry.scope, row.run_id, row.seq, entry.number, entry.body)
+        rowid = connection.execute("INSERT INTO memories VALUES (NULL, ?, ?, ?, ?, ?)", values).lastrowid
+        connection.execute(_SEARCHABLE, (rowid, entry.scope, entry.text))
+        if entry.outcome:
+            connection.execute(_TALLY, (*entry.outcome, rowid))
+
+
+def add_all(connection: sqlite3.Connection) -> None:
+    for row in connection.execute(f"""SELECT {ROW} FROM events WHERE instr(payload, '"memories"') ORDER BY pos"""):
+        add(connection, Row(*row))
