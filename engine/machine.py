@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, get_args
 
-from transitions import Machine, MachineError
+from transitions import EventData, Machine, MachineError, Transition
 
 from ..events.errors import LedgerError
 from ..events.lifecycle import HALTED, KINDS, Status
@@ -33,6 +33,19 @@ _HALTS = [f"({status})" for status in get_args(Status) if status in HALTED]
 
 class IllegalMove(LedgerError):
     """The machine has no such move from where the run stands."""
+
+
+class _Transition(Transition):
+    """A move with no conditions or callbacks. Looking for those takes most of a trigger's time."""
+
+    def execute(self, event_data: EventData) -> bool:
+        model: Any = event_data.model
+        model.state = self.dest or self.source
+        return True
+
+
+class _Machine(Machine):
+    transition_cls = _Transition
 
 
 class RunMachine:
@@ -94,7 +107,7 @@ def _machine(table: _PhaseTable, own_ends: tuple[str, ...], rule_ends: tuple[str
     ends = list(dict.fromkeys([*own_ends, *rule_ends, CANCELLED]))
     moves: list[Any] = [list(move) for move in _moves(table, own_ends, ends)]
     states = [*phases, *_HALTS, *(f"(end {end})" for end in ends)]
-    return Machine(model=None, states=states, transitions=moves, initial=phases[0], auto_transitions=False)
+    return _Machine(model=None, states=states, transitions=moves, initial=phases[0], auto_transitions=False)
 
 
 def _moves(table: _PhaseTable, own_ends: tuple[str, ...], ends: list[str]) -> Iterator[_Move]:

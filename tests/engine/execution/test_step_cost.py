@@ -40,7 +40,7 @@ def bytes_a_step(path, change, steps):
 
 
 def test_a_step_is_one_insert_in_one_synced_commit(ledger):
-    db, statements = reader_of(ledger).log._db(), []
+    db, statements = reader_of(ledger).log._database.connection(), []
     assert db.execute("SELECT * FROM pragma_journal_mode, pragma_synchronous").fetchone() == ("wal", 2)
     db.set_trace_callback(statements.append)
     marks = []
@@ -53,7 +53,7 @@ def test_a_step_is_one_insert_in_one_synced_commit(ledger):
 def test_a_snapshot_shares_its_steps_commit_and_keeps_a_resume_short(tmp_path):
     with Ledger(tmp_path / "runs.db") as ledger, closing(sqlite3.connect(tmp_path / "runs.db")) as other:
         statements, behind = [], []
-        reader_of(ledger).log._db().set_trace_callback(statements.append)
+        reader_of(ledger).log._database.connection().set_trace_callback(statements.append)
         ledger.run(
             looping(replace, 300), id="a", on_step=lambda run: behind.append(reader_of(ledger).load_with_sizes("a")[2])
         )
