@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar, overload
 
 from pydantic import BaseModel
 
-from ..events.errors import BadInput
+from ..events.errors import BadInput, StorageFailed
 from ..events.lifecycle import Status
 from ..events.models import Event, Rule
 from ..events.reader import LAST
@@ -31,6 +31,7 @@ from .history.forks import fork
 from .history.listing import Unreadable, candidates, read_each
 from .history.reader import Reader
 from .history.replay import Replay, Replayer
+from .history.snapshots import rebuild
 from .history.verify import Verification, verify
 from .loop import Loop, check_is_loop
 from .run import Run
@@ -237,8 +238,8 @@ class Ledger:
         return Replayer(self._reader, loop, id, deps).replay(start)
 
     def rebuild(self) -> None:
-        """Make the caches anew from the events."""
-        self._log.rebuild()
+        """Make the caches anew from the events. Then raises `Damaged` if a snapshot shows that events are missing."""
+        rebuild(self._reader)
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Write a whole copy as a new SQLite file. Safe while runs are going."""
@@ -249,13 +250,17 @@ class Ledger:
         if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
             raise BadInput(f"cannot write {os.fspath(path)}: its folder is missing or read-only.")
         try:
+            os.close(os.open(partial, os.O_CREAT | os.O_EXCL, 0o600))
             self._log.backup(partial)
             os.replace(partial, path)
         except OSError as error:
             raise BadInput(f"cannot write {os.fspath(path)!r}: {error.strerror}.") from None
+        except StorageFailed as error:
+            raise StorageFailed(str(error).replace(partial, os.fspath(path))) from None
         finally:
-            with suppress(OSError):
-                os.remove(partial)
+            for suffix in ("", "-journal", "-wal", "-shm"):
+                with suppress(OSError):
+                    os.remove(partial + suffix)
 
 
 def reader_of(ledger: Ledger) -> Reader:

@@ -20,13 +20,13 @@ from ..events.values.tree import Tree, decode, identical, tag_of
 from ..events.values.untagged import jsonable
 from ..projections import LoopState
 from ..projections.endings import Ending, due
-from ..projections.limits import in_force
+from ..projections.limits import rule_text
 from ..projections.loop_state import fold
 from ..projections.rule_trial import RuleTrial
 from ..projections.spend import dollars
 from .execution.definition import definition_of
+from .execution.finished import AlreadyFinished, check_same_terms
 from .execution.origin import began_here
-from .execution.revision import new_overrides
 from .execution.source import loading
 from .history.imports import add_export, verified_export
 from .history.listing import Unreadable, candidates, read_each
@@ -35,7 +35,7 @@ from .loop import Loop, checked_rules
 from .machine import machine_of
 from .run import Run, view_of
 
-__all__ = ["Records"]
+__all__ = ["AlreadyFinished", "Records", "rule_text"]
 __all__ += ["lifecycle", "models"]  # the table of what each kind of event does, and the typed events
 __all__ += ["machine_of", "view_of"]  # the fold behind a `Run`, and its machine
 __all__ += ["Tree", "decode", "difference", "dollars", "identical", "jsonable", "tag_of"]  # stored values
@@ -112,9 +112,13 @@ class Records:
         """The end that the run would come to at once, were it resumed."""
         return due(view_of(run))
 
-    def rules_on_resume(self, run: Run, own: Sequence[models.Rule], stop: Sequence[models.Rule]) -> list[models.Rule]:
-        """The stop rules that would be in force, given the loop's `own` and `stop=`."""
-        return in_force(own, new_overrides(view_of(run), stop, own))
+    def check_same_limits(self, run: Run, stop: Sequence[models.Rule]) -> None:
+        """Refuses limits that a finished run did not have."""
+        check_same_terms(self._reader, view_of(run), view_of(run).definition, stop)
+
+    def faults(self) -> list[str]:
+        """What the database's own check of its files finds."""
+        return self._log.faults()
 
     def under_rules(self, run: Run, stop: Sequence[models.Rule]) -> tuple[LoopState, Ending | None, str | None]:
         """With `stop` from the start: where the run would stand, its end if any, and any reason to doubt that."""
@@ -133,9 +137,9 @@ class Records:
     ) -> tuple[LoopState, int]:
         """The one write: gives the run and how many events were added. A path is opened only if the export holds."""
         with open_export(stream, name) as export:
-            view = verified_export(export, head)
+            view, snapshot = verified_export(export, head)
             with nullcontext(into) if isinstance(into, Ledger) else Ledger(into) as ledger:
-                return view, add_export(reader_of(ledger), export, view)
+                return view, add_export(reader_of(ledger), export, view, snapshot)
 
 
 def shown_url(where: str) -> str | None:

@@ -1,13 +1,11 @@
 """The export format: a header that says how many events follow, then one line for each, with its payload as stored."""
 
-import io
-import shutil
 import tempfile
 from codecs import BOM_UTF8
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import count
-from typing import Annotated, Any, BinaryIO, Literal, cast
+from typing import IO, Annotated, Any, BinaryIO, Literal, cast
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -17,6 +15,7 @@ from .errors import BadInput
 
 _VERSION = 1
 _LONGEST_LINE = MAX_EVENT_BYTES + 2**12
+_MOST_BLANK = 2**16  # bytes in a row
 _PAYLOAD = b',"payload":'
 _YEAR_9999 = 253_370_764_800 * 10**6  # a later time could not be shown as a date
 
@@ -85,10 +84,15 @@ class ExportFile:
 
     def _lines(self) -> Iterator[bytes]:
         self._stream.seek(self._start)
+        blank = 0
         for number in count(1):
             if not (text := self._stream.readline(_LONGEST_LINE + 1)):
                 return
-            if not text.isspace():
+            blank = blank + len(text) if text.isspace() else 0
+            if blank > _MOST_BLANK:
+                self.line = number
+                raise self.refusal("it has nothing but blank lines")
+            if not blank:
                 self.line = number
                 if len(text) > _LONGEST_LINE:
                     raise self.refusal("it is longer than an event's limit of 64 MB")
@@ -130,15 +134,21 @@ class ExportFile:
         raise self.refusal(f"the hash of event {seq} does not match its contents: a value or the keys' order changed")
 
 
+class _Rewindable:
+    """A pipe that can be read again. Only what has been asked for is kept, so a bad line stops the copying too."""
+
+    def __init__(self, pipe: BinaryIO, copy: IO[bytes]) -> None:
+        self._pipe, self._copy = pipe, copy
+        self.seek, self.tell = copy.seek, copy.tell
+
+    def readline(self, limit: int) -> bytes:
+        if not (line := self._copy.readline(limit)):
+            self._copy.write(line := self._pipe.readline(limit))
+        return line
+
+
 @contextmanager
 def open_export(stream: BinaryIO, name: str) -> Generator[ExportFile]:
     """An export is read once to verify and again to write, so one from a pipe is copied to a temporary file."""
-    if stream.seekable():
-        yield ExportFile(stream, name)
-        return
-    with tempfile.TemporaryFile() as copy:
-        copy.write(start := stream.read(2**16))
-        ExportFile(io.BytesIO(start), name)  # what has no header is refused before it can fill the disk
-        shutil.copyfileobj(stream, copy)
-        copy.seek(0)
-        yield ExportFile(cast(BinaryIO, copy), name)
+    with nullcontext() if stream.seekable() else tempfile.TemporaryFile() as copy:
+        yield ExportFile(cast(BinaryIO, _Rewindable(stream, copy)) if copy else stream, name)

@@ -19,11 +19,11 @@ class Kind(NamedTuple):
     during: Status | Literal["unfinished"] = "running"  # when it may happen
     first: bool = False  # it is the first event under its run's id
     redefines: bool = False  # the run may have other phases, ends or limits after it
-    version: int = 1  # raise it whenever the model changes, and say in `upgrades.py` how to read the old one
+    version: int = 2  # raise it whenever the model changes, and say in `upgrades.py` how to read the old one
 
 
 KINDS: dict[str, Kind] = {
-    "started": Kind(models.Started, "start", "running", first=True, redefines=True, version=2),
+    "started": Kind(models.Started, "start", "running", first=True, redefines=True),
     "step": Kind(models.Step, "goto"),
     "call_started": Kind(models.CallStarted, "call"),
     "call_finished": Kind(models.CallFinished, "call"),
@@ -32,7 +32,7 @@ KINDS: dict[str, Kind] = {
     "paused": Kind(models.Paused, "pause", "paused", halts=True),
     "failed": Kind(models.Failed, "fail", "failed", halts=True),
     "resumed": Kind(models.Resumed, "resume", "running", during="unfinished"),
-    "revised": Kind(models.Revised, "revise", during="unfinished", redefines=True, version=2),
+    "revised": Kind(models.Revised, "revise", during="unfinished", redefines=True),
     "forked": Kind(models.Forked, "fork", "paused", during="unfinished", first=True, redefines=True),
     "finished": Kind(models.Finished, "end", "finished", halts=True),
 }

@@ -91,9 +91,8 @@ class Parent(Record):
 
 
 class Event(Record):
-    """One fact about a run. These fields are the row's columns, which are filled in when the event is written.
-
-    The fields of each kind make up its payload.
+    """One fact about a run. These fields, but for the last, are the row's columns, which are filled in when the
+    event is written. The fields of each kind make up its payload.
     """
 
     run_id: str = ""
@@ -106,10 +105,12 @@ class Event(Record):
     phase: str = ""  # the phase that the run was in, or about to begin
     hash: bytes = b""
 
+    snapshot: str | None = None  # in the payload: the digest of a snapshot of the events before this one
+
 
 @cache
 def _stored_fields(model: type[Record]) -> list[tuple[str, Any]]:
-    columns = Event.model_fields if issubclass(model, Event) else {}
+    columns = Event.model_fields.keys() - {"snapshot"} if issubclass(model, Event) else ()
     return [(name, field.default) for name, field in model.model_fields.items() if name not in columns]
 
 
@@ -122,6 +123,7 @@ class Started(Event):
     seed: int
     tags: dict[str, str] = {}
     bank: str
+    shared_bank: bool = False  # the bank was named, so the run also recalls what other loops wrote there
     origin: str  # lets a ledger recognise settings that were given to it, and not imported
 
 

@@ -18,14 +18,19 @@ def _with_loop_version(payload: Payload) -> Payload:
     return payload
 
 
-# For a kind and one of its versions, what makes the next version's payload of that one.
+def _started(payload: Payload) -> Payload:
+    return _with_loop_version(payload) | {"shared_bank": payload["bank"] != "default"}
+
+
+# For a kind and one of its versions, what makes the next version's payload of that one. A version that only added
+# fields, whose defaults are right for old events, needs no entry.
 UPGRADES: dict[tuple[str, int], Callable[[Payload], Payload]] = {
-    ("started", 1): _with_loop_version,
+    ("started", 1): _started,
     ("revised", 1): _with_loop_version,
 }
 
 
 def upgraded(kind: str, version: int, payload: Payload) -> Payload:
     for older in range(version, KINDS[kind].version):
-        payload = UPGRADES[kind, older](payload)
+        payload = UPGRADES.get((kind, older), dict)(payload)
     return payload

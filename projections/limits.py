@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..events.models import Rule
+from .spend import dollars
 
 REASONS = {
     "target": "target_met",
@@ -35,3 +36,14 @@ def in_force(rules: Sequence[Rule], overrides: Sequence[Rule]) -> list[Rule]:
 def dollar_limit(rules: Sequence[Rule]) -> float | None:
     limits = [rule.limit for rule in rules if rule.kind == "budget" and rule.limit is not None]
     return min(limits) / 1e9 if limits else None
+
+
+def rule_text(rule: Rule) -> str:
+    """A stop rule in a few words."""
+    if rule.kind == "budget":
+        parts = [] if rule.limit is None else [dollars(int(rule.limit))]
+        return "budget " + " and ".join(
+            parts if rule.tokens is None else [*parts, f"{rule.tokens:,} token{'s' * (rule.tokens != 1)}"]
+        )
+    unit = " s" if rule.kind == "timeout" else f" (min delta {rule.min_delta:g})" if rule.min_delta else ""
+    return f"{rule.kind.replace('_', ' ')} {rule.limit or 0:.12g}{unit}"

@@ -52,6 +52,7 @@ class LoopState:
     seed: int = 0
     tags: dict[str, str] = field(default_factory=dict[str, str])
     bank: str = ""
+    shared_bank: bool = False
     origin: str = ""
     ancestors: list[Parent] = field(default_factory=list[Parent])  # oldest first
     hidden: dict[str, int] = field(default_factory=dict[str, int])  # runs, with the last event that it may recall
@@ -131,7 +132,7 @@ class LoopState:
             case Started():
                 self._identify(event)
                 self.definition, self.state, self.phase = event.definition, event.state, event.phase
-                self.bank, self.origin = event.bank, event.origin
+                self.bank, self.shared_bank, self.origin = event.bank, event.shared_bank, event.origin
             case Forked():
                 self._identify(event)
                 self.ancestors = [*self.ancestors, event.parent]

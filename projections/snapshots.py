@@ -1,4 +1,7 @@
-"""A `LoopState` as bytes, so that a resume need not fold the whole log. A snapshot is only a cache."""
+"""A `LoopState` as bytes, so that a resume need not fold the whole log.
+
+A snapshot is only a cache. It is committed with the event that follows it, which holds its digest.
+"""
 
 from functools import cache
 from hashlib import sha256
@@ -11,7 +14,7 @@ from ..events.errors import ValueRefused
 from .loop_state import LoopState
 
 _MARK = b"snapshot "
-_VERSION = _MARK + b"2"  # raise it whenever `LoopState` changes: older snapshots then only show how far a run got
+_VERSION = _MARK + b"3"  # raise it whenever `LoopState` changes: older snapshots then only show how far a run got
 
 
 @cache
@@ -20,20 +23,34 @@ def _adapter() -> TypeAdapter[LoopState]:
 
 
 def pack(view: LoopState) -> bytes:
-    body = _adapter().dump_json(view, warnings=False)
-    return b"\n".join((_VERSION, sha256(body).hexdigest().encode(), body))
+    return _framed(_VERSION, _adapter().dump_json(view, warnings=False))
+
+
+def count_only(events: int) -> bytes:
+    """Stands in for no event, and shows only how many the run had."""
+    return _framed(_MARK + b"0", orjson.dumps({"seq": events}))
+
+
+def _framed(version: bytes, body: bytes) -> bytes:
+    return b"\n".join((version, sha256(body).hexdigest().encode(), body))
+
+
+def digest(snapshot: bytes) -> str:
+    """What its event holds. `unpack` checks that it is true."""
+    return snapshot[:100].split(b"\n")[1][:32].decode()
 
 
 def _opened(snapshot: bytes) -> tuple[bytes, dict[str, Any]]:
-    version, digest, body = snapshot.split(b"\n", 2)
-    if not version.removeprefix(_MARK).isdigit() or digest != sha256(body).hexdigest().encode():
+    version, checksum, body = snapshot.split(b"\n", 2)
+    if not version.removeprefix(_MARK).isdigit() or checksum != sha256(body).hexdigest().encode():
         raise ValueError("its checksum is wrong")
     return version, orjson.loads(body)
 
 
 def events_seen(snapshot: bytes) -> int:
     """How many events the run had when any version wrote this. Raises `ValueError` if it is damaged."""
-    return int(_opened(snapshot)[1]["seq"])
+    version, fields = _opened(snapshot)
+    return int(fields["seq"]) + (int(version.removeprefix(_MARK)) >= 3)  # from then on, with the event that follows
 
 
 def unpack(snapshot: bytes) -> LoopState | None:

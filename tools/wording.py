@@ -10,7 +10,6 @@ from typing import Any, cast
 
 from ..engine import BadInput
 from ..engine.records import Tree, decode, dollars, jsonable, models, tag_of
-from ..engine.stop import Rule
 from ..projections import Spend
 
 # Controls other than tab and newline, the marks that reorder or break a line, and halves of surrogate pairs.
@@ -119,15 +118,6 @@ def round_dollars(nanos: int) -> str:
 def loop_text(name: str, version: int) -> str:
     """A loop's name, with its version unless that is the first."""
     return name if version == 1 else f"{name}, version {version}"
-
-
-def rule_text(rule: Rule) -> str:
-    """A stop rule in a few words."""
-    if rule.kind == "budget":
-        parts = [] if rule.limit is None else [dollars(int(rule.limit))]
-        return "budget " + " and ".join(parts if rule.tokens is None else [*parts, count(rule.tokens, "token")])
-    unit = " s" if rule.kind == "timeout" else f" (min delta {rule.min_delta:g})" if rule.min_delta else ""
-    return f"{rule.kind.replace('_', ' ')} {rule.limit or 0:.12g}{unit}"
 
 
 def measured(seen: models.Observation) -> str:

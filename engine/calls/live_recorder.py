@@ -25,6 +25,7 @@ from .threads import Awaiter
 
 _POLL = 0.25  # seconds between looks for a request to pause, while a call waits
 _LONGEST_BACKOFF = 60.0
+_LONGEST_RETRY_AFTER = 3600
 
 
 class _Result(NamedTuple):
@@ -108,6 +109,7 @@ class LiveRecorder(CallRecorder):
                 if self._in_flight:
                     return Wait(self._changed, _POLL)
                 raise self.halt(Halt(ending.event(call.reserve)))
+            self._confirm()
             if call.reserve or terms.at_most_once:
                 self._start(call)
             else:
@@ -182,15 +184,19 @@ class LiveRecorder(CallRecorder):
         terms, record = call.effect, self.view.open_step.calls.get(call.key)
         failures = record.failures if record else 0
         call.error, outcome = error, "failed"
+        asked = getattr(error, "retry_after", None) if failures < terms.retries else None
         if terms.at_most_once and isinstance(error, TimedOut | BrokenExecutor):
             outcome = "cut"
+        elif isinstance(asked, int | float) and not asked <= _LONGEST_RETRY_AFTER:
+            failure = failure_of(error, self.secrets)
+            why = f" (It asks for a wait of {asked:g} s, and the limit is {_LONGEST_RETRY_AFTER} s.)"
+            return _Result(outcome, error=failure.model_copy(update={"message": failure.message + why}))
         elif failures < terms.retries and isinstance(error, terms.retry_on):
             outcome = "retry"
             # Jitter of its own, so that the user's seeded `random` is left alone.
             backoff = min(terms.backoff * 2 ** min(failures, 30), _LONGEST_BACKOFF) * random.SystemRandom().uniform(
                 1, 1.25
             )
-            asked = getattr(error, "retry_after", None)
             call.not_before = time.monotonic() + (asked if isinstance(asked, int | float) else backoff)
         return _Result(outcome, error=failure_of(error, self.secrets))
 
@@ -242,6 +248,12 @@ class LiveRecorder(CallRecorder):
         except LedgerError as error:  # the phase must not go on as if the call had merely failed
             raise self.halt(error) from error.__cause__
         self.readings = {}
+
+    def _confirm(self) -> None:
+        try:
+            self.store.log.holds.confirm(self.view.id)
+        except LedgerError as error:
+            raise self.halt(error) from None
 
     def _notify(self) -> None:
         changed, self._changed = self._changed, Future()

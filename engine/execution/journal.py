@@ -7,7 +7,7 @@ from collections.abc import Generator
 from contextlib import contextmanager
 
 from ...events.chain import Row, seal
-from ...events.errors import RunHeld, StorageFailed
+from ...events.errors import Damaged, RunHeld, StorageFailed
 from ...events.lifecycle import KIND_OF, KINDS
 from ...events.models import Event
 from ...events.reader import check_id
@@ -30,6 +30,18 @@ def holding(log: Log, run_id: str) -> Generator[None]:
         log.holds.release(run_id)
 
 
+def check_not_cut(log: Log, run_id: str, events: int) -> None:
+    """Going on with a run that has lost its last events would pay for them again, and overwrite the evidence."""
+    try:
+        seen = snapshots.events_seen(log.snapshots.get(run_id) or b"")
+    except (ValueError, TypeError, LookupError, StorageFailed):
+        return
+    if seen > events:
+        gone = f"events {events + 1} to {seen} are" if seen > events + 1 else "it is"
+        way = "fork it to go on from what is left" if events else "choose another id"
+        raise Damaged(run_id, events + 1, f"{gone} missing, as the run's snapshot shows. If they are lost, {way}")
+
+
 class Journal:
     def __init__(self, log: Log, run_id: str, view: LoopState, snapshot: int = 0, weight: int = 0) -> None:
         self.view = view
@@ -39,11 +51,15 @@ class Journal:
         self._machine = RunMachine(view) if view.seq else None
         self._room = max(snapshot, _SNAPSHOT_AFTER) - weight
         self._rows: list[Row] = []
+        self._snapshot: tuple[str, bytes] | None = None
         self._epoch: int | None = None  # the monotonic time at which the run's active time was 0
 
     @classmethod
     def open(cls, store: RunStore, run_id: str) -> "Journal":
-        return cls(store.log, run_id, *store.load_with_sizes(run_id))
+        loaded = store.load_with_sizes(run_id)
+        if not loaded.snapshot_bytes:
+            check_not_cut(store.log, run_id, loaded.view.seq)
+        return cls(store.log, run_id, *loaded)
 
     def write(self, event: Event) -> None:
         """Add an event and commit, along with any added before it."""
@@ -59,11 +75,10 @@ class Journal:
             raise RunHeld(
                 f"run {self._id!r} is held by the process that this one was forked from, which alone may write."
             )
-        snapshot = None
-        if self._room < 0 or self.view.status != "running":
-            snapshot = self._id, snapshots.pack(self.view)
-            self._room = max(len(snapshot[1]), _SNAPSHOT_AFTER)
+        snapshot, self._snapshot = self._snapshot, None
         self._log.events.append(rows, snapshot)
+        if self.view.status != "running":
+            self._log.holds.confirm(self._id)
         self.in_sync = True
 
     def add(self, event: Event) -> None:
@@ -74,6 +89,10 @@ class Journal:
         if kind.status == "running":
             self._epoch = now - view.active
         active = view.active if self._epoch is None else now - self._epoch
+        snapshot = None
+        if view.seq and (self._room < 0 or (kind.status or view.status) != "running"):
+            snapshot = snapshots.pack(view)
+            vars(event)["snapshot"] = snapshots.digest(snapshot)
         place = iteration_of(view, name), view.phase or event.phase
         row = seal(
             view.head, (self._id, view.seq + 1, name, kind.version, time.time_ns() // 1000, active, *place), event
@@ -83,6 +102,8 @@ class Journal:
         self.in_sync = False
         view.apply(event)
         self._rows.append(row)
+        if snapshot:
+            self._snapshot, self._room = (self._id, snapshot), max(len(snapshot), _SNAPSHOT_AFTER)
         self._room -= len(row.payload)
         if kind.redefines:
             self._machine = RunMachine(view)

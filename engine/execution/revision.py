@@ -15,7 +15,7 @@ from ...projections import LoopState
 from ...projections.limits import overridden
 from ..loop import Loop, checked_rules
 from .definition import checked_definition, codec_of, migrated, needs_migrating
-from .origin import own_origin
+from .origin import began_here, own_origin
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -63,11 +63,12 @@ def revision(
     overrides = new_overrides(view, stop, new.stop)
     if new == old and not changes and not dropped and overrides == view.overrides:
         return None, state
+    moved = new.config != old.config or (new.source != old.source and began_here(log, view))
     revised = Revised(
         definition=None if new == old else new,
         overrides=overrides,
         changes=changes,
         dropped=dropped,
-        origin=None if new.config == old.config else own_origin(log, view, new),
+        origin=own_origin(log, view, new) if moved else None,
     )
     return revised, state

@@ -1,7 +1,6 @@
 """The life of a run in one process. `Runner.step` is the only stepping there is: `arun` drives it from a thread."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from contextlib import closing, suppress
 from inspect import iscoroutine
@@ -23,17 +22,16 @@ from ..loop import Loop, check_is_loop
 from ..run import Run
 from ..store import RunStore
 from .control import cancel
-from .definition import codec_of, typed_reader
-from .journal import Journal, holding
+from .definition import codec_of, definition_of, typed_reader
+from .finished import check_same_terms
+from .journal import Journal, check_not_cut, holding
 from .live_state import LiveState
-from .revision import new_overrides, revision
+from .revision import revision
 from .source import check_not_loading
 from .start import Start, check_count, check_same_start, first_event
 from .step import perform
 
 S = TypeVar("S", bound=BaseModel)
-
-_logger = logging.getLogger("loopledger")
 
 
 class Runner(Generic[S]):
@@ -67,6 +65,7 @@ class Runner(Generic[S]):
     def _take_up(self, start: Start, going: bool) -> bool:
         """Begin the run or resume it, and say whether there is anything to do."""
         if not self._store.exists(self._id):
+            check_not_cut(self._log, self._id, 0)
             started, state = first_event(self._log, self._id, self._loop, start, self._secrets)
             self._journal = journal = Journal(self._log, self._id, LoopState())
             journal.add(started)
@@ -76,7 +75,7 @@ class Runner(Generic[S]):
             view = journal.view
             check_same_start(self._store, view, self._loop, start)
             if view.status == "finished":
-                self._say_if_limits_changed(start)
+                check_same_terms(self._store, view, definition_of(self._loop), start.stop)
             if view.status == "finished" or not going:
                 return False
             revised, state = revision(self._log, view, self._loop, start.stop, self._secrets)
@@ -179,15 +178,3 @@ class Runner(Generic[S]):
                     with holding(self._log, self._id):
                         self._journal = Journal.open(self._store, self._id)
                         cancel(self._journal)
-
-    def _say_if_limits_changed(self, start: Start) -> None:
-        view = self._journal.view
-        if (
-            self._loop.stop != view.definition.stop
-            or new_overrides(view, start.stop, self._loop.stop) != view.overrides
-        ):
-            _logger.warning(
-                "Run %r has finished (%s), so new limits do not apply to it. To go on from its end, fork it: "
-                "ledger.fork(%r, NEW_ID, stop=[...]), or `loopledger fork`.",
-                *(self._id, view.reason, self._id),
-            )

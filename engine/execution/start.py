@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from ...events.errors import BadInput, ValueRefused
 from ...events.models import Rule, Started
-from ...events.storage.log import Log
+from ...events.storage.log import DEFAULT_BANK, Log
 from ...events.values.masking import Secrets, refuse_secret
 from ...events.values.state import Trees
 from ...events.values.tree import canonical
@@ -63,7 +63,7 @@ def first_event(log: Log, run_id: str, loop: Loop[S], start: Start, secrets: Sec
     for name, tree in trees.items():
         refuse_secret(secrets, f"state.{name}", tree)
     tags = checked_tags(start.tags)
-    bank: Any = "default" if start.bank is None else start.bank
+    bank: Any = DEFAULT_BANK if start.bank is None else start.bank
     if not isinstance(bank, str) or not bank or "\0" in bank:
         raise BadInput(f"bank= must be a name, not {bank!r}")
     refuse_secret(secrets, "the run's id, tags or bank", [run_id, tags, bank])
@@ -80,6 +80,7 @@ def first_event(log: Log, run_id: str, loop: Loop[S], start: Start, secrets: Sec
         seed=seed,
         tags=tags,
         bank=bank,
+        shared_bank=start.bank is not None,
         origin=origin(log, uid, definition),
     )
     return started, state

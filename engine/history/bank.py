@@ -25,9 +25,12 @@ _GARBLED = "the bank's index is garbled. `loopledger verify --rebuild` makes it 
 
 
 class Bank:
-    def __init__(self, log: Log, name: str, hidden: Mapping[str, int] | None = None) -> None:
-        """`hidden` has a fork's ancestors, each with the event after which their memories are not to be seen."""
-        self.name = name
+    def __init__(self, log: Log, name: str, hidden: Mapping[str, int] | None = None, loop: str | None = None) -> None:
+        """`hidden` has a fork's ancestors, each with the event after which their memories are not to be seen.
+
+        With `loop`, only what its runs wrote is seen.
+        """
+        self.name, self._loop = name, loop
         self._log = log
         self._hidden = hidden or {}
 
@@ -70,7 +73,7 @@ class Bank:
 
     def success_rates(self) -> dict[str, Tally]:
         """For each strategy, how often it was tried and how often it succeeded."""
-        tallies = self._log.bank.tallies(self.name)
+        tallies = self._log.bank.tallies(self.name, self._loop)
         for run_id, seq in self._hidden.items():
             for memory in self._own(run_id):
                 if memory.seq > seq and memory.kind == "experience" and memory.success is not None:
@@ -95,7 +98,7 @@ class Bank:
     def _pages(self, kind: str, words: Sequence[str]) -> Iterator[IndexedMemory]:
         before = None
         while True:
-            page = self._log.bank.search(self.name, kind, words, before, _MATCHES)
+            page = self._log.bank.search(self.name, kind, words, before, _MATCHES, self._loop)
             yield from (entry for entry in page if entry.seq <= self._hidden.get(entry.run_id, entry.seq))
             if len(page) < _MATCHES:
                 return

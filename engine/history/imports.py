@@ -7,14 +7,15 @@ from ...events.errors import BadInput, Damaged
 from ...events.export_file import ExportFile
 from ...events.models import Event, Finished, Forked, Parent, Started, Step
 from ...events.reader import check_id
-from ...projections import LoopState, snapshots
-from ..execution.journal import holding
+from ...projections import LoopState
+from ..execution.journal import check_not_cut, holding
 from .reader import Reader
+from .snapshots import SnapshotMaker
 from .verify import Audit
 
 
-def add_export(reader: Reader, export: ExportFile, view: LoopState) -> int:
-    """Append the events that the ledger lacks, and say how many. `view` is what `verified_export` gave."""
+def add_export(reader: Reader, export: ExportFile, view: LoopState, snapshot: bytes) -> int:
+    """Append the events that the ledger lacks, and say how many. `verified_export` gives the last two."""
     with ExitStack() as stack:
         runs = [*view.ancestors, Parent(run_id=view.id, uid=view.uid, seq=view.seq, hash=view.head.hex())]
         for run in runs:
@@ -25,16 +26,19 @@ def add_export(reader: Reader, export: ExportFile, view: LoopState) -> int:
         if known:
             _check_same_past(export, reader, holder, known)
         if known < view.seq:
-            reader.log.events.append((row for row in export.rows() if row.seq > known), (view.id, snapshots.pack(view)))
+            check_not_cut(reader.log, view.id, view.seq)
+            reader.log.events.append((row for row in export.rows() if row.seq > known), (view.id, snapshot))
     return view.seq - known
 
 
-def verified_export(export: ExportFile, head: str | None) -> LoopState:
-    audit, wanted = Audit(), head and head.strip().lower()
+def verified_export(export: ExportFile, head: str | None) -> tuple[LoopState, bytes]:
+    """The run that it holds, and a snapshot for it."""
+    audit, maker, wanted = Audit(), SnapshotMaker(), head and head.strip().lower()
     for row in export.rows():
         try:
             event = unseal(row, None)
             _check_belongs(audit.view, event)
+            maker.before(audit.view, event)
             audit.apply(event)
         except Damaged as damage:
             raise export.refusal(f"event {row.seq} does not verify: {damage.why}") from None
@@ -44,7 +48,7 @@ def verified_export(export: ExportFile, head: str | None) -> LoopState:
             wanted = None
     if wanted is not None:
         raise export.refusal(f"no event has the hash {head}, so the export was rewritten or cut short")
-    return audit.view
+    return audit.view, maker.result(audit.view)
 
 
 def _check_belongs(view: LoopState, event: Event) -> None:

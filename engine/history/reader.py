@@ -48,4 +48,4 @@ class Reader(RunStore):
         return Loaded(view, snapshot_bytes, event_bytes)
 
     def bank_of(self, view: LoopState) -> Bank:
-        return Bank(self.log, view.bank, view.hidden)
+        return Bank(self.log, view.bank, view.hidden, None if view.shared_bank else view.definition.name)

@@ -18,6 +18,7 @@ from ...events.storage.refusals import OutOfReach
 from ...projections import LoopState, Spend, snapshots
 from ...projections.endings import CANCELLED, due, unaffordable
 from ...projections.loop_state import fold
+from ..execution.journal import check_not_cut
 from ..machine import IllegalMove, RunMachine
 from .reader import Reader
 
@@ -134,10 +135,15 @@ class _Caches:
             count = orjson.loads(page[-1].body)["number"]
 
     def compare(self, row: Row, view: LoopState) -> None:
+        if (
+            not self._fault
+            and self._snapshot
+            and self._snapshot.seq == row.seq
+            and snapshots.pack(self._snapshot) != snapshots.pack(view)
+        ):
+            self._fault = row.seq, "the run's snapshot differs from what its events give"
         if self._fault or row.run_id != self._id:
             return
-        if self._snapshot and self._snapshot.seq == row.seq and snapshots.pack(self._snapshot) != snapshots.pack(view):
-            self._fault = row.seq, "the run's snapshot differs from what its events give"
         for memory in memories_in(row)[1] if self._has_index else ():
             try:
                 entry = next(self._indexed)
@@ -174,8 +180,7 @@ class _Caches:
 
     def conclude(self, view: LoopState) -> None:
         if self._events_seen > view.seq:
-            why = f"it is missing: the run's snapshot shows that it once had {self._events_seen} events"
-            raise Damaged(self._id, view.seq + 1, why)
+            check_not_cut(self._log, self._id, view.seq)
         if not self._fault and self._has_index and (problem := self._bank_problem(view)):
             self._fault = None, problem
         if self._fault:

@@ -1,13 +1,18 @@
 """Chooses the back end for a ledger's address."""
 
 import os
+import sys
+from importlib.util import find_spec
 
+from ..errors import BadInput
 from .log import Log
 from .url import is_url, parse
 
 
 def open_log(where: str | os.PathLike[str], *, readonly: bool = False, create: bool = True) -> Log:
     """The log at a path, at `:memory:` or at a `postgresql://` URL."""
+    if sys.platform == "win32" or find_spec("fcntl") is None:
+        raise BadInput("loopledger needs a POSIX system. On Windows, run it in WSL.")
     where, create = os.fspath(where), create and not readonly
     if is_url(where):
         url = parse(where)

@@ -1,6 +1,6 @@
 """What the index of the ReasoningBank holds for an event, whichever database keeps it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -8,16 +8,42 @@ import orjson
 
 from ..chain import Row, payload_of
 from ..errors import LedgerError
+from .log import DEFAULT_BANK
 
 TOKENIZER = "porter unicode61"
 
 
 class Entry(NamedTuple):
-    scope: str
+    scopes: list[str]  # the bank's, and then that of its loop's part of the bank, if it has one
     number: int
     body: str
     text: str  # what a search looks in
-    outcome: tuple[str, str, bool] | None  # bank, strategy and success, if it counts towards a success rate
+    outcomes: list[tuple[str, str, bool]]  # bank or part, strategy and success, if it counts towards a success rate
+
+
+class LoopNames:
+    """The loop of each run, from its first event or an ancestor's."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, str] = {}
+
+    def of(self, run_id: str, first_row: Callable[[str], Row | None]) -> str | None:
+        if (name := self._known.get(run_id)) is None:
+            row = first_row(run_id)
+            while row and row.kind == "forked":
+                parent = first_row(payload_of(row)["parent"]["run_id"])
+                row = parent if parent and parent.seq < row.seq else None
+            if row and row.kind == "started":
+                name = payload_of(row)["definition"]["name"]
+                if len(self._known) > 10_000:
+                    self._known = {}
+                self._known[run_id] = name
+        return name
+
+
+def part_of(bank: str, loop: str | None) -> str:
+    """What the runs of one loop wrote is indexed as a bank of its own too, under a name that no user can give."""
+    return bank if loop is None else f"{bank}\0{loop}"
 
 
 def scope(bank: str, kind: str) -> str:
@@ -25,17 +51,19 @@ def scope(bank: str, kind: str) -> str:
     return sha256(f"{kind}:{bank}".encode()).hexdigest()[:24] + "0"
 
 
-def entries(row: Row) -> list[Entry]:
+def entries(row: Row, loop_of: Callable[[str], str | None]) -> list[Entry]:
     """A damaged event has none. It is for `verify` to report, and must not keep the rest of the ledger shut."""
     found: list[Entry] = []
     try:
         bank, memories = memories_in(row)
+        banks = list(dict.fromkeys([str(bank), part_of(bank, loop_of(row.run_id) if bank == DEFAULT_BANK else None)]))
         for memory in memories:
             kind, strategy, success = memory.get("kind", "experience"), memory.get("strategy"), memory.get("success")
             text = " ".join(memory.get(part, "") for part in ("title", "text", "strategy"))
             counts = kind == "experience" and strategy and success is not None
-            outcome = (str(bank), str(strategy), bool(success)) if counts else None
-            found.append(Entry(scope(bank, kind), int(memory["number"]), orjson.dumps(memory).decode(), text, outcome))
+            outcomes = [(each, str(strategy), bool(success)) for each in banks if counts]
+            scopes = [scope(each, kind) for each in banks]
+            found.append(Entry(scopes, int(memory["number"]), orjson.dumps(memory).decode(), text, outcomes))
     except (LedgerError, ValueError, TypeError, KeyError, AttributeError):
         return []
     return found

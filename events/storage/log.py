@@ -8,6 +8,7 @@ from ..chain import MAX_EVENT_BYTES, Row
 Request = Literal["pause", "cancel"]
 
 SCHEMA = 2  # of the tables. Raise it with any change to them, or to an event that older versions could not read.
+DEFAULT_BANK = "default"
 COLUMNS = ["pos", *Row._fields]  # of the table `events`
 PAGE_BYTES = MAX_EVENT_BYTES // 4  # a read ends early once it holds more payload than this
 BUSY_TIMEOUT = 60.0  # seconds to wait for a database that is busy or away
@@ -50,6 +51,10 @@ class Snapshots(Protocol):
 
     def get(self, run_id: str) -> bytes | None: ...
 
+    def put(self, run_id: str, snapshot: bytes | None) -> None:
+        """None deletes it."""
+        ...
+
     def run_ids(self) -> list[str]: ...
 
 
@@ -58,6 +63,10 @@ class Holds(Protocol):
 
     def take(self, run_id: str) -> bool:
         """Become the run's one runner, until `release` or the end of the process. Never waits."""
+        ...
+
+    def confirm(self, run_id: str) -> None:
+        """Before money is spent: raises unless the run is still held, and what is committed will be found again."""
         ...
 
     def release(self, run_id: str) -> None: ...
@@ -76,15 +85,20 @@ class Holds(Protocol):
 class BankIndex(Protocol):
     """Finds the memories that the events hold."""
 
-    def search(self, bank: str, kind: str, words: Sequence[str], before: int | None, limit: int) -> list[IndexedMemory]:
-        """A bank's memories of one kind that hold all the words, newest first, with ids below `before`."""
+    def search(
+        self, bank: str, kind: str, words: Sequence[str], before: int | None, limit: int, loop: str | None = None
+    ) -> list[IndexedMemory]:
+        """A bank's memories of one kind that hold all the words, newest first, with ids below `before`.
+
+        In the default bank, `loop` narrows this and the tallies to what the runs of one loop wrote.
+        """
         ...
 
     def of_run(self, run_id: str, after: int, limit: int) -> list[IndexedMemory]:
         """A run's own memories in order, from the one whose number follows `after`."""
         ...
 
-    def tallies(self, bank: str) -> dict[str, tuple[int, int]]:
+    def tallies(self, bank: str, loop: str | None = None) -> dict[str, tuple[int, int]]:
         """For each strategy, how many experiences have an outcome and how many succeeded."""
         ...
 
@@ -110,8 +124,12 @@ class Log(Protocol):
         """Differs between this ledger and any copy of it."""
         ...
 
-    def rebuild(self) -> None:
-        """Drop the snapshots and index the memories again."""
+    def reindex(self) -> None:
+        """Make whatever table is missing, and index the events again."""
+        ...
+
+    def faults(self) -> list[str]:
+        """What the database's own check of its files finds."""
         ...
 
     def backup(self, path: str) -> None:

@@ -30,7 +30,7 @@ class Settings(BaseModel):
     pareto_convergence_window: Annotated[int, Field(ge=2)] = 3
     enable_campaign: bool = False
     battlefields: list[Battlefield] = []
-    trials: Count = 4
+    trials: Annotated[int, Field(ge=1, le=1000)] = 4
     batch: bool = False
     cost_cap_usd: Cap = 1
     latency_cap_seconds: Cap = 10

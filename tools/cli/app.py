@@ -1,9 +1,10 @@
 """The table of commands. A command's module is imported when it is needed, so it cannot slow or break another."""
 
+import errno
 import os
-import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from typing import Annotated, Any
 
@@ -32,7 +33,7 @@ COMMANDS = {
     "backup": "backup",
 }
 
-_BROKEN_PIPE = 128 + signal.SIGPIPE
+_BROKEN_PIPE = 141  # as a shell reports SIGPIPE
 
 
 class _Commands(TyperGroup):
@@ -91,7 +92,10 @@ def loopledger(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Carry out a command line, by default this process's own, and return its exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments)
-    status = 0
+    status, broken = 0, False
+    if sys.platform == "win32":
+        print("Error: loopledger needs a POSIX system. On Windows, run it in WSL.", file=sys.stderr)
+        return 2
     try:
         try:
             typer.main.get_command(app).main(words, "loopledger", obj=words)
@@ -99,8 +103,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             status = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
         sys.stdout.flush()
     except BrokenPipeError:
-        status = _BROKEN_PIPE
-    if arguments is None and status == _BROKEN_PIPE:  # or Python would print_error when it flushes at exit
+        status, broken = _BROKEN_PIPE, True
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        status, broken = 1, True
+        with suppress(OSError):
+            print(f"Error: the output could not be written: {error.strerror}.", file=sys.stderr, flush=True)
+    if arguments is None and (broken or status == _BROKEN_PIPE):  # or Python would complain when it flushes at exit
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     elif arguments is None and "--json" in words:  # a loop's threads and exit handlers may still print

@@ -1,6 +1,5 @@
 """A record from elsewhere is someone else's text, so what it would have us run or send is shown and confirmed first."""
 
-import os
 import sys
 from collections.abc import Iterator
 from typing import Any, cast
@@ -38,7 +37,7 @@ def _actions(settings: Any) -> Iterator[str]:
             yield from (f"run as {name}: {line}" for name, line in cast(dict[str, Any], value).items())
         elif key in ("folder", "repo") and settings.get("commands"):
             yield f"work in {value}"
-        elif key == "base_url" and value and os.environ.get("OPENAI_API_KEY"):
-            yield f"send $OPENAI_API_KEY to {value}"
+        elif key == "base_url" and value:
+            yield f"send its prompts to {value}"
         else:
             yield from _actions(value)

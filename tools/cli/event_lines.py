@@ -8,9 +8,9 @@ from typing import Any, cast
 from rich.text import Text
 
 from ...engine import Spend
-from ...engine.records import Tree, lifecycle, models
+from ...engine.records import Tree, lifecycle, models, rule_text
 from ...projections import LoopState
-from ..wording import count, loop_text, measured, money, one_line, particulars, preview, rule_text, safe
+from ..wording import count, loop_text, measured, money, one_line, particulars, preview, safe
 from .views import colour_of
 
 _VALUE = 60  # characters of each value; `--json` and `--field` give the whole

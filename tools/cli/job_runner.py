@@ -1,6 +1,5 @@
 """Takes runs in turn to their ends, for `run` and `resume`, and tells the user how each went and how to go on."""
 
-import logging
 import sys
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -8,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ...engine import BadInput, Damaged, Ledger, LedgerError, Loop, Run, RunHeld, StorageFailed
-from ...engine.records import Records
-from ...engine.stop import Rule
+from ...engine.records import AlreadyFinished, Records
 from .answers import answer_as_typed
 from .errors import BAD_INPUT, FAILED, HALTED, described, print_error
 from .limits import Limits
@@ -42,7 +40,6 @@ class JobRunner:
         self._runs: list[Run] = []
         self._place = ""  # which of many runs it is at; empty for a lone one
         self._again: str | None = None
-        self._hinted = False
 
     def take_all(self, items: Sequence[T], take: Callable[[T], None], again: str | None = None) -> None:
         """`again` is the command that goes on with all of them, if there is one."""
@@ -60,18 +57,26 @@ class JobRunner:
             note(f"To go on: {again}")
 
     def take(self, request: RunRequest) -> None:
-        before = self._records.last(request.id)
-        with nullcontext() if self._place else self._interruption:
-            run = self._advance(request)
-            while run.question and self._answered_here(request, run):
+        with self.offering_a_fork(request.id):
+            with nullcontext() if self._place else self._interruption:
                 run = self._advance(request)
+                while run.question and self._answered_here(request, run):
+                    run = self._advance(request)
+            try:
+                self.report(run)
+            finally:  # Ctrl-C also ends whatever was reading standard output
+                if not self._again or run.question:
+                    note(*next_step(run, self._db, request.reference))
+
+    @contextmanager
+    def offering_a_fork(self, run_id: str) -> Generator[None]:
+        """For a run that has finished under other terms. Among many, the others go on."""
         try:
-            self.report(run)
-        finally:  # Ctrl-C also ends whatever was reading standard output
-            if before and before.status == "finished":
-                self.say_if_limits_differ(run, request.loop.stop, request.start["stop"])
-            elif not self._again or run.question:
-                note(*next_step(run, self._db, request.reference))
+            yield
+        except AlreadyFinished as error:
+            self.outcome.worsen(print_error(error))
+            fork = command_for("fork", run_id, "--id", f"{run_id:.195}-more", *self._limits.flags(), db=self._db)
+            note(f"To go on from its end: {fork}")
 
     def report(self, run: Run) -> None:
         self.outcome.worsen(0 if run.status == "finished" else FAILED if run.error else HALTED)
@@ -92,7 +97,6 @@ class JobRunner:
             with (
                 Progress(self._ledger, request.id, self._place, lines=not self._place) as progress,
                 self._interruption.pausing_on_signal(request.id, resume, progress),
-                _no_warning_about_forks(),
             ):
                 self._ledger.run(request.loop, id=request.id, deps=request.deps, on_step=progress.step, **request.start)
         except KeyboardInterrupt:  # a call was cut off, and the engine has paused the run
@@ -138,26 +142,3 @@ class JobRunner:
                     return True
             else:
                 return True
-
-    def say_if_limits_differ(self, run: Run, own: Sequence[Rule], given: Sequence[Rule]) -> None:
-        """For a run that had finished already."""
-        wanted = self._records.rules_on_resume(run, own, given)
-        if wanted != run.stop and not self._hinted:
-            self._hinted = True
-            fork = command_for("fork", run.id, "--id", f"{run.id:.195}-more", *self._limits.flags(), db=self._db)
-            note(f"Run {run.id!r} has finished, so new limits do not apply to it. To go on from its end: {fork}")
-
-
-@contextmanager
-def _no_warning_about_forks() -> Generator[None]:
-    """The engine's warning is in Python's terms; `say_if_limits_differ` gives the command."""
-
-    def other(record: logging.LogRecord) -> bool:
-        return record.funcName != "_say_if_limits_changed"
-
-    logger = logging.getLogger("loopledger")
-    logger.addFilter(other)
-    try:
-        yield
-    finally:
-        logger.removeFilter(other)

@@ -10,8 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ...engine import BadInput, LedgerError, Loop, Run
-from ...engine.records import imported_loop
+from ...engine import BadInput, Ledger, LedgerError, Loop, Run
+from ...engine.records import Records, imported_loop
 from ..wording import did_you_mean
 from .errors import described
 from .shipped import SHIPPED
@@ -23,13 +23,18 @@ class LoopLoader:
     def __init__(self) -> None:
         self._modules: dict[Path, ModuleType] = {}
 
-    def of(self, run: Run, named: str | None) -> Loop[Any]:
+    def of(self, ledger: Ledger, run: Run, named: str | None) -> Loop[Any]:
         """The loop to resume or replay a run with: that of `--loop`, or else the recorded one."""
         reference = run.source if named is None else named
         if reference in SHIPPED:
             return _rebuilt(run, reference)
         if reference is None:
             raise BadInput(f"run {run.id!r} does not record where its loop is. Name it with --loop file.py:name.")
+        if named is None and not Records(ledger).began_here(run):
+            raise BadInput(
+                f"run {run.id!r} did not begin in this ledger, so the code that it names, {reference!r}, is not run "
+                "unasked. Name the code that you trust with --loop."
+            )
         if named is None and not is_local(reference):
             raise BadInput(
                 f"run {run.id!r} records its loop as {reference!r}, which is not a file under the current directory. "

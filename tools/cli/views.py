@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ...engine import Best, Run, Spend
-from ...engine.records import lifecycle
-from ..wording import brief, count, duration, loop_text, money, one_line, rule_text, safe
+from ...engine.records import lifecycle, rule_text
+from ..wording import brief, count, duration, loop_text, money, one_line, safe
 from .errors import described
 from .shipped import hook
 from .terminal import shell_line, table

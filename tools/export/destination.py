@@ -28,7 +28,7 @@ def destination(ledger: Ledger, to: File) -> Generator[BinaryIO]:
             raise BadInput(f"{os.fspath(to)} is a database, or part of one, and would be lost. Choose another file.")
         partial = os.path.join(os.path.dirname(path), f".{secrets.token_hex(8)}.partial")
         try:
-            with open(partial, "xb") as stream:
+            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())

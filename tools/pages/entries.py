@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...engine.records import Tree, models
+from ...engine.records import Tree, models, rule_text
 from ...projections import LoopState, Spend
-from ..wording import clip, count, measured, particulars, preview, prose, rule_text, shortened
+from ..wording import clip, count, measured, particulars, preview, prose, shortened
 from .changes import Change, changes
 
 _CALLS = 20  # shown for a step, and as many again that went wrong

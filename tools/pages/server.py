@@ -1,6 +1,7 @@
-"""Serves a ledger's pages to this machine alone. It opens the ledger afresh for each request."""
+"""Serves a ledger's pages to whoever on this machine has its address."""
 
 import re
+import secrets
 import socketserver
 import sys
 from collections.abc import Callable
@@ -40,6 +41,7 @@ class Server(socketserver.ThreadingTCPServer):
         """Port 0 takes any free one."""
         open_ledger().close()
         self.open_ledger = open_ledger
+        self.token = secrets.token_urlsafe(24)  # any user of the machine can reach the port
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
@@ -49,7 +51,7 @@ class Server(socketserver.ThreadingTCPServer):
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.server_address[1]}/"
+        return f"http://127.0.0.1:{self.server_address[1]}/{self.token}/"
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), ConnectionError):  # a reader who left is no fault
@@ -81,6 +83,10 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command not in ("GET", "HEAD"):
             return HTTPStatus.METHOD_NOT_ALLOWED, "text/plain", "These pages are read-only.\n"
         path, _, query = self.path.partition("?")
+        token, slash, page = path[1:].partition("/")
+        if not (slash and secrets.compare_digest(token.encode(), cast(Server, self.server).token.encode())):
+            return HTTPStatus.FORBIDDEN, "text/plain", "Open the whole address that `loopledger ui` printed.\n"
+        path = "/" + page
         if path == "/live.js":
             return HTTPStatus.OK, "text/javascript", fill("live.js")
         if path not in ("/", "/run"):

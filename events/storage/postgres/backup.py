@@ -25,4 +25,4 @@ def backup(db: Connection, path: str) -> None:
                 with suppress(*lost), db.transaction(), db.cursor(table) as cursor:
                     copy.executemany(f"INSERT INTO {table} VALUES (?, ?)", cursor.execute(f"SELECT * FROM {table}"))
     except sqlite3.Error as error:
-        raise file.explained(error, path) from error
+        raise file.backup_failed(error, path) from error

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..indexing import scope
+from ..indexing import part_of, scope
 from ..log import IndexedMemory
 from . import index
 from .database import Database
@@ -15,12 +15,14 @@ class PostgresBankIndex:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def search(self, bank: str, kind: str, words: Sequence[str], before: int | None, limit: int) -> list[IndexedMemory]:
-        within = scope(bank, kind)
-        terms = index.terms([" ".join(words)])[0] if words else set[bytes]()
-        if words and not terms:
+    def search(
+        self, bank: str, kind: str, words: Sequence[str], before: int | None, limit: int, loop: str | None = None
+    ) -> list[IndexedMemory]:
+        terms = index.terms([" ".join(words)])[0] if words else {index.ANY}
+        if not terms:
             return []
-        values = [within, before or 2**63 - 1, not words, index.keys(within, terms), limit]
+        keys = index.keys([scope(part_of(bank, loop), kind)], terms)
+        values = [scope(bank, kind), before or 2**63 - 1, not words and loop is None, keys, limit]
         # Planned each time: the best index depends on how common the words are.
         return self._database.use(lambda db: list(map(IndexedMemory._make, db.execute(_SEARCH, values, prepare=False))))
 
@@ -28,7 +30,7 @@ class PostgresBankIndex:
         query = "SELECT id, run_id, seq, body FROM memories WHERE run_id = %s AND number > %s ORDER BY number LIMIT %s"
         return list(map(IndexedMemory._make, self._database.query(query, run_id, after, limit, run_id=run_id)))
 
-    def tallies(self, bank: str) -> dict[str, tuple[int, int]]:
+    def tallies(self, bank: str, loop: str | None = None) -> dict[str, tuple[int, int]]:
         query = "SELECT strategy, sum(tried), sum(succeeded) FROM tallies WHERE scope = %s GROUP BY 1 ORDER BY 1"
-        found = self._database.query(query, scope(bank, "experience"))
+        found = self._database.query(query, scope(part_of(bank, loop), "experience"))
         return {strategy.decode(): (int(tried), int(succeeded)) for strategy, tried, succeeded in found}

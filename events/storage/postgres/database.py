@@ -41,7 +41,7 @@ class Database:
     def forget(self) -> None:
         """Begin with no connection and no hold, as the child of a fork must."""
         self.mutex = threading.Lock()
-        self.sessions = [Session(self.url) for _ in range(_CONNECTIONS)]
+        self.sessions = [Session(self.url, spare=number > 0) for number in range(_CONNECTIONS)]
         self.holders: dict[str, Session] = {}
         if self._closed:
             self.close()

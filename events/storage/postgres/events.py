@@ -6,7 +6,7 @@ from tempfile import TemporaryFile
 from typing import LiteralString
 
 from ...chain import Row
-from ..indexing import is_one_statement
+from ..indexing import LoopNames, is_one_statement
 from . import index, schema
 from .database import Database
 from .rows import Spool, insert, is_stored, select
@@ -22,6 +22,7 @@ _RUN_IDS = """WITH RECURSIVE ids(id) AS (SELECT min(run_id) FROM events
 class PostgresEvents:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._loops = LoopNames()
 
     def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None) -> None:
         self._database.check_writable()
@@ -42,7 +43,7 @@ class PostgresEvents:
             if not (sent and last and is_stored(db, last)):  # the connection may have broken after the commit
                 sent, hold.writing = True, last and last.hash
                 with nullcontext() if is_one_statement(batch, snapshot) else transaction(db):
-                    index.add(db, ((insert(db, row), row) for row in batch))
+                    index.add(db, ((insert(db, row), row) for row in batch), self._loops)
                     if snapshot:
                         db.execute(_SNAPSHOT, snapshot)
             hold.written = hold.writing
@@ -74,6 +75,13 @@ class PostgresSnapshots:
     def get(self, run_id: str) -> bytes | None:
         found = self._database.optional("SELECT body FROM snapshots WHERE run_id = %s", run_id, run_id=run_id)
         return found[0][0] if found else None
+
+    def put(self, run_id: str, snapshot: bytes | None) -> None:
+        self._database.check_writable()
+        deletion = "DELETE FROM snapshots WHERE run_id = %s"
+        self._database.use(
+            lambda db: db.execute(_SNAPSHOT, [run_id, snapshot]) if snapshot else db.execute(deletion, [run_id])
+        )
 
     def run_ids(self) -> list[str]:
         return [run_id for (run_id,) in self._database.optional("SELECT run_id FROM snapshots")]

@@ -20,7 +20,10 @@ class PostgresHolds:
         with database.mutex:
             if run_id in database.holders:  # the server would grant a connection its own lock again
                 return False
-            session = database.holders[run_id] = min(database.sessions, key=[*database.holders.values()].count)
+            while not (session := min(database.sessions, key=lambda each: each.runs)).is_available():
+                del database.sessions[database.sessions.index(session) :]  # at the limit, share those that are open
+            database.holders[run_id] = session
+            session.runs += 1
 
         def lock(db: Connection) -> bool:
             if run_id in session.holds:  # the connection broke, and the new one has tried for it already
@@ -35,13 +38,16 @@ class PostgresHolds:
             if not taken:
                 self.release(run_id)
 
+    def confirm(self, run_id: str) -> None:
+        self._database.hold_of(run_id)
+
     def release(self, run_id: str) -> None:
         if session := self._database.holders.get(run_id):
             try:
                 session.release(run_id)
             finally:
                 with self._database.mutex:
-                    self._database.holders.pop(run_id, None)
+                    session.runs -= self._database.holders.pop(run_id, None) is not None
 
     def held(self, run_id: str) -> bool:
         return self._database.use(lambda db: is_locked(db, run_id), run_id)

@@ -8,13 +8,15 @@ differently on the two databases.
 import sqlite3
 import threading
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from hashlib import sha256
 
 from ...chain import Row
-from ..indexing import TOKENIZER, entries, scope
+from ..indexing import TOKENIZER, LoopNames, entries, scope
+from .rows import select
 from .server import Connection
 
+ANY = b""  # a term that every memory has
 WRITTEN = """strpos(payload, '"memories"') > 0"""
 
 _PER_EVENT = 2**22  # more memories than fit in an event. An id is made of the event's position, so a rebuild keeps it.
@@ -44,22 +46,26 @@ def terms(texts: Sequence[str]) -> list[set[bytes]]:
     return list(found.values())
 
 
-def keys(within: str, words: Iterable[bytes]) -> str:
+def keys(scopes: Iterable[str], words: Collection[bytes]) -> str:
     """An array of numbers that stand for the terms. They differ from bank to bank, so none slows another's search."""
-    numbers = (int.from_bytes(sha256(within.encode() + term).digest()[:8], signed=True) for term in words)
-    return "{" + ",".join(map(str, numbers)) + "}"
+    digests = (sha256(within.encode() + term).digest() for within in scopes for term in words)
+    return "{" + ",".join(str(int.from_bytes(digest[:8], signed=True)) for digest in digests) + "}"
 
 
-def add(db: Connection, rows: Iterable[tuple[int, Row]]) -> None:
+def add(db: Connection, rows: Iterable[tuple[int, Row]], loops: LoopNames) -> None:
     """Inside the transaction that writes the rows, so that they are found from the moment it commits."""
+
+    def first_row(run_id: str) -> Row | None:
+        return next((row for _, row in select(db, "run_id = %s", "seq", run_id, 1)), None)
+
     outcomes: Counter[tuple[str, str, bool]] = Counter()
     for position, row in rows:
-        if found := entries(row):
+        if found := entries(row, lambda run_id: loops.of(run_id, first_row)):
             scopes, numbers, bodies, texts, counted = map(list, zip(*found, strict=True))
             ids = [position * _PER_EVENT + count for count in range(len(found))]
-            arrays = list(map(keys, scopes, terms(texts)))
-            db.execute(_INSERT, [row.run_id, row.seq, ids, scopes, numbers, bodies, arrays])
-            outcomes.update(filter(None, counted))
+            arrays = [keys(within, {ANY, *words}) for within, words in zip(scopes, terms(texts), strict=True)]
+            db.execute(_INSERT, [row.run_id, row.seq, ids, [within[0] for within in scopes], numbers, bodies, arrays])
+            outcomes.update(outcome for each in counted for outcome in each)
     for (bank, strategy, success), count in sorted(outcomes.items()):  # one order for all, so no deadlock
         name = strategy.encode()  # text cannot hold a NUL
         db.execute(_TALLY, [scope(bank, "experience"), name, name, count, count * success])

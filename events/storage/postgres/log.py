@@ -12,10 +12,11 @@ from .bank import PostgresBankIndex
 from .database import Database
 from .events import PostgresEvents, PostgresSnapshots
 from .holds import PostgresHolds
-from .server import connect, explained
+from .server import explained
+from .session import Session
 
-_IDENTITY = """SELECT concat_ws(':', system_identifier, pg_database.oid, 'events'::regclass::oid)
-    FROM pg_control_system(), pg_database WHERE datname = current_database()"""
+_IDENTITY = """SELECT concat_ws(':', col_description('events'::regclass, 1), oid, 'events'::regclass::oid)
+    FROM pg_database WHERE datname = current_database()"""
 
 
 class PostgresLog:
@@ -23,25 +24,31 @@ class PostgresLog:
         declare_passwords(url.passwords)
         self.location = url.shown
         self._database = database = Database(url, readonly=readonly, create=create)
+        self._identity = ""
         self.events = PostgresEvents(database)
         self.snapshots = PostgresSnapshots(database)
         self.holds = PostgresHolds(database)
         self.bank = PostgresBankIndex(database)
 
     def identity(self) -> str:
-        return self._database.query(_IDENTITY)[0][0]
+        self._identity = self._identity or self._database.query(_IDENTITY)[0][0]
+        return self._identity
 
-    def rebuild(self) -> None:
+    def reindex(self) -> None:
         self._database.check_writable()
-        self._database.use(lambda db: schema.migrate(db, self.location, rebuild=True))
+        self._database.use(lambda db: schema.migrate(db, self.location, reindex=True))
+
+    def faults(self) -> list[str]:
+        """Checking a server's files is for its administrator."""
+        return []
 
     def backup(self, path: str) -> None:
-        """On a connection of its own, so that runners in this process go on."""
-        try:
-            with closing(connect(self._database.url)) as db:
-                backup(db, path)
-        except psycopg.Error as error:
-            raise explained(error, self.location) from None
+        """On a connection of its own if there is one to be had, so that runners in this process go on."""
+        with closing(Session(self._database.url, spare=True)) as own:
+            try:
+                (own if own.is_available() else self._database.sessions[0]).use(lambda db: backup(db, path))
+            except psycopg.Error as error:
+                raise explained(error, self.location) from None
 
     def close(self) -> None:
         self._database.close()

@@ -1,5 +1,7 @@
 """The tables of a PostgreSQL ledger. They stand in one schema, which they may share with other programs' tables."""
 
+import secrets
+from contextlib import suppress
 from typing import Literal, LiteralString, cast
 
 from psycopg import errors, sql
@@ -7,6 +9,7 @@ from psycopg import errors, sql
 from ...errors import BadInput
 from ...lifecycle import FIRST_KINDS
 from .. import refusals
+from ..indexing import LoopNames
 from ..log import COLUMNS, SCHEMA
 from . import index, rows
 from .server import Connection, transaction
@@ -82,10 +85,10 @@ def condition(db: Connection, location: str) -> Literal["empty", "old", "incompl
     return "ready" if present >= _PARTS.keys() else "incomplete"
 
 
-def migrate(db: Connection, location: str, *, rebuild: bool = False) -> None:
+def migrate(db: Connection, location: str, *, reindex: bool = False) -> None:
     """Bring an empty, old or incomplete ledger to today's schema, all or nothing.
 
-    The snapshots are kept, unless this is a `rebuild`: they are the evidence if a run's last events were deleted.
+    The snapshots are kept: they are the evidence if a run's last events were deleted.
     """
     found = "empty"
     try:
@@ -97,12 +100,11 @@ def migrate(db: Connection, location: str, *, rebuild: bool = False) -> None:
             made = _make_missing(db)
             if found in ("empty", "old"):
                 db.execute(sql.SQL("COMMENT ON TABLE events IS {}").format(f"{_MARK}{SCHEMA}"))
-            if rebuild or found == "old" or made & {"memories", "tallies"}:
+                _give_identity(db, found)
+            if reindex or found == "old" or made & {"memories", "tallies"}:
                 # This waits for those who are writing memories, and keeps out the rest, so that none is missed.
                 db.execute("TRUNCATE memories, tallies")
-                index.add(db, rows.scan(db, index.WRITTEN))
-            if rebuild:
-                db.execute("TRUNCATE snapshots")
+                index.add(db, rows.scan(db, index.WRITTEN), LoopNames())
     except errors.InsufficientPrivilege:
         if found == "empty":
             raise
@@ -111,6 +113,16 @@ def migrate(db: Connection, location: str, *, rebuild: bool = False) -> None:
             f"{location} {why}, which this role may not do. Its tables belong to the role "
             f"{db.execute(_OWNER).fetchall()[0][0]}: as that role, run `loopledger verify --rebuild` on it once."
         ) from None
+
+
+def _give_identity(db: Connection, found: str) -> None:
+    """The comment on `pos` tells this ledger from those on other servers. Format 1 used the server's own number."""
+    if db.execute("SELECT col_description('events'::regclass, 1)").fetchone() == (None,):
+        name = secrets.token_hex(16)
+        if found == "old":
+            with suppress(errors.InsufficientPrivilege), db.transaction():
+                name = db.execute("SELECT system_identifier::text FROM pg_control_system()").fetchall()[0][0]
+        db.execute(sql.SQL("COMMENT ON COLUMN events.pos IS {}").format(name))
 
 
 def _make_missing(db: Connection) -> set[str]:

@@ -5,14 +5,16 @@ import threading
 import weakref
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Literal
 
 import psycopg
 from psycopg import errors
 from psycopg.pq import TransactionStatus
 
 from ...errors import BadInput, LedgerError, StorageFailed
+from ..log import COLUMNS
 from ..url import Url
+from .pooling import backend, check_own_session
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
@@ -25,23 +27,36 @@ _DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 30_000,
 }
-_SETTINGS = """
+# The last keeps to one schema: the first on the search path that has a ledger, or else the one for new tables.
+_SETTINGS = f"""
     SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
     SET tcp_user_timeout = 30000; SET idle_session_timeout = 0;
     SET default_transaction_isolation = 'read committed'; SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
-    SELECT set_config('search_path', coalesce(
-        (SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = to_regclass('events')),
-        quote_ident(current_schema()), ''), false)
-"""
+    SELECT set_config('search_path', coalesce((
+        SELECT quote_ident(name) FROM unnest(current_schemas(false)) WITH ORDINALITY AS path(name, place)
+        WHERE '{{{",".join(COLUMNS)}}}' <@ ARRAY(
+            SELECT attname::text FROM pg_attribute WHERE attrelid = to_regclass(format('%I.events', name)))
+        ORDER BY place LIMIT 1), quote_ident(current_schema()), ''), false)
+""".encode()
 
 
-def connect(url: Url) -> Connection:
+def _opened(url: Url) -> Connection:
     options: dict[str, Any] = _DEFAULTS | url.parameters | {"client_encoding": "UTF8"}
     with _connecting:
         db = psycopg.connect(autocommit=True, **options)
         _open.add(db)
+    return db
+
+
+def connect(url: Url, role: Literal["first", "again", "spare"]) -> Connection:
+    """A ledger's first connection checks the pooler, if there is one. A spare one does not wait for a full pooler."""
+    db = _opened(url)
     try:
+        if role == "first":
+            check_own_session(db, lambda: _opened(url), url.shown)
+        elif role == "spare":
+            backend(db, patient=False)
         db.execute(_SETTINGS)
     except BaseException:
         db.close()

@@ -5,12 +5,13 @@ so none is ever written without the hold.
 """
 
 import logging
+import secrets
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import psycopg
 from psycopg import errors
@@ -32,9 +33,10 @@ GRANTED_LOCKS = """SELECT classid::bigint << 32 | objid::bigint FROM pg_locks
     WHERE locktype = 'advisory' AND objsubid = 1 AND granted
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 
-_BACKEND = "SELECT pid, extract(epoch FROM backend_start) FROM pg_stat_activity WHERE pid = pg_backend_pid()"
-_END_BACKEND = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-    WHERE pid = %s AND extract(epoch FROM backend_start) = %s"""
+# A connection marks its server process with a lock of its own. Behind a pooler, a process's id proves nothing: it may
+# be serving another client by now, and then the pooler has cleared the mark.
+_END_MARKED = """SELECT pg_terminate_backend(pid) FROM pg_locks
+    WHERE locktype = 'advisory' AND objsubid = 2 AND classid::bigint = %s AND objid::bigint = %s AND granted"""
 _KEPT = "SELECT hash FROM events WHERE run_id = %s AND hash IN (%s, %s)"
 
 _logger = logging.getLogger("loopledger")
@@ -48,13 +50,22 @@ class Hold:
 
 
 class Session:
-    def __init__(self, url: Url) -> None:
+    def __init__(self, url: Url, *, spare: bool) -> None:
         self._mutex = threading.RLock()
         self.holds: dict[str, Hold] = {}
+        self.runs = 0  # that it holds or is about to
         self._url = url
         self._db: Connection | None = None
-        self._backend: tuple[object, ...] | None = None  # the server's process, as long as it may be alive
+        self._role: Literal["first", "again", "spare"] = "spare" if spare else "first"
+        self._mark: tuple[int, int] | None = None  # of the server's process, as long as it may be alive
         self._closed = False
+
+    def is_available(self) -> bool:
+        """False for a spare connection that the server, or a pooler, will not give."""
+        try:
+            return self._role != "spare" or self.use(lambda _: True)
+        except psycopg.OperationalError:
+            return False
 
     def use(self, work: Callable[[Connection], T]) -> T:
         """Do the work, and again on a new connection if this one breaks. The work must be safe to repeat."""
@@ -73,7 +84,7 @@ class Session:
                         self._disconnect()
 
     def _connected(self) -> Connection:
-        deadline, delay = time.monotonic() + (BUSY_TIMEOUT if self._backend else 0), 0.0
+        deadline, delay = time.monotonic() + (BUSY_TIMEOUT if self._mark else 0), 0.0
         while self._db is None:
             if self._closed:
                 raise refusals.closed(self._url.shown)
@@ -93,17 +104,18 @@ class Session:
         return self._db
 
     def _connect(self) -> None:
-        db = connect(self._url)
+        db = connect(self._url, self._role)
         try:
             # The server may not have noticed the break. Once its old process is gone, so are the locks that it held,
             # and a commit that was on its way has either landed or never will.
             for _ in range(1000):
-                if not (self._backend and db.execute(_END_BACKEND, self._backend).fetchall()):
+                if not (self._mark and db.execute(_END_MARKED, self._mark).fetchall()):
                     break
                 time.sleep(0.01)
             else:
                 raise psycopg.OperationalError("the server's process for the last connection will not end")
-            self._backend = db.execute(_BACKEND).fetchone()
+            self._role, self._mark = "again", (secrets.randbits(31), secrets.randbits(31))
+            db.execute("SELECT pg_advisory_lock(%s::integer, %s::integer)", self._mark)
             for run_id, hold in self.holds.items():
                 hold.lost = hold.lost or self._hold_again(db, run_id, hold)
         except BaseException:
@@ -129,7 +141,7 @@ class Session:
 
     def _give_up(self, error: psycopg.Error) -> None:
         """Whatever comes next tries once, so that a runner on its way out does not wait again at each turn."""
-        self._backend = None
+        self._mark = None
         for hold in self.holds.values():
             hold.lost = hold.lost or explained(error, self._url.shown)
 

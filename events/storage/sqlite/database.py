@@ -8,10 +8,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
-from ...errors import BadInput
+from ...errors import BadInput, StorageFailed
 from .. import refusals
 from . import file, index, schema
-from .locks import LockFile
+from .locks import PER_DESCRIPTOR, InUse, LockFile
+from .rescue import Rescue, abandon
 from .temporary_copy import TemporaryCopy
 
 T = TypeVar("T")
@@ -32,7 +33,10 @@ class Database:
         self._readonly = readonly
         self._connection: sqlite3.Connection | None = None
         self._copy: TemporaryCopy | None = None
+        self._files: InUse | None = None
+        self._rescue = Rescue(self.path, where)
         self._inode = 0
+        self._unchanging: object = None  # how the files looked, for a connection that assumes they never change
         try:
             with _fork:
                 _files.update([] if self.in_memory else [self])
@@ -48,11 +52,10 @@ class Database:
         condition = "empty"
         if not self.in_memory:
             file.check_path(self.path, self.location, readonly=self._readonly, create=create)
-            if os.path.exists(self.path):
-                condition = self._condition()
-            self.locks = LockFile.open(
-                self.path + "-lock", create=not self._readonly and (create or condition != "empty")
-            )
+            if create:
+                file.create_private(self.path)
+            condition = self._condition()
+            self.locks = LockFile.beside(self.path, create=not self._readonly and (create or condition != "empty"))
         if condition == "empty" and not create:
             with self.writing():  # whoever is creating it holds this lock
                 condition = self._condition()
@@ -68,6 +71,7 @@ class Database:
                 self._migrate()
         if not self.in_memory:
             self._inode = os.stat(self.path).st_ino
+            self._mark_in_use(self.connection())
 
     def _condition(self) -> schema.Condition:
         return schema.condition(self._to_the_file(), self.location)
@@ -84,6 +88,8 @@ class Database:
 
     def connection(self) -> sqlite3.Connection:
         """For whoever holds the mutex."""
+        if self._unchanging and self._unchanging != file.looks(self.path):
+            self.disconnect()
         if self._copy and self._copy.is_behind(self._to_the_file()):
             if self._condition() in ("ready", "unguarded"):  # a writer has been here
                 self._copy.close()
@@ -96,13 +102,34 @@ class Database:
         if self._connection is None:
             if self.closed:
                 raise refusals.closed(self.location)
-            self.check_in_place()
-            self._connection = file.connect(self.path, readonly=self._readonly)
+            if self._inode:
+                file.check_in_place(self.path, self._inode, self.location)
+            self._unchanging = self._readonly and file.is_out_of_reach(self.path) and file.looks(self.path)
+            self._connection = file.connect(self.path, readonly=self._readonly, immutable=bool(self._unchanging))
+            if self._inode or (self._readonly and not self.in_memory):
+                self._mark_in_use(self._connection)
         return self._connection
 
+    def _mark_in_use(self, connection: sqlite3.Connection) -> None:
+        connection.execute("PRAGMA schema_version").fetchall()  # which opens the `-wal`, if this database has one
+        if not self._files and not self._unchanging and os.path.exists(self.path + "-shm"):
+            self._files = InUse(self.path)
+
     def check_in_place(self) -> None:
-        if self._inode:
-            file.check_in_place(self.path, self._inode, self.location)
+        """Commits to a file that was deleted would succeed, and be lost."""
+        if self.in_memory:
+            return
+        with self.mutex:
+            connection = self.use(lambda db: db)
+            if self._files and not PER_DESCRIPTOR:
+                self._files.renew()
+            if self._files and not self._files.is_in_place():
+                raise self._rescue.error(connection, self._files)
+            if self.locks and not self.locks.is_in_place():
+                raise StorageFailed(
+                    f"{self.location}-lock was moved or deleted while the ledger was open, so runners can no longer "
+                    f"keep each other out. The events are all in {self.location}: open it again, and resume."
+                )
 
     def check_writable(self) -> None:
         if self._readonly:
@@ -156,9 +183,11 @@ class Database:
         connection, self._connection = self._connection, None
         if self._copy:
             self._copy.close()
+        files, self._files, self._unchanging = self._files, None, None
         if connection:
-            with nullcontext() if self._readonly else self.writing():
-                connection.close()
+            with nullcontext() if self._readonly else self.writing(), files.ending() if files else nullcontext():
+                lost = files and files.database.is_in_place() and not files.wal.is_in_place()
+                abandon(connection) if lost else connection.close()
 
     def close(self) -> None:
         with self.mutex:

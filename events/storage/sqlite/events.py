@@ -6,17 +6,19 @@ from typing import Any
 
 from ...chain import Row, as_row
 from .. import refusals
-from ..indexing import is_one_statement
+from ..indexing import LoopNames, is_one_statement
 from ..log import PAGE_BYTES
 from . import file, index, schema
 from .database import Database
 
 _INSERT = schema.INSERT_AT.replace("?", "NULL", 1)
+_SNAPSHOT = "INSERT OR REPLACE INTO snapshots VALUES (?, ?)"
 
 
 class SqliteEvents:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._loops = LoopNames()
         self._queue: dict[int, Row] = {}
         database.in_child.append(self._queue.clear)
 
@@ -29,9 +31,9 @@ class SqliteEvents:
         def work(db: sqlite3.Connection) -> None:
             for row in rows:
                 _insert(db, row)
-                index.add(db, row)
+                index.add(db, row, self._loops)
             if snapshot:
-                db.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?)", snapshot)
+                db.execute(_SNAPSHOT, snapshot)
 
         database.write(work, retry=batch is not None)
         if batch and batch[-1].kind == "finished":
@@ -111,6 +113,10 @@ class SqliteSnapshots:
     def get(self, run_id: str) -> bytes | None:
         found = self._database.query("SELECT CAST(body AS BLOB) FROM snapshots WHERE run_id = ?", run_id)
         return found[0][0] if found else None
+
+    def put(self, run_id: str, snapshot: bytes | None) -> None:
+        statement = _SNAPSHOT if snapshot else "DELETE FROM snapshots WHERE run_id = ? AND ? IS NULL"
+        self._database.write(lambda db: db.execute(statement, (run_id, snapshot)))
 
     def run_ids(self) -> list[str]:
         query = "SELECT CAST(run_id AS TEXT) FROM snapshots WHERE run_id IS NOT NULL"

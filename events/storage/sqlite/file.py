@@ -32,7 +32,6 @@ def check_path(path: str, location: str, *, readonly: bool, create: bool) -> Non
 
 
 def check_in_place(path: str, inode: int, location: str) -> None:
-    """Commits to a file that was deleted would succeed, and be lost."""
     with suppress(OSError):
         if os.stat(path).st_ino == inode:
             return
@@ -43,15 +42,26 @@ def _writable(path: str) -> bool:
     return os.access(os.path.dirname(path), os.W_OK) and (not os.path.exists(path) or os.access(path, os.W_OK))
 
 
-def connect(path: str, *, readonly: bool) -> sqlite3.Connection:
-    if not readonly:
-        mode = "mode=rwc"
-    elif os.path.exists(path + "-wal"):
-        mode = "mode=ro"
-    elif _writable(path):
-        mode = "mode=rw"  # a read-only connection would leave the `-wal` and `-shm` files behind
-    else:
-        mode = "immutable=1"
+def create_private(path: str) -> None:
+    """An empty file for its owner alone, unless there is one. SQLite gives its other files the same permissions."""
+    with suppress(FileExistsError):
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+
+
+def is_out_of_reach(path: str) -> bool:
+    """A reader who cannot make the `-wal` must promise SQLite that the file will not change."""
+    return path != ":memory:" and not _writable(path) and not os.path.exists(path + "-wal")
+
+
+def looks(path: str) -> object:
+    """Differs once a writer has come."""
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns, os.path.exists(path + "-wal")
+
+
+def connect(path: str, *, readonly: bool, immutable: bool = False) -> sqlite3.Connection:
+    # A read-only connection that made the `-wal` and `-shm` files would leave them behind.
+    mode = "immutable=1" if immutable else "mode=ro" if readonly and os.path.exists(path + "-wal") else "mode=rw"
     target = path if path == ":memory:" else f"{Path(path).as_uri()}?{mode}"
     connection = sqlite3.connect(target, timeout=BUSY_TIMEOUT, isolation_level=None, check_same_thread=False, uri=True)
     connection.text_factory = _text
@@ -107,3 +117,7 @@ def explained(error: Exception, location: str) -> LedgerError:
     else:
         advice = "Check the file and its permissions, then try again."
     return StorageFailed(f"{location} cannot be used: {error}. {advice}")
+
+
+def backup_failed(error: sqlite3.Error, path: str) -> StorageFailed:
+    return StorageFailed(f"the backup {path} was not written: {error}. The ledger is as it was.")

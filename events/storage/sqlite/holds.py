@@ -2,10 +2,11 @@
 
 import sqlite3
 
+from ...errors import RunHeld
 from ..log import Request
 from . import index
 from .database import Database
-from .locks import LockFile
+from .locks import PER_DESCRIPTOR, LockFile
 
 
 class SqliteHolds:
@@ -26,6 +27,12 @@ class SqliteHolds:
             self._own[run_id] = None
             return True
 
+    def confirm(self, run_id: str) -> None:
+        database = self._database
+        database.check_in_place()
+        if not PER_DESCRIPTOR and database.locks and run_id in self._own and not database.locks.renew(run_id):
+            raise RunHeld(f"this runner lost its hold, and another took over run {run_id!r}, so this one stops.")
+
     def release(self, run_id: str) -> None:
         database = self._database
         with database.mutex:
@@ -41,7 +48,7 @@ class SqliteHolds:
         database = self._database
         with database.mutex:
             if not (database.locks or database.in_memory or database.closed):
-                database.locks = LockFile.open(database.path + "-lock", create=False)
+                database.locks = LockFile.beside(database.path, create=False)
             return database.locks.held(run_id) if database.locks else run_id in self._own
 
     def request(self, run_id: str, action: Request | None) -> None:

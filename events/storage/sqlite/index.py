@@ -3,7 +3,7 @@
 import sqlite3
 
 from ...chain import Row
-from ..indexing import entries
+from ..indexing import LoopNames, entries
 
 ROW = "run_id, seq, kind, version, at, active, iteration, phase, CAST(ifnull(payload, '') AS BLOB), hash"
 
@@ -32,15 +32,19 @@ def is_intact(connection: sqlite3.Connection) -> bool:
         raise
 
 
-def add(connection: sqlite3.Connection, row: Row) -> None:
-    for entry in entries(row):
-        values = (entry.scope, row.run_id, row.seq, entry.number, entry.body)
+def add(connection: sqlite3.Connection, row: Row, loops: LoopNames) -> None:
+    def first_row(run_id: str) -> Row | None:
+        found = connection.execute(f"SELECT {ROW} FROM events WHERE run_id = ? ORDER BY seq LIMIT 1", [run_id])
+        return next(map(Row._make, found.fetchall()), None)
+
+    for entry in entries(row, lambda run_id: loops.of(run_id, first_row)):
+        values = (entry.scopes[0], row.run_id, row.seq, entry.number, entry.body)
         rowid = connection.execute("INSERT INTO memories VALUES (NULL, ?, ?, ?, ?, ?)", values).lastrowid
-        connection.execute(_SEARCHABLE, (rowid, entry.scope, entry.text))
-        if entry.outcome:
-            connection.execute(_TALLY, (*entry.outcome, rowid))
+        connection.execute(_SEARCHABLE, (rowid, " ".join(entry.scopes), entry.text))
+        connection.executemany(_TALLY, [(*outcome, rowid) for outcome in entry.outcomes])
 
 
 def add_all(connection: sqlite3.Connection) -> None:
+    loops = LoopNames()
     for row in connection.execute(f"""SELECT {ROW} FROM events WHERE instr(payload, '"memories"') ORDER BY pos"""):
-        add(connection, Row(*row))
+        add(connection, Row(*row), loops)

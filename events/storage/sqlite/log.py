@@ -26,12 +26,11 @@ class SqliteLog:
             return f"{os.getpid()}:{id(self)}"
         return f"{socket.gethostname()}:{os.stat(self._database.path).st_ino}:{self._database.path}"
 
-    def rebuild(self) -> None:
-        def work(db: sqlite3.Connection) -> None:
-            db.execute("DROP TABLE IF EXISTS snapshots")
-            schema.migrate(db)
+    def reindex(self) -> None:
+        self._database.write(schema.migrate, retry=False)
 
-        self._database.write(work, retry=False)
+    def faults(self) -> list[str]:
+        return [said for (said,) in self._database.query("PRAGMA integrity_check(5)") if said != "ok"]
 
     def backup(self, path: str) -> None:
         def copy(source: sqlite3.Connection) -> None:
@@ -39,7 +38,7 @@ class SqliteLog:
                 with closing(sqlite3.connect(path)) as target:
                     source.backup(target)
             except sqlite3.Error as error:
-                raise file.explained(error, path) from error
+                raise file.backup_failed(error, path) from error
 
         self._database.use(copy)
 

@@ -108,7 +108,6 @@ def _make_index(db: Any, connection: sqlite3.Connection) -> None:
     tally = {"bank": str, "strategy": str, "tried": int, "succeeded": int, "latest": int}
     db["tallies"].create(tally, pk=("bank", "strategy"))
     db["memories"].create({"id": int, "scope": str, "run_id": str, "seq": int, "number": int, "body": str}, pk="id")
-    db["memories"].create_index(["scope"])
     db["memories"].create_index(["run_id", "number"])
     # Contentless, which sqlite-utils cannot ask for: the text is in `memories` already.
     db.execute(f"CREATE VIRTUAL TABLE memories_fts USING fts5(scope, text, content='', tokenize='{TOKENIZER}')")

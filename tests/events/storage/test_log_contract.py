@@ -214,16 +214,16 @@ def test_tallies_count_the_experiences_that_have_a_strategy_and_an_outcome(log):
     assert log.bank.tallies("none") == {}
 
 
-def test_a_rebuild_drops_the_snapshots_and_changes_nothing_else(log):
+def test_indexing_again_changes_nothing(log):
     damaged = row("d", payload=b'{"memories": [not JSON')
     log.events.append(
         [damaged, remembering("a", 1, {"text": "one", "strategy": "s", "success": True}, "two")], ("a", b"old")
     )
     log.holds.request("a", "cancel")
     before = log.bank.search("b", "experience", (), None, 9)
-    log.rebuild()
+    log.reindex()
     assert log.bank.search("b", "experience", (), None, 9) == before
-    assert (found(log, "one"), log.bank.tallies("b"), log.snapshots.get("a")) == (["one"], {"s": (1, 1)}, None)
+    assert (found(log, "one"), log.bank.tallies("b"), log.snapshots.get("a")) == (["one"], {"s": (1, 1)}, b"old")
     assert (log.holds.requested("a"), log.events.last("d")) == ("cancel", damaged)
 
 

@@ -116,7 +116,7 @@ def test_a_ledger_from_a_newer_version_is_refused(path, statement):
 
 
 @pytest.mark.parametrize(
-    ("kind", "version", "named"), [("dreamt", 1, "unknown kind 'dreamt'"), ("step", 2, "version 2")]
+    ("kind", "version", "named"), [("dreamt", 1, "unknown kind 'dreamt'"), ("step", 99, "version 99")]
 )
 def test_an_unknown_kind_or_a_newer_version_is_refused_by_name(path, kind, version, named):
     ((seq, previous),) = sql(path, "SELECT seq + 1, hash FROM events ORDER BY seq DESC LIMIT 1")

@@ -17,13 +17,13 @@ from loopledger.tools.cli import main
 
 def ask(url, path="/", method="GET", **headers):
     with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
-        connection.request(method, path, headers=headers)
+        connection.request(method, urlsplit(url).path.rstrip("/") + path, headers=headers)
         reply = connection.getresponse()
         return reply.status, reply.read().decode()
 
 
 def listed(server, query=""):
-    return re.findall(r'href="/run\?id=([^"]+)"', ask(server.url, f"/?{query}")[1])
+    return re.findall(r'href="run\?id=([^"]+)"', ask(server.url, f"/?{query}")[1])
 
 
 def test_only_this_machines_own_names_are_answered(server, ledger, polish):

@@ -54,6 +54,6 @@ def _replay(ledger: Ledger, loops: LoopLoader, run_id: str, named: str | None, s
     except Damaged as damage:
         return Replay(run_id, False, 0, damage.seq, problem=f"The record is damaged: {damage.why}.")
     try:
-        return ledger.replay(loops.of(run, named), run_id, start=start)
+        return ledger.replay(loops.of(ledger, run, named), run_id, start=start)
     except SystemExit as leaving:  # or a phase's `sys.exit(0)` would pass for a check that holds
         raise BadInput(f"the replay of run {run_id!r} was stopped by {described(leaving)}") from None

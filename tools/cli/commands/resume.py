@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ....engine import BadInput, Ledger, Run, RunHeld
-from ....engine.records import Records, view_of
+from ....engine.records import Records
 from ..confirmation import confirm
 from ..job_runner import JobRunner, RunRequest
 from ..limits import Limits
@@ -35,12 +35,13 @@ def command(
         runner = JobRunner(ledger, db, as_json, limits)
 
         def take(run: Run) -> None:
-            found = loops.of(run, loop)
+            found = loops.of(ledger, run, loop)
             ledger.get(run.id, loop=found)  # refuses another loop
             stop = limits.rules([*run.stop, *found.stop], found.objectives)
             if (loop or run.source) in SHIPPED:
                 confirm(ledger, run, yes=yes)
-            runner.take(RunRequest(run.id, found, {"stop": stop}, reference=None if is_local(found.source) else loop))
+            unasked = is_local(found.source) and Records(ledger).began_here(run)
+            runner.take(RunRequest(run.id, found, {"stop": stop}, reference=None if unasked else loop))
 
         def take_if_free(listed: Run) -> None:
             with runner.outcome.reporting_errors(), suppress(RunHeld):  # another host may be at the same work
@@ -53,9 +54,9 @@ def command(
             )
             runner.take_all(runs[::-1], take_if_free) if runs else note("No run is interrupted.")
         elif (run := ledger.get(run_id)).status == "finished":  # which needs none of its code
-            stop = limits.rules(run.stop, run.pareto.directions)
-            runner.report(run)
-            runner.say_if_limits_differ(run, view_of(run).definition.stop, stop)
+            with runner.offering_a_fork(run.id):
+                Records(ledger).check_same_limits(run, limits.rules(run.stop, run.pareto.directions))
+                runner.report(run)
         else:
             take(run)
     raise typer.Exit(runner.outcome.status)

@@ -32,7 +32,13 @@ def command(
     outcome, held = ExitStatus(), 0
     with writing(db) if rebuild else reading(db) as ledger:
         if rebuild:
-            ledger.rebuild()
+            with outcome.reporting_errors():
+                ledger.rebuild()
+        if run_id is None and (faults := Records(ledger).faults()):
+            outcome.worsen(FAILED)
+            problem = f"the file itself is damaged ({'; '.join(faults)}). Restore it from a backup"
+            file = Records(ledger).location
+            emit(Verification(file, False, 0, "", problem=problem)) if as_json else say(verdict(file, False, problem))
         ids = Records(ledger).ids(deleted=True) if run_id is None else [run_id]
         for each in ids:
             with outcome.reporting_errors():
