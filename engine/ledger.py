@@ -250,7 +250,6 @@ class Ledger:
         if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
             raise BadInput(f"cannot write {os.fspath(path)}: its folder is missing or read-only.")
         try:
-            os.close(os.open(partial, os.O_CREAT | os.O_EXCL, 0o600))
             self._log.backup(partial)
             os.replace(partial, path)
         except OSError as error:

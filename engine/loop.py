@@ -158,3 +158,23 @@ def _check_table(loop: str, phases: Mapping[str, Sequence[str]]) -> None:
     for phase in phases:
         if phase not in reached:
             raise BadInput(f"phase {phase!r} of loop {loop!r} is unreachable. List it in the next= of another phase.")
+
+
+def check_can_stop(loop: Loop[Any], rules: Sequence[Rule]) -> None:
+    """Refuse stop rules that could never be reached. All but a timeout and a budget wait for an iteration's end."""
+    if not loop.objectives and any(rule.kind == "pareto_stable" for rule in rules):
+        raise BadInput(f"loop {loop.name!r} stops on a stable Pareto front, but declares no objectives=")
+    table = phase_table(loop)
+    first = next(iter(table))
+    returning: set[str] = set()
+    for _ in table:
+        returning |= {
+            phase for phase, following in table.items() if returning.intersection(following) or first in following
+        }
+    waiting = [rule.kind for rule in rules if rule.kind not in ("timeout", "budget")]
+    trapped = [phase for phase in table if phase not in returning]
+    if waiting and trapped and (first in trapped or not (loop.ends or len(waiting) < len(rules))):
+        raise BadInput(
+            f"loop {loop.name!r} can never reach its stop rule {waiting[0]}, which is checked when a phase returns to "
+            f"{first!r}: nothing leads there from {trapped[-1]!r}. Add {first!r} to a next=, or use stop.timeout."
+        )

@@ -102,6 +102,10 @@ class Records:
         """False for a run that was imported or came in a copied file, and for its forks."""
         return began_here(self._log, view_of(run))
 
+    def imported(self, run: Run) -> bool:
+        """Whether any of its events, or of those that it inherits, came from an export."""
+        return any(map(self._log.events.has_imported, [run.id, *(past.run_id for past in view_of(run).ancestors)]))
+
     def fork_points(self) -> Iterator[tuple[str, int]]:
         """Each run that a readable fork descends from, with the last event that the fork has from it."""
         for id in self.ids():

@@ -118,6 +118,11 @@ class Run(Generic[S]):
         return self._view.spending.total
 
     @property
+    def unknown_costs(self) -> int:
+        """How many attempts are not in `spent`, since they had no reserve and reported no cost."""
+        return self._view.spending.unknown
+
+    @property
     def inherited(self) -> Spend:
         return self._view.spending.inherited
 

@@ -1,4 +1,7 @@
-"""Stop rules. They are data, checked in the order given at the end of each iteration. `reason=` renames an end."""
+"""Stop rules. They are data, checked in the order given at the end of each iteration, and a timeout after each step.
+
+`reason=` renames an end.
+"""
 
 import math
 from numbers import Integral, Real

@@ -15,6 +15,7 @@ from .errors import BadInput
 
 _VERSION = 1
 _LONGEST_LINE = MAX_EVENT_BYTES + 2**12
+_LONGEST_HEADER = 2**16
 _MOST_BLANK = 2**16  # bytes in a row
 _PAYLOAD = b',"payload":'
 _YEAR_9999 = 253_370_764_800 * 10**6  # a later time could not be shown as a date
@@ -59,7 +60,9 @@ class ExportFile:
     def __init__(self, stream: BinaryIO, name: str) -> None:
         self._stream, self._name, self._start = stream, name, stream.tell()
         self.line = 1
+        self._has_header = False
         self.header = self._header(next(self._lines(), b""))
+        self._has_header = True
 
     def refusal(self, why: str) -> BadInput:
         return BadInput(f"{self._name}, line {self.line}: {why}. Nothing was imported.")
@@ -86,7 +89,7 @@ class ExportFile:
         self._stream.seek(self._start)
         blank = 0
         for number in count(1):
-            if not (text := self._stream.readline(_LONGEST_LINE + 1)):
+            if not (text := self._stream.readline(_LONGEST_LINE + 1 if self._has_header else _LONGEST_HEADER)):
                 return
             blank = blank + len(text) if text.isspace() else 0
             if blank > _MOST_BLANK:

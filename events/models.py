@@ -30,6 +30,7 @@ class Rule(Record):
     tokens: int | None = None
     min_delta: float | None = None
     reason: str | None = None
+    assumed: bool | None = None  # a budget that a loop sets by default, under which a call needs no reserve
 
 
 class Definition(Record):
@@ -164,6 +165,7 @@ class Step(InStep):
     changes: dict[str, Tree] | None = None
     observations: list[Observation] | None = None
     calls: int = 0
+    untimed: bool = False  # its runner checked a timeout only at the end of an iteration
     memories: list[Memory] | None = None
     bank: str | None = None
 
@@ -178,6 +180,7 @@ class CallEvent(InStep):
     nanos: int = 0
     tokens: int = 0
     metered: bool = False  # it has a price but no reserve, so a spent budget would have refused it
+    secret: bool = False  # its arguments held one
 
 
 class CallStarted(CallEvent):
@@ -192,6 +195,8 @@ class CallFinished(CallEvent):
     outcome: Literal["ok", "failed", "retry", "cut"] = "ok"
     result: Tree = None
     error: Failure | None = None
+    cost_unknown: bool = False  # it had no reserve, and reported no cost
+    supplied: list[str] = []  # the placeholders in `result` that stand for secrets which the phase passed
     cache: bool = False
     took: int = 0
 

@@ -22,10 +22,18 @@ def _started(payload: Payload) -> Payload:
     return _with_loop_version(payload) | {"shared_bank": payload["bank"] != "default"}
 
 
+def _call_finished(payload: Payload) -> Payload:
+    """An attempt without a reserve that failed or was cut off was booked as free."""
+    unknown = payload.get("metered") and "outcome" in payload and not (payload.get("nanos") or payload.get("tokens"))
+    return payload | {"cost_unknown": bool(unknown)}
+
+
 # For a kind and one of its versions, what makes the next version's payload of that one. A version that only added
 # fields, whose defaults are right for old events, needs no entry.
 UPGRADES: dict[tuple[str, int], Callable[[Payload], Payload]] = {
     ("started", 1): _started,
+    ("step", 1): lambda payload: payload | {"untimed": True},
+    ("call_finished", 1): _call_finished,
     ("revised", 1): _with_loop_version,
 }
 

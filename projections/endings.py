@@ -23,8 +23,11 @@ CANCEL = Ending(CANCELLED, "cancel", "It was cancelled.")
 
 
 def due(view: LoopState) -> Ending | None:
-    """The end that the last completed iteration brings, if any. What the next one has done so far plays no part."""
-    if view.closed_at is None:
+    """The end that the last completed step brings, if any. What the next one has done so far plays no part."""
+    if view.closed_at is None:  # within an iteration only a timeout is checked, since a phase may cycle for ever
+        for rule in view.rules if view.stepped_at is not None else ():
+            if rule.kind == "timeout" and (why := _tripped(rule, view, view.stepped_at or 0)):
+                return Ending(str(rule.reason), "rule", why)
         return None
     if view.finishing:
         words = view.finishing.replace("_", " ")

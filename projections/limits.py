@@ -21,7 +21,9 @@ def overridden(rules: Sequence[Rule], overrides: Sequence[Rule]) -> list[Rule]:
     for override in overrides:
         places = [place for place, rule in enumerate(merged) if rule.kind == override.kind]
         for place in places:
-            merged[place] = merged[place].model_copy(update=override.model_dump(exclude_none=True))
+            merged[place] = merged[place].model_copy(
+                update=override.model_dump(exclude_none=True) | {"assumed": override.assumed}
+            )
         if not places:
             merged.append(override)
     return merged

@@ -10,6 +10,7 @@ from ..events.errors import Damaged, ValueRefused
 from ..events.lifecycle import KINDS, Status
 from ..events.models import (
     Asked,
+    CallEvent,
     Definition,
     Event,
     Failed,
@@ -67,10 +68,12 @@ class LoopState:
     steps: int = 0
     iterations: int = 0  # completed ones
     closed_at: int | None = None  # between two iterations: the active time when the last one ended
+    stepped_at: int | None = None  # the active time when the last step ended
     finishing: str | None = None  # the end that the last step asked for
     state: dict[str, Tree] = field(default_factory=dict[str, Tree])
     best_state: dict[str, Tree] | None = None  # None too where the lead fell back to an earlier step
     memories: int = 0
+    had_secrets: bool = False  # among a call's arguments
     question: Asked | None = None
     error: Failure | None = None
     reason: str | None = None
@@ -111,6 +114,7 @@ class LoopState:
         if event.memories:
             self.memories += len(event.memories)
         self.iterations += event.closes
+        self.stepped_at = None if event.untimed else event.active
         self.closed_at = event.active if event.closes else None
         if event.closes or event.observations:
             before = self.stall.best
@@ -144,6 +148,8 @@ class LoopState:
                 self._change(event.changes)
                 for name in event.dropped:
                     del self.state[name]
+            case CallEvent():
+                self.had_secrets |= event.secret
             case Asked():
                 self.question = event
             case Failed():

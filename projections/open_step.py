@@ -15,6 +15,7 @@ class CallRecord:
     failures: int = 0
     result: Tree = None
     error: Failure | None = None
+    supplied: list[str] = field(default_factory=list[str])
     took: int = 0
     vouched: bool = False  # the result is a person's word
 
@@ -45,6 +46,7 @@ class OpenStep:
             case CallFinished():
                 call = self.calls.setdefault(event.key, CallRecord(event.name))
                 call.status, call.result, call.error, call.took = event.outcome, event.result, event.error, event.took
+                call.supplied = event.supplied
                 call.failures += event.outcome == "retry"
                 if event.cache and event.outcome == "ok":
                     self.cache.setdefault(event.key.partition(".")[0], event.seq)

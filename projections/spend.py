@@ -9,6 +9,13 @@ from ..events.errors import BadInput
 from ..events.models import CallFinished, CallStarted, Event, Forked, Step
 
 
+class _Unsaid(int):
+    """A zero that the caller did not write."""
+
+
+_UNSAID = _Unsaid()
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class Spend:
     """US dollars, and tokens counted beside them."""
@@ -16,9 +23,11 @@ class Spend:
     nanos: int
     tokens: int
 
-    def __init__(self, usd: SupportsFloat = 0, tokens: int = 0) -> None:
+    def __init__(self, usd: SupportsFloat = _UNSAID, tokens: int = _UNSAID) -> None:
         dollars, count = _amount(usd, "usd", 10**9), _amount(tokens, "tokens", 10**15)
         vars(self).update(nanos=round(dollars * 1e9), tokens=math.ceil(count))
+        if (usd is _UNSAID) != (tokens is _UNSAID):
+            vars(self)["_only"] = "tokens" if usd is _UNSAID else "usd"
 
     @classmethod
     def exactly(cls, nanos: int, tokens: int) -> "Spend":
@@ -41,6 +50,11 @@ class Spend:
 
     def __repr__(self) -> str:
         return f"Spend(usd={self.usd}, tokens={self.tokens})"
+
+
+def units_of(spend: Spend) -> tuple[str, ...]:
+    """Those that it states. `Spend(tokens=500)` does not say that the tokens are free, but `Spend()` is nothing."""
+    return (vars(spend)["_only"],) if "_only" in vars(spend) else ("usd", "tokens")
 
 
 def _amount(value: Any, name: str, most: int) -> float:
@@ -66,6 +80,7 @@ class Spending:
     total: Spend = NOTHING
     settled: Spend = NOTHING  # the total when the last step completed
     inherited: Spend = NOTHING  # a fork's share of the total that its parent paid
+    unknown: int = 0  # attempts that had no reserve and have reported no cost
     reserves: dict[str, Spend] = field(default_factory=dict[str, Spend])
 
     def apply(self, event: Event) -> None:
@@ -76,7 +91,9 @@ class Spending:
         elif isinstance(event, CallStarted):
             self.reserves[event.key] = Spend.exactly(event.nanos, event.tokens)
             self.total += self.reserves[event.key]
+            self.unknown += event.metered
         elif isinstance(event, CallFinished):
+            self.unknown += event.cost_unknown - (event.metered and event.key in self.reserves)
             self.total += Spend.exactly(event.nanos, event.tokens) - self.reserves.pop(event.key, NOTHING)
         elif kind is Forked:
             self.inherited = self.total

@@ -24,6 +24,7 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         server.requests.append(request)
         server.keys.append(self.headers["authorization"])
+        server.paths.append(self.path)
         answer = server.answers.pop(0) if server.answers else server.answer(request)
         if answer == "hang":
             server.closing.wait()
@@ -50,6 +51,7 @@ def chat_server(*answers, answer=lambda request: completion()):
     """Gives `answers` in turn, then `answer(request)`. The server has `url`, and the `requests` and `keys` it got."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.answers, server.answer, server.requests, server.keys = list(answers), answer, [], []
+        server.paths = []
         server.url, server.closing = f"http://127.0.0.1:{server.server_port}/v1", threading.Event()
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         try:

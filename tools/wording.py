@@ -115,6 +115,13 @@ def round_dollars(nanos: int) -> str:
     return dollars(round(nanos, max(-7, min(0, 4 - len(str(nanos))))))
 
 
+def spent_text(spent: Spend, unknown: int) -> str:
+    """`unknown` counts the attempts whose cost is not known."""
+    if not unknown:
+        return money(spent)
+    return f"{f'at least {money(spent)}' if spent else 'unknown'} ({count(unknown, 'attempt')} of unknown cost)"
+
+
 def loop_text(name: str, version: int) -> str:
     """A loop's name, with its version unless that is the first."""
     return name if version == 1 else f"{name}, version {version}"

@@ -45,6 +45,8 @@ class Call:
     idempotency_key: str
     step: int
     began: int  # on the step's own clock, which ticks as calls begin and end
+    secret: bool = False
+    metered: bool = False
     reserve: Spend = NOTHING
     launched: float = 0.0
     not_before: float = 0.0

@@ -32,8 +32,8 @@ class Effect(Generic[P, R]):
 
     fn: Callable[..., Any]
     name: str
-    reserve: Amount | Callable[..., Amount] | None = None
-    cost: Amount | Callable[[Any], Amount] | None = None
+    reserve: Amount | Callable[..., Amount | None] | None = None
+    cost: Amount | Callable[[Any], Amount | None] | None = None
     failed_cost: Callable[[Exception], Amount | None] | None = None
     retries: int = 0
     retry_on: Errors = Exception
@@ -65,8 +65,8 @@ class Effect(Generic[P, R]):
 def effect(
     fn: Callable[P, R],
     *,
-    reserve: Amount | Callable[..., Amount] | None = None,
-    cost: Amount | Callable[[Any], Amount] | None = None,
+    reserve: Amount | Callable[..., Amount | None] | None = None,
+    cost: Amount | Callable[[Any], Amount | None] | None = None,
     failed_cost: Callable[[Exception], Amount | None] | None = None,
     retries: int | None = None,
     retry_on: Errors | None = None,

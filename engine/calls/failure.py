@@ -36,7 +36,7 @@ def failure_of(error: BaseException, secrets: Secrets) -> Failure:
     """An error as it is recorded. Secrets are masked before the text is cut, so that no part of one is left."""
 
     def clean(text: str) -> str:
-        text = secrets.mask_text(text).encode(errors="backslashreplace").decode()
+        text = secrets.mask_error(text).encode(errors="backslashreplace").decode()
         half = _LONGEST_TEXT // 2
         return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n[…]\n{text[-half:]}"
 

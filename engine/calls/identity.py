@@ -1,6 +1,7 @@
 """What identifies a call: its function's name and its arguments, as they are recorded."""
 
 import inspect
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
@@ -13,28 +14,39 @@ from ...events.values.masking import Secrets, placeholder
 from ...events.values.tree import Tree, canonical, encode, fields_of
 from .effect import Effect
 
+Found = Callable[[str, str], object]  # is told of a secret's name and value
+
+_parameters: dict[object, tuple[str, ...]] = {}
+
 
 def digest_of(*parts: Tree) -> str:
     return sha256(canonical(parts)).hexdigest()[:24]
 
 
-def arguments_of(effect: Effect[..., Any], args: Any, kwargs: Any, secrets: Secrets) -> Tree:
-    """A call's arguments as they are recorded and compared, with placeholders for secrets."""
+def arguments_of(effect: Effect[..., Any], args: Any, kwargs: Any, declared: Found) -> Tree:
+    """A call's arguments as a tree. Each `SecretStr` among them is a placeholder, and `declared` is told of it."""
     given: dict[str, Any] = {"args": list(args)} | ({"kwargs": kwargs} if kwargs else {})
     fn: Any = effect.fn
     if isinstance(effect.fn, partial):  # what it binds tells it from another partial of the same function
         given["bound"] = {str(key): _if_data(value) for key, value in [*enumerate(fn.args), *fn.keywords.items()]}
+    with suppress(ValueRefused):
+        return encode(given, -2)
+    given = _without_secrets(given | {"args": []}, "secret", declared, 0)
+    named = zip(args, _names(fn, len(args), "secret"), strict=True)
+    given["args"] = [_without_secrets(arg, name, declared, 0) for arg, name in named]
     try:
-        tree = encode(given, -2)
-    except ValueRefused:
-        given = _without_secrets(given | {"args": []}, "secret", secrets, 0)
-        given["args"] = [_without_secrets(arg, name, secrets, 0) for arg, name in zip(args, _names(fn), strict=False)]
-        try:
-            tree = encode(given, -2)
-        except ValueRefused as refusal:
-            why = f"{refusal.why}. Reach clients and connections through ctx.deps or a closure, not an argument"
-            raise ValueRefused(why, f"{effect.name}(…){refusal.path}") from None
-    return secrets.mask(tree)
+        return encode(given, -2)
+    except ValueRefused as refusal:
+        why = f"{refusal.why}. Reach clients and connections through ctx.deps or a closure, not an argument"
+        raise ValueRefused(why, f"{effect.name}(…){refusal.path}") from None
+
+
+def masked_arguments(effect: Effect[..., Any], arguments: Tree, secrets: Secrets, found: Found) -> Tree:
+    """As they are recorded and compared. `found` is told of each credential that was not known before."""
+    args = arguments["args"]
+    named = zip(args, _names(effect.fn, len(args), ""), strict=True)
+    masked = {key: secrets.mask_credentials(tree, "", found) for key, tree in arguments.items() if key != "args"}
+    return {"args": [secrets.mask_credentials(arg, name, found) for arg, name in named]} | masked
 
 
 def _if_data(value: Any) -> Any:
@@ -46,17 +58,22 @@ def _if_data(value: Any) -> Any:
     return f"<{value.__qualname__ if inspect.isroutine(value) else type(value).__name__}>"
 
 
-def _names(fn: Any) -> Any:
-    with suppress(ValueError, TypeError):
-        yield from inspect.signature(fn).parameters
-    while True:
-        yield "secret"
+def _names(fn: Any, count: int, otherwise: str) -> tuple[str, ...]:
+    """Of the first parameters."""
+    code = None if hasattr(fn, "__wrapped__") else getattr(fn, "__code__", None)
+    names = _parameters.get(key := (code, inspect.ismethod(fn)))
+    if names is None:
+        names = ()
+        with suppress(ValueError, TypeError):
+            names = tuple(inspect.signature(fn).parameters)
+        if code:
+            _parameters[key] = names
+    return names[:count] + (otherwise,) * (count - len(names))
 
 
-def _without_secrets(value: Any, name: str, secrets: Secrets, depth: int) -> Any:
+def _without_secrets(value: Any, name: str, declared: Found, depth: int) -> Any:
     if hasattr(type(value), "get_secret_value"):  # pyright: ignore[reportUnknownArgumentType]
-        secret = value.get_secret_value()
-        secrets.add(secret.decode(errors="surrogateescape") if isinstance(secret, bytes) else str(secret), name)
+        declared(name, revealed(value))
         return placeholder(name)
     if isinstance(value, type):  # such as the model that a client is to parse a reply into
         return f"<class {value.__qualname__.rpartition('<locals>.')[2]}>"
@@ -66,7 +83,12 @@ def _without_secrets(value: Any, name: str, secrets: Secrets, depth: int) -> Any
         value = fields_of(value)
     if isinstance(value, dict):
         entries = cast(dict[Any, Any], value).items()
-        return {key: _without_secrets(item, str(key), secrets, depth + 1) for key, item in entries}
+        return {key: _without_secrets(item, str(key), declared, depth + 1) for key, item in entries}
     if isinstance(value, list | tuple):
-        return [_without_secrets(item, name, secrets, depth + 1) for item in cast(list[Any], value)]
+        return [_without_secrets(item, name, declared, depth + 1) for item in cast(list[Any], value)]
     return value
+
+
+def revealed(secret: Any) -> str:
+    value = secret.get_secret_value()
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)

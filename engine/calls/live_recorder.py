@@ -3,7 +3,7 @@
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from typing import Any, Literal, NamedTuple
 
@@ -18,9 +18,10 @@ from ...projections.endings import unaffordable
 from ...projections.spend import NOTHING, Spend
 from ..store import RunStore
 from .call import Call, TimedOut
-from .effect import as_spend, codec_for, typing_advice
+from .effect import codec_for, typing_advice
 from .failure import failure_of
 from .recorder import CallRecorder, Halt, Wait
+from .terms import check_bounded, cost_of, reserve_for
 from .threads import Awaiter
 
 _POLL = 0.25  # seconds between looks for a request to pause, while a call waits
@@ -34,6 +35,7 @@ class _Result(NamedTuple):
     outcome: Literal["ok", "failed", "retry", "cut"]
     result: Tree = None
     error: Failure | None = None
+    supplied: Sequence[str] = ()
 
 
 class LiveRecorder(CallRecorder):
@@ -101,16 +103,18 @@ class LiveRecorder(CallRecorder):
                 return Wait(self._changed, min(delay, _POLL))
             if terms.cache and any(other.digest == call.digest for other in self._in_flight):
                 return Wait(self._changed, _POLL)
-            asked = terms.reserve(*call.args, **call.kwargs) if callable(terms.reserve) else terms.reserve
-            if asked is None and not callable(terms.cost):
-                asked = terms.cost  # a fixed price is its own reserve
-            call.reserve = NOTHING if asked is None else as_spend(asked)
-            if (call.reserve or callable(terms.cost)) and (ending := unaffordable(self.view, call.reserve)):
+            reserve = reserve_for(terms, call.args, call.kwargs)
+            try:
+                check_bounded(terms.name, reserve, self.view.rules)
+            except BadInput as refusal:
+                raise self.halt(refusal) from None
+            call.reserve, call.metered = reserve.amount, reserve.is_unknown
+            if (call.reserve or call.metered) and (ending := unaffordable(self.view, call.reserve)):
                 if self._in_flight:
                     return Wait(self._changed, _POLL)
                 raise self.halt(Halt(ending.event(call.reserve)))
             self._confirm()
-            if call.reserve or terms.at_most_once:
+            if call.reserve or call.metered or terms.at_most_once:
                 self._start(call)
             else:
                 check_fits(call.arguments, f"the arguments of {terms.name}")
@@ -119,11 +123,9 @@ class LiveRecorder(CallRecorder):
             return True
 
     def finish_attempt(self, call: Call, result: Any, error: Exception | None) -> None:
-        terms, cost, unpriced = call.effect, call.reserve, None
+        terms, cost, unpriced = call.effect, None, None
         try:
-            price = terms.cost if error is None else terms.failed_cost
-            amount = price(result if error is None else error) if callable(price) else price  # pyright: ignore[reportArgumentType]
-            cost = cost if amount is None else as_spend(amount)
+            cost = cost_of(terms, result, error)
         except Exception as problem:
             unpriced = problem
         ended = self._succeeded(call, result) if error is None else self._failed(call, error)
@@ -146,7 +148,7 @@ class LiveRecorder(CallRecorder):
             in_flight = call in self._in_flight
             try:
                 if in_flight or not (self.halting or call.step != self.view.steps or self.answered(call)):
-                    self._finish(call, call.reserve if in_flight and began else NOTHING, _Result("cut"))
+                    self._finish(call, None if in_flight and began else NOTHING, _Result("cut"))
             finally:
                 self._in_flight.discard(call)
                 self._notify()
@@ -165,7 +167,8 @@ class LiveRecorder(CallRecorder):
             return self._refused(call, refusal, result)
         except Exception as error:  # a validator that is itself broken
             return self._refused(call, ValueRefused(repr(error)), result)
-        return _Result("ok", self.secrets.mask(tree))
+        masked, supplied = self.secrets.mask_result(tree, dict(self.supplied.values))
+        return _Result("ok", masked, None, supplied)
 
     def _refused(self, call: Call, refusal: ValueRefused, result: Any) -> _Result:
         untyped = f". {typing_advice(call.effect)}" if call.effect.result_type is Any else ""
@@ -209,13 +212,15 @@ class LiveRecorder(CallRecorder):
             base=base,
             nanos=call.reserve.nanos,
             tokens=call.reserve.tokens,
-            metered=callable(call.effect.cost) and not call.reserve,
+            metered=call.metered,
+            secret=call.secret,
             at_most_once=call.effect.at_most_once,
             readings=self.readings or None,
         )
         self._write(started)
 
-    def _finish(self, call: Call, cost: Spend, ended: _Result) -> None:
+    def _finish(self, call: Call, reported: Spend | None, ended: _Result) -> None:
+        cost = call.reserve if reported is None else reported
         base, arguments = self._arguments(call)
         finished = CallFinished(
             name=call.effect.name,
@@ -224,7 +229,10 @@ class LiveRecorder(CallRecorder):
             base=base,
             nanos=cost.nanos,
             tokens=cost.tokens,
-            metered=call in self._in_flight and callable(call.effect.cost) and not call.reserve,
+            metered=call in self._in_flight and call.metered,
+            secret=call.secret,
+            cost_unknown=reported is None and call.metered,
+            supplied=list(ended.supplied),
             outcome=ended.outcome,
             result=ended.result,
             error=ended.error,

@@ -1,34 +1,40 @@
 """Finds a call on record whose key has changed, though the call has not.
 
-A key is made from the arguments, so it changes when a model among them gains a field. While that field holds its
-default, the call is still the recorded one, and keeps its result, its idempotency key and its place in the cache.
+A key is made from the recorded arguments. It changes when a model among them gains a field, and when something else is
+taken for a secret. The call is still the recorded one, and keeps its result, its idempotency key and its place in the
+cache.
 """
 
 import itertools
-from collections import defaultdict
+import os
+from collections import ChainMap, defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
 
 from ...events.models import CallEvent
 from ...events.reader import EventReader
 from ...events.values.defaults import Defaults, Shape, defaults_of, models_in, shapes_in, without_added
-from ...events.values.tree import Tree
+from ...events.values.masking import PLACEHOLDER, Secrets, restored
+from ...events.values.tree import Tree, canonical
 from ...projections import LoopState
 from ...projections.arguments import Arguments
-from .identity import digest_of
+from .effect import Effect
+from .identity import digest_of, masked_arguments
 
 _MOST_SPELLINGS = 256  # tried for one call. Each model that has changed doubles their number
 
 
 class CallMatcher:
-    def __init__(self, view: LoopState, reader: EventReader) -> None:
-        self._view, self._reader = view, reader
+    def __init__(self, view: LoopState, reader: EventReader, secrets: Secrets) -> None:
+        self._view, self._reader, self._secrets = view, reader, secrets
         self._unclaimed: dict[str, set[str]] = {}  # digests of the open step's earlier calls, by function
         self._claimed: dict[str, str] = {}  # those asked for since, by the digest that each has today
         self._cached = False  # whether the cache holds an earlier call
         self._earlier_upto = self._read_upto = 0
         self._arguments = Arguments()
         self._shapes: defaultdict[str, set[Shape]] = defaultdict(set)  # in each function's recorded arguments
+        self._recorded: defaultdict[str, dict[str, Tree]] = defaultdict(dict)  # those that may be claimed, by digest
+        self._remasked: dict[str, tuple[object, dict[str, str]]] = {}
         self._defaults: dict[type, Defaults] = {}
         self._step = view.steps
         self.note_earlier_calls()
@@ -41,8 +47,9 @@ class CallMatcher:
         for key, record in open_step.calls.items():
             self._unclaimed.setdefault(record.name, set()).add(key.partition(".")[0])
 
-    def digest(self, name: str, arguments: Tree, values: Any, cache: bool) -> str:
+    def digest(self, effect: Effect[..., Any], arguments: Tree, values: Any) -> str:
         """The digest under which the call is on record, or else its own. `values` are the arguments themselves."""
+        name, cache = effect.name, effect.cache
         own = found = digest_of(name, arguments)
         if self._step != self._view.steps:
             self._step, self._unclaimed, self._claimed = self._view.steps, {}, {}
@@ -52,12 +59,31 @@ class CallMatcher:
         cached: Collection[str] = self._view.open_step.cache if cache and self._cached else ()
         if (in_step or cached) and own not in in_step and own not in cached:
             spellings = itertools.islice(self._older_spellings(name, arguments, values), _MOST_SPELLINGS)
-            older = (digest_of(name, spelling) for spelling in spellings)
-            found = next((digest for digest in older if digest in in_step or digest in cached), own)
+            remasked = self._masked_as_today(effect)
+            today = itertools.chain([arguments, self._masked_anew(effect, arguments)], spellings)
+            comparable = (digest_of(_unnamed(spelling)) for spelling in today)
+            older = (remasked.get(digest) for digest in comparable)
+            found = next((digest for digest in older if digest and (digest in in_step or digest in cached)), own)
         if found in in_step:
             in_step.remove(found)
             self._claimed[own] = found
         return found
+
+    def _masked_as_today(self, effect: Effect[..., Any]) -> dict[str, str]:
+        """The digest of each recorded call, by what its arguments would be if they were masked today."""
+        self._recorded_shapes(effect.name)
+        known = self._read_upto, self._secrets.values.copy()
+        if self._remasked.get(effect.name, (None,))[0] != known:
+            table: dict[str, str] = {}
+            for digest, recorded in self._recorded[effect.name].items():
+                for arguments in (recorded, self._masked_anew(effect, recorded)):
+                    table.setdefault(digest_of(_unnamed(arguments)), digest)
+            self._remasked[effect.name] = known, table
+        return self._remasked[effect.name][1]
+
+    def _masked_anew(self, effect: Effect[..., Any], arguments: Tree) -> Tree:
+        clear = restored(arguments, ChainMap(self._secrets.values, os.environ))
+        return masked_arguments(effect, clear, self._secrets, lambda _name, _value: None)
 
     def _older_spellings(self, name: str, arguments: Tree, values: Any) -> Iterator[Tree]:
         choices: dict[Shape, list[dict[str, bytes]]] = {}  # the fields that each shape may have gained
@@ -73,9 +99,21 @@ class CallMatcher:
 
     def _recorded_shapes(self, name: str) -> set[Shape]:
         if self._read_upto < self._earlier_upto:
+            open_step = self._view.open_step
+            wanted = {key.partition(".")[0] for key in open_step.calls}.union(open_step.cache)
+            for recorded in self._recorded.values():
+                for digest in recorded.keys() - wanted:
+                    del recorded[digest]
             for event in self._reader.events(self._view.id, self._read_upto, self._earlier_upto):
                 if isinstance(event, CallEvent) and event.arguments is not None:
                     self._arguments.apply(event)
                     self._shapes[event.name].update(shapes_in(self._arguments.latest(event.name)))
+                    if (digest := event.key.partition(".")[0]) in wanted:
+                        self._recorded[event.name][digest] = self._arguments.latest(event.name)
             self._read_upto = self._earlier_upto
         return self._shapes[name]
+
+
+def _unnamed(arguments: Tree) -> str:
+    """A secret's name depends on where it was first met, which another process may see otherwise."""
+    return PLACEHOLDER.sub("<secret>", canonical(arguments).decode())

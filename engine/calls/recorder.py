@@ -25,8 +25,9 @@ from ..store import RunStore
 from .call import Call, current_key
 from .effect import Effect, anonymous_code, codec_for
 from .failure import CallFailed
-from .identity import arguments_of, digest_of
+from .identity import digest_of
 from .matching import CallMatcher
+from .supplied import SuppliedSecrets
 from .threads import Awaiter
 
 _STEM = 12  # characters of the run's uid with which each of its idempotency keys begins
@@ -54,7 +55,8 @@ class CallRecorder:
     def __init__(self, view: LoopState, store: RunStore, secrets: Secrets, awaiter: Awaiter) -> None:
         self.view, self.store, self.secrets, self.awaiter = view, store, secrets, awaiter
         self.lock = threading.RLock()
-        self.matcher = CallMatcher(view, store)
+        self.matcher = CallMatcher(view, store, secrets)
+        self.supplied = SuppliedSecrets(secrets, view)
         self.halting: BaseException | None = None
         self.calls: list[Call] = []
         self.readings: dict[str, Tree] = {}  # not yet on record
@@ -76,6 +78,7 @@ class CallRecorder:
 
     def reset(self) -> None:
         self.readings, self._failures = {}, {}
+        self.supplied = SuppliedSecrets(self.secrets, self.view)
 
     def halt(self, why: BaseException) -> BaseException:
         """The first reason to halt stands, whatever the phase does with the exception."""
@@ -96,14 +99,14 @@ class CallRecorder:
         if (current_key.get() or "").startswith(uid[:_STEM]):
             raise BadInput("a called function cannot itself use ctx.call. Make both calls from the phase.")
         _ = effect.result_type  # refused now, before any money is spent
-        self.secrets.scan()
-        arguments = arguments_of(effect, args, kwargs, self.secrets)
         with self.lock:
-            digest = self.matcher.digest(effect.name, arguments, (args, kwargs), effect.cache)
+            arguments, secret = self.supplied.arguments(effect, args, kwargs)
+            digest = self.matcher.digest(effect, arguments, (args, kwargs))
         if effect.cache and (code := anonymous_code(effect)) and self._cached_code.setdefault(digest, code) != code:
             raise BadInput("two different lambdas with cache=True would share their results. Give each a name=.")
         key = self._numbered(digest)
         call = Call(effect, args, kwargs, arguments, digest, key, _idempotency_key(uid, step, key), step, self.tick())
+        call.secret = secret
         self.calls.append(call)
         return call
 
@@ -135,9 +138,10 @@ class CallRecorder:
             self._failures[failure] = (call, self.tick())
             raise failure from call.error
         if record and record.status == "ok":
-            tree = record.result
+            source = record
         else:
-            tree = cast(CallFinished, self.store.event(self.view.id, cached or 0)).result
+            source = cast(CallFinished, self.store.event(self.view.id, cached or 0))
+        tree = self.supplied.restore(source.result, source.supplied) if source.supplied else source.result
         declared = call.effect.result_type
         try:
             return decode(tree) if declared is Any else codec_for(declared).read(tree)

@@ -1,6 +1,7 @@
 """Requests to an OpenAI-compatible chat endpoint: what each may cost, and which failures are worth a retry."""
 
 import hashlib
+import inspect
 import json
 import math
 import os
@@ -8,25 +9,28 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
-from functools import cached_property
-from typing import Annotated, Any
-from urllib.parse import urlsplit
+from functools import cache, cached_property
+from typing import Annotated, Any, cast
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import Field, SecretStr, TypeAdapter, ValidationError
-from pydantic_core import to_json
 
 from ...events.errors import BadInput, require
+from ...events.values.masking import declare
 from ...projections import Spend
 from ..calls.effect import Effect, effect
-from .reply import Reply, billed_for, dollars, reply_in
+from .reply import BROKEN_OFF, Prices, Reply, billed_for, reply_in
+from .reserve import Estimate, estimate
 
 Messages = str | Sequence[Mapping[str, Any]]
+ApiKey = str | SecretStr | Callable[[], str]
 
 _OPENAI = "https://api.openai.com/v1"
-_TEMPLATE_TOKENS = 64  # what a server's chat template may add, such as a default system prompt
+# These refuse `max_tokens` for their reasoning models, and many other servers ignore the newer name.
+_NEWER_LIMIT = (".openai.com", ".azure.com", ".azure.us", ".azure.cn", ".azure-api.net", ".api.cognitive.microsoft.com")
 _LONGEST_WAIT = 120  # seconds; the client gives up on a longer Retry-After too
 _PRICE = TypeAdapter[list[float]](
-    Annotated[list[Annotated[float, Field(ge=0, allow_inf_nan=False)]], Field(min_length=2, max_length=3)]
+    Annotated[list[Annotated[float, Field(ge=0, allow_inf_nan=False)]], Field(min_length=2, max_length=4)]
 )
 
 
@@ -46,9 +50,9 @@ class ChatUnavailable(ChatError):
 def chat(
     model: str,
     *,
-    price: tuple[float, float] | tuple[float, float, float],
+    price: Sequence[float],
     base_url: str | None = None,
-    api_key: str | SecretStr | None = None,
+    api_key: ApiKey | None = None,
     max_tokens: int = 1024,
     retries: int = 2,
     timeout: float = 600,
@@ -57,9 +61,9 @@ def chat(
 ) -> Effect[..., Reply]:
     """An effect that sends a prompt, or a list of messages, to `model` and gives a `Reply`.
 
-    `price` is in dollars for a million input, output and (optionally) cached input tokens. `options` go into every
-    request, and a call's keyword arguments override them. With `prompt`, a call's positional arguments go to that
-    function, which makes the messages.
+    `price` is in dollars for a million input and output tokens, and optionally cache reads and cache writes. `options`
+    go into every request, and a call's keyword arguments override them. With `prompt`, a call's positional arguments
+    go to that function, which makes the messages.
     """
     require("openai", extra="openai")
     endpoint = _Endpoint(model, price, base_url, api_key, max_tokens, timeout, prompt, options)
@@ -95,14 +99,14 @@ class _Endpoint:
         model: str,
         price: Sequence[float],
         base_url: str | None,
-        api_key: str | SecretStr | None,
+        api_key: ApiKey | None,
         max_tokens: int,
         timeout: float,
         prompt: Callable[..., Messages] | None,
         options: dict[str, Any],
     ) -> None:
         try:
-            self.price = _PRICE.validate_python(price)
+            self.prices = Prices.given(_PRICE.validate_python(price))
         except ValidationError:
             raise BadInput(
                 f"price must be dollars for a million (input, output) tokens, such as (0.15, 0.60), not {price!r}"
@@ -110,84 +114,151 @@ class _Endpoint:
         self.url = base_url or os.environ.get("OPENAI_BASE_URL") or _OPENAI
         self.host = _host(self.url)
         self.key = SecretStr(api_key) if isinstance(api_key, str) else api_key
+        if isinstance(self.key, SecretStr):
+            declare(self.key.get_secret_value(), "api_key")
         self.timeout, self.prompt = timeout, prompt
         self.options = {"model": model, "max_tokens": max_tokens, **options}
-        self.settings({})
+        estimate(self.settings({}) | {"messages": []}, self.prices)  # refuses a bad limit now
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For a process pool, whose workers make their own client."""
+        return {name: value for name, value in vars(self).items() if name != "client"}
 
     @cached_property
     def client(self) -> Any:
-        """Made at the first request, so that replay needs no key. The engine retries, so the client must not."""
-        key = self.key.get_secret_value() if self.key else os.environ.get("OPENAI_API_KEY")
+        """Made at the first request. The engine retries, so the client must not."""
+        openai = require("openai", extra="openai")
+        parts = urlsplit(self.url)
+        client = openai.OpenAI(
+            base_url=parts._replace(query="").geturl(),
+            default_query=dict(parse_qsl(parts.query)),
+            api_key="none",
+            max_retries=0,
+            timeout=openai.Timeout(self.timeout, connect=5),
+        )
+        if not self.is_openais:
+            client.organization = client.project = None
+        return client
+
+    @property
+    def is_openais(self) -> bool:
+        """Whether the user has said that this is where $OPENAI_API_KEY goes."""
+        named = (_OPENAI, os.environ.get("OPENAI_BASE_URL") or _OPENAI)
+        return any(urlsplit(url.lower())[:2] == urlsplit(self.url.lower())[:2] for url in named)
+
+    def api_key(self) -> str:
+        """Read at each request, so that replay needs none and a token can be renewed."""
+        if self.key is None:
+            key = os.environ.get("OPENAI_API_KEY", "") if self.is_openais else ""
+        else:
+            key = self.key.get_secret_value() if isinstance(self.key, SecretStr) else self.key()
+        declare(key := key.strip(), "api_key")
         if not key and self.host == "api.openai.com":
             raise ChatError("there is no API key: set OPENAI_API_KEY, or pass api_key=", Spend())
-        openai = require("openai", extra="openai")
-        timeout = openai.Timeout(self.timeout, connect=5)
-        return openai.OpenAI(base_url=self.url, api_key=key or "none", max_retries=0, timeout=timeout)
+        if not (key.isascii() and key.isprintable()):
+            raise ChatError("the API key holds a character that no header can carry. Copy it again", Spend())
+        return key
 
-    def settings(self, overrides: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
-        """The request without its messages, and its limit on output tokens."""
+    def settings(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        """The request without its messages."""
         settings = {**self.options, **overrides}
         if settings.get("stream") or settings.get("n") not in (None, 1):
             raise BadInput("chat gives one whole reply, so it takes neither stream= nor n=: use ctx.map for several")
         limit = settings.pop("max_tokens")
-        # OpenAI's reasoning models refuse the old name, and many other servers ignore the new one.
-        renamed = "max_completion_tokens" in settings or self.host.endswith((".openai.com", ".openai.azure.com"))
-        limit = settings.setdefault("max_completion_tokens" if renamed else "max_tokens", limit)
-        if not isinstance(limit, int) or limit < 1:
-            raise BadInput(f"max_tokens must be a whole number above 0, not {limit!r}")
-        return settings, limit
+        renamed = "max_completion_tokens" in settings or self.host.partition(":")[0].endswith(_NEWER_LIMIT)
+        settings.setdefault("max_completion_tokens" if renamed else "max_tokens", limit)
+        return settings
 
-    def request(self, args: Sequence[Any], overrides: Mapping[str, Any]) -> tuple[dict[str, Any], Reply]:
-        """The request, and the dearest reply that it can have: no token is shorter than a byte."""
+    def request(self, args: Sequence[Any], overrides: Mapping[str, Any]) -> tuple[dict[str, Any], Estimate]:
         given: Any = self.prompt(*args) if self.prompt else args[0] if len(args) == 1 else None
         messages = [{"role": "user", "content": given}] if isinstance(given, str) else given
         if not isinstance(messages, list | tuple) or "messages" in overrides:
             raise BadInput("a chat call takes one positional argument: a prompt, or a list of messages")
-        settings, limit = self.settings(overrides)
-        request: dict[str, Any] = {**settings, "messages": messages}
-        size = len(to_json(request, fallback=repr)) + _TEMPLATE_TOKENS
-        return request, Reply(
-            text="", input_tokens=size, output_tokens=limit, usd=dollars(self.price, size, limit), estimated=True
-        )
+        request: dict[str, Any] = {**self.settings(overrides), "messages": messages}
+        return request, estimate(request, self.prices)
 
-    def reserve(self, *args: Any, **overrides: Any) -> Spend:
-        return _cost(self.request(args, overrides)[1])
+    def reserve(self, *args: Any, **overrides: Any) -> Spend | None:
+        most = self.request(args, overrides)[1]
+        return _cost(most.dearest) if most.is_a_bound else None
 
     def send(self, *args: Any, **overrides: Any) -> Reply:
         openai = require("openai", extra="openai")
-        request, dearest = self.request(args, overrides)
+        request, most = self.request(args, overrides)
+        key = self.api_key()
         try:
-            body = self.client.chat.completions.with_raw_response.create(**request).text
-        except TypeError as error:
+            response = self.client.chat.completions.with_raw_response.create(**self.for_client(request, key))
+        except (TypeError, UnicodeError) as error:
             raise ChatError(f"the request was not sent: {error}", Spend()) from None
         except openai.APIStatusError as error:
-            raise self.refused(error) from None
+            raise self.refused(error.status_code, error.response, key) from None
         except openai.APIConnectionError as error:
             cause = error.__cause__ or error
-            unsent = type(cause).__name__ in ("ConnectError", "ConnectTimeout", "PoolTimeout")
+            unsent = type(cause).__name__ in ("ConnectError", "ConnectTimeout", "PoolTimeout", "LocalProtocolError")
             what = "could not be reached" if unsent else "gave no whole reply"
-            raise ChatUnavailable(self.say(f"{what}: {cause or error}"), Spend() if unsent else None) from None
-        bill = billed_for(body, self.price) or dearest
-        if (reply := reply_in(body, bill)) is None:
-            raise ChatError(self.say(f"sent something that is not a chat reply: {body}"), _cost(bill))
-        return reply
+            raise ChatUnavailable(self.say(f"{what}: {cause or error}", key), Spend() if unsent else None) from None
+        return self.read(response, most, key)
 
-    def refused(self, error: Any) -> ChatError:
-        status, headers = error.status_code, error.response.headers
-        wait = _retry_after(headers)
-        again = {"true": True, "false": False}.get(
-            headers.get("x-should-retry"), status in (408, 409, 429) or status >= 500
-        )
+    def for_client(self, request: dict[str, Any], key: str) -> dict[str, Any]:
+        """The client refuses an option that only another server has, such as `top_k`, unless it is in `extra_body`."""
+        known = _options_of(self.client.chat.completions.__class__)
+        extra = {name: value for name, value in request.items() if name not in known}
+        extra.update(**request.get("extra_body") or {})
+        headers: dict[str, str] = {"Authorization": f"Bearer {key or 'none'}", **(request.get("extra_headers") or {})}
+        return {name: request[name] for name in request if name in known} | {
+            "extra_body": extra,
+            "extra_headers": headers,
+        }
+
+    def read(self, response: Any, most: Estimate, key: str) -> Reply:
+        body = _parsed(response.text)
+        billed = billed_for(body, most.prices)
+        reply = reply_in(body, billed or most.dearest)
+        if reply and reply.finish_reason not in BROKEN_OFF:
+            return reply
+        cost = _cost(billed) if billed else None
+        if reply:
+            raise ChatUnavailable(self.say(f"broke the reply off ({reply.finish_reason}): {response.text}", key), cost)
+        if error := _error_in(body):  # a router answers 200 before the model has begun, and reports its fault here
+            code = error.get("code")
+            refusal = self.refused(code if isinstance(code, int) and 400 <= code < 600 else 502, response, key)
+            refusal.billed = cost or refusal.billed
+            raise refusal
+        raise ChatError(self.say(f"sent something that is not a chat reply: {response.text}", key), cost)
+
+    def refused(self, status: int, response: Any, key: str) -> ChatError:
+        wait, error = _retry_after(response.headers), _error_in(_parsed(response.text))
+        passing = status in (408, 409, 429) or status >= 500 or (status == 402 and wait is not None)
+        passing = passing and "insufficient_quota" not in (error.get("code"), error.get("type"))
+        again = {"true": True, "false": False}.get(response.headers.get("x-should-retry"), passing)
         kind = ChatUnavailable if again and (wait or 0) <= _LONGEST_WAIT else ChatError
         # A request that was turned away is free. After a timeout or a crash, the model may have run.
-        billed = Spend() if (status < 500 and status != 408) or status == 503 else None
+        billed = Spend() if (status < 500 and status != 408) or status in (503, 529) else None
         asked = f" and asked for a wait of {wait:.0f} s" if wait and wait > _LONGEST_WAIT else ""
-        return kind(self.say(f"answered {status}{asked}: {error.response.text}"), billed, wait)
+        advice = "" if key or status != 401 else ". No key was sent: pass api_key=, or name this URL in OPENAI_BASE_URL"
+        return kind(self.say(f"answered {status}{asked}{advice}: {response.text}", key), billed, wait)
 
-    def say(self, what: str) -> str:
+    def say(self, what: str, key: str) -> str:
         """An error's text. Servers echo a wrong key, and the key goes before the cut so that no part of it stays."""
-        key = self.client.api_key
         return f"{self.host} {what.replace(key, '<api key>') if len(key) > 7 else what}"[:1000]
+
+
+@cache
+def _options_of(completions: Any) -> set[str]:
+    return set(inspect.signature(completions.create).parameters)
+
+
+def _parsed(text: str) -> Any:
+    """A token can end in the middle of a character, and half of one could not be sent back, so it becomes U+FFFD."""
+    try:
+        whole = json.dumps(json.loads(text), ensure_ascii=False).encode("utf-16", "surrogatepass")
+        return json.loads(whole.decode("utf-16", "replace"))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _error_in(body: Any) -> dict[str, Any]:
+    error: Any = cast(Any, body).get("error") if isinstance(body, dict) else None
+    return cast(dict[str, Any], error) if isinstance(error, dict) else {"message": error} if error else {}
 
 
 def _host(url: str) -> str:

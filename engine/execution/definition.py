@@ -49,9 +49,9 @@ def codec_of(loop: Loop[S]) -> StateCodec[S]:
     return known.codec
 
 
-def checked_definition(loop: Loop[Any], secrets: Secrets) -> Definition:
+def checked_definition(loop: Loop[Any], secrets: Secrets, recorded: Definition | None = None) -> Definition:
     definition = definition_of(loop)
-    if secrets.mask(definition.config) is not definition.config:
+    if set(secrets.found_in(definition.config)).difference(secrets.found_in(recorded and recorded.config)):
         raise ValueRefused("they hold a secret. Name its environment variable instead", "the loop's settings")
     return definition
 

@@ -41,11 +41,16 @@ def _differences(view: LoopState, today: Definition, stop: Sequence[Rule]) -> It
         wanted = overridden(view.rules, stop)
     for kind in dict.fromkeys(rule.kind for rule in [*view.rules, *wanted]):
         had, has = ([rule for rule in rules if rule.kind == kind] for rules in (view.rules, wanted))
-        if had != has:
-            old, new = (", ".join(map(rule_text, rules)) or f"no {kind.replace('_', ' ')}" for rules in (had, has))
+        old, new = (", ".join(map(rule_text, rules)) or f"no {kind.replace('_', ' ')}" for rules in (had, has))
+        if old != new:
             yield f"it had {old}, not {new}"
     old_config: dict[str, Any] = decode(recorded.config) or {}
     for name, value in cast(dict[str, Any], decode(today.config) or {}).items():
-        if name in old_config and (same_version or name == "commands") and old_config[name] != value:
+        if (
+            name in old_config
+            and value is not None
+            and (same_version or name == "commands")
+            and old_config[name] != value
+        ):
             path, old, new = difference(old_config[name], value, name) or (name, old_config[name], value)
             yield f"its {path} was {old!r:.100}, not {new!r:.100}"

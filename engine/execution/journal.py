@@ -39,7 +39,8 @@ def check_not_cut(log: Log, run_id: str, events: int) -> None:
     if seen > events:
         gone = f"events {events + 1} to {seen} are" if seen > events + 1 else "it is"
         way = "fork it to go on from what is left" if events else "choose another id"
-        raise Damaged(run_id, events + 1, f"{gone} missing, as the run's snapshot shows. If they are lost, {way}")
+        why = f"{gone} missing: the run's snapshot shows that it once had {seen} events. If they are lost, {way}"
+        raise Damaged(run_id, events + 1, why)
 
 
 class Journal:

@@ -1,6 +1,7 @@
 """A run's state as its phases see it: always the values that the log would give back."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Generic, TypeVar, cast
 
 from pydantic import BaseModel
@@ -22,6 +23,7 @@ def _not_returned(name: str) -> BadInput:
 class LiveState(Generic[S]):
     def __init__(self, codec: StateCodec[S], state: S, secrets: Secrets) -> None:
         self._codec, self._secrets = codec, secrets
+        self._stored: Trees = {}
         self._take(state)
 
     def _take(self, state: S) -> None:
@@ -38,14 +40,20 @@ class LiveState(Generic[S]):
         else:
             self._detectors[name] = MutationDetector(value)
 
-    def advance(self, returned: Any, stored: Trees) -> Trees:
-        """Take what a phase returned, and give the deltas against the stored state."""
+    def advance(self, returned: Any, stored: Trees, given_back: Secrets | None = None) -> Trees:
+        """Take what a phase returned, and give the deltas against the stored state.
+
+        `given_back` has the secrets that results held for this phase. The state keeps those as the record has them.
+        """
+        self._stored = stored
         changes: dict[str, Any] = returned if returned.__class__ is dict else self._as_changes(returned)
         values, detectors, seen = self._values, self._detectors, self.value.__dict__
         for name in changes:
             if name not in values and not self._codec.open:
                 hint = near(name, list(values)) or f" Its fields are {', '.join(values)}."
                 raise BadInput(f"it returned {name!r}, which is no field of {self._codec.model.__name__}.{hint}")
+        if given_back:
+            changes = {name: self._masked(name, value, given_back) for name, value in changes.items()}
         for name, value in values.items():
             # A replay can meet a field that was added to the model after the step was recorded.
             if (
@@ -70,6 +78,12 @@ class LiveState(Generic[S]):
         self.value = self._codec.instance(values)
         return deltas
 
+    def _masked(self, name: str, value: Any, secrets: Secrets) -> Any:
+        with suppress(ValueRefused, KeyError):
+            if secrets.found_in(tree := self._codec.field(name).tree(value)):
+                return self._codec.field(name).read(secrets.mask(tree))
+        return value
+
     def _as_changes(self, returned: Any) -> dict[str, Any]:
         if returned is None:
             return {}
@@ -85,8 +99,7 @@ class LiveState(Generic[S]):
 
     def _note(self, name: str, old: Tree, new: Tree, deltas: Trees) -> None:
         if old != new or not identical(old, new):
-            if self._secrets.mask(new) is not new:
-                refuse_secret(self._secrets, f"state.{name}", new)
+            refuse_secret(self._secrets, f"state.{name}", new, self._stored)
             deltas[name] = diff(old, new)
 
     def _check_unchanged(self, name: str, value: Any, stored: Tree) -> None:
@@ -122,7 +135,7 @@ class LiveState(Generic[S]):
         if kind is dict and (tag_of(stored) or tag_of(tree) or not kept.keys().isdisjoint(back)):
             return False
         if back:
-            refuse_secret(self._secrets, f"state.{name}", tree)
+            refuse_secret(self._secrets, f"state.{name}", tree, self._stored)
             deltas[name] = appended(len(stored), tree) if kind is list else {"$keys": tree}
         detector.extend(back if kind is list else [member for pair in back.items() for member in pair])
         self._values[name] = kept + back if kind is list else kept | back

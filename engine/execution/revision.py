@@ -15,7 +15,7 @@ from ...projections import LoopState
 from ...projections.limits import overridden
 from ..loop import Loop, checked_rules
 from .definition import checked_definition, codec_of, migrated, needs_migrating
-from .origin import began_here, own_origin
+from .origin import own_origin
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -34,7 +34,7 @@ def revision(
     log: Log, view: LoopState, loop: Loop[S], stop: Sequence[Rule], secrets: Secrets
 ) -> tuple[Revised | None, S]:
     """The event that records what has changed since the last runner, if anything has, and the state to go on from."""
-    old, new = view.definition, checked_definition(loop, secrets)
+    old, new = view.definition, checked_definition(loop, secrets, view.definition)
     if new.source is None:
         new = new.model_copy(update={"source": old.source})
     refusal = f"run {view.id!r} cannot go on with this code, and stays as it was"
@@ -58,17 +58,16 @@ def revision(
         if name not in view.state or not identical(view.state[name], tree)
     }
     for name in changes:
-        refuse_secret(secrets, f"state.{name}", trees[name])
+        refuse_secret(secrets, f"state.{name}", trees[name], view.state)
     dropped = [name for name in view.state if name not in trees]
     overrides = new_overrides(view, stop, new.stop)
     if new == old and not changes and not dropped and overrides == view.overrides:
         return None, state
-    moved = new.config != old.config or (new.source != old.source and began_here(log, view))
     revised = Revised(
         definition=None if new == old else new,
         overrides=overrides,
         changes=changes,
         dropped=dropped,
-        origin=own_origin(log, view, new) if moved else None,
+        origin=None if new.config == old.config else own_origin(log, view, new),
     )
     return revised, state

@@ -16,6 +16,7 @@ from ...projections.endings import CANCEL, due
 from ..calls.failure import failure_of
 from ..calls.live_recorder import LiveRecorder
 from ..calls.recorder import Halt
+from ..calls.supplied import learn_live_secrets
 from ..calls.threads import Awaiter
 from ..context import stored_memory
 from ..loop import Loop, check_is_loop
@@ -83,6 +84,8 @@ class Runner(Generic[S]):
                 return False
             if self._log.holds.requested(self._id) == "pause":  # left for a runner that is gone
                 self._log.holds.request(self._id, None)
+            if view.had_secrets:
+                learn_live_secrets(self._secrets)
             if revised:
                 journal.add(revised)
             journal.write(Resumed())

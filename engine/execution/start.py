@@ -16,7 +16,7 @@ from ...events.values.masking import Secrets, refuse_secret
 from ...events.values.state import Trees
 from ...events.values.tree import canonical
 from ...projections import LoopState
-from ..loop import Loop, checked_rules
+from ..loop import Loop, check_can_stop, checked_rules
 from ..store import RunStore
 from .definition import check_loop, checked_definition, codec_of, definition_of, migrated, needs_migrating
 from .origin import origin
@@ -59,6 +59,7 @@ def checked_tags(given: Any) -> dict[str, str]:
 
 def first_event(log: Log, run_id: str, loop: Loop[S], start: Start, secrets: Secrets) -> tuple[Started, S]:
     definition = checked_definition(loop, secrets)
+    check_can_stop(loop, [*definition.stop, *checked_rules(start.stop)])
     trees, state, defaulted = _initial(loop, start.initial)
     for name, tree in trees.items():
         refuse_secret(secrets, f"state.{name}", tree)

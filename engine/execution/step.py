@@ -41,7 +41,7 @@ def perform(loop: Loop[S], state: LiveState[S], run: Run[S], recorder: CallRecor
         next=following,
         closes=following == first,
         finish=decided.finish,
-        changes=state.advance(returned, view.state) or None,
+        changes=state.advance(returned, view.state, recorder.supplied.given_back) or None,
         observations=decided.observations or None,
         calls=calls,
         readings=recorder.readings or None,

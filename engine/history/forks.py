@@ -34,7 +34,7 @@ def fork(
     for name, tree in changes.items():
         if name not in view.state:
             raise BadInput(f"the state of run {run_id!r} has no field {name!r}.{near(name, list(view.state))}")
-        refuse_secret(Secrets(), f"state.{name}", tree)
+        refuse_secret(Secrets(), f"state.{name}", tree, view.state)
     check_against(schema | {"required": []}, jsonable(dict(state), infinity=float), "the fork's state")
     forked = Forked(
         uid=new_uid(),

@@ -27,7 +27,9 @@ def add_export(reader: Reader, export: ExportFile, view: LoopState, snapshot: by
             _check_same_past(export, reader, holder, known)
         if known < view.seq:
             check_not_cut(reader.log, view.id, view.seq)
-            reader.log.events.append((row for row in export.rows() if row.seq > known), (view.id, snapshot))
+            reader.log.events.append(
+                (row for row in export.rows() if row.seq > known), (view.id, snapshot), imported=True
+            )
     return view.seq - known
 
 

@@ -141,7 +141,9 @@ class Replayer(Generic[S]):
             if event.phase not in self._loop.phases:
                 raise _Differs("phase", event.phase, None)
             if self._state is None:
-                self._state = LiveState(codec_of(self._loop), codec_of(self._loop).read(view.state), recorder.secrets)
+                self._state = LiveState(
+                    codec_of(self._loop), codec_of(self._loop).read(view.state), Secrets(empty=True)
+                )
             self._compare(event, perform(self._loop, self._state, self._run, recorder, self._deps))
         except _Differs as differs:
             found = differs

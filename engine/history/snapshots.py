@@ -40,7 +40,7 @@ class SnapshotMaker:
 
 
 def rebuild(reader: EventReader) -> None:
-    """Make the caches anew. The snapshot of a run that is damaged or cut short is evidence, and stays."""
+    """Make the caches anew. What a snapshot shows of a damaged run's length is evidence, and stays."""
     log, cuts = reader.log, list[Damaged]()
     log.reindex()
     known = set(log.events.run_ids())
@@ -50,7 +50,11 @@ def rebuild(reader: EventReader) -> None:
             for event in reader.events(run_id) if run_id in known else ():
                 maker.before(view, event)
                 fold(view, event)
-        except (BadInput, Damaged):
+        except BadInput:  # a newer version wrote it
+            continue
+        except Damaged:
+            with suppress(ValueError, TypeError, LookupError):
+                log.snapshots.put(run_id, snapshots.count_only(snapshots.events_seen(log.snapshots.get(run_id) or b"")))
             continue
         if not log.holds.held(run_id) and (
             run_id not in known or (last := log.events.last(run_id)) is None or last.seq == view.seq

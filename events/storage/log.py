@@ -24,7 +24,7 @@ class IndexedMemory(NamedTuple):
 class Events(Protocol):
     """The rows, which are only ever added to."""
 
-    def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None) -> None:
+    def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None, *, imported: bool = False) -> None:
         """Commit the rows, the index of their memories and a run's snapshot: durably, and all or nothing.
 
         Raises `RunHeld` if a row's `(run_id, seq)` is taken.
@@ -39,6 +39,10 @@ class Events(Protocol):
 
     def first_rows(self, before: str | None, limit: int) -> list[Row]:
         """The first row of each run, newest first, going on from the run `before`."""
+        ...
+
+    def has_imported(self, run_id: str) -> bool:
+        """Whether any of the run's own rows was appended as `imported`."""
         ...
 
     def run_ids(self) -> list[str]:

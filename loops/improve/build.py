@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from ...engine import CallFailed, Context, LedgerError, Loop, Spend, effect, stop
-from ..settings import checked
+from ..settings import checked, reported, reserve_of
 from .calls import Calls, Measurement, Proposal
 from .decision import judged, measured
 from .settings import Settings
@@ -28,7 +28,8 @@ def improve_loop(
     minimize: bool = False,
     objectives: Mapping[str, Literal["max", "min"]] | None = None,
     repeats: int = 1,
-    reserve: float = 0.0,
+    reserve: float | None = None,
+    reserve_tokens: int | None = None,
     max_failures: int = 5,
     propose_timeout: float = 3600,
     gate_timeout: float = 3600,
@@ -51,6 +52,7 @@ def improve_loop(
             "objectives": dict(objectives or {}),
             "repeats": repeats,
             "reserve": reserve,
+            "reserve_tokens": reserve_tokens,
             "max_failures": max_failures,
             "propose_timeout": propose_timeout,
             "gate_timeout": gate_timeout,
@@ -78,8 +80,10 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
         settings.check_yardstick(state.yardstick)
         return Calls(settings, ctx.run_id, ctx.uid, ctx.iteration)
 
-    def cost(proposal: Proposal) -> Spend:
-        return Spend(usd=settings.reserve if proposal.usd is None else proposal.usd, tokens=proposal.tokens or 0)
+    reserve = reserve_of(settings.reserve, settings.reserve_tokens)
+
+    def cost(proposal: Proposal) -> Spend | None:
+        return reported(proposal.usd, proposal.tokens, reserve)
 
     def observe(attempt: Attempt, ctx: Context[Improvement]) -> None:
         assert attempt.score is not None
@@ -101,7 +105,7 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
             ctx.goto("baseline")
             return None
         # The call fails only before the proposer starts, so a failure is free.
-        paid = effect(calls(state, ctx).propose, reserve=settings.reserve, cost=cost, failed_cost=lambda _: 0.0)
+        paid = effect(calls(state, ctx).propose, reserve=reserve, cost=cost, failed_cost=lambda _: 0.0)
         proposal = _call(ctx, paid, _commit(state.best), state.history)
         attempt = Attempt(
             iteration=ctx.iteration, commit=proposal.commit, summary=proposal.summary, files=proposal.files

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
 
 from ...engine import BadInput
-from ..settings import Dollars, Seconds
+from ..settings import Dollars, Seconds, Tokens
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
@@ -20,8 +20,9 @@ class Settings(BaseModel):
     metric: Text | None
     minimize: bool
     objectives: dict[Text, Literal["max", "min"]]
-    repeats: Annotated[int, Field(ge=1)]
-    reserve: Dollars
+    repeats: Annotated[int, Field(ge=1, le=1000)]
+    reserve: Dollars | None
+    reserve_tokens: Tokens | None = None
     max_failures: Annotated[int, Field(ge=1)]
     propose_timeout: Seconds
     gate_timeout: Seconds

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from ...engine import BadInput, Loop
-from ..settings import Dollars, Seconds, checked
+from ..settings import Dollars, Seconds, Tokens, checked, reserve_of
 from . import prompts
 from .commands import Shell
 from .judge import Validator
@@ -40,12 +40,15 @@ class Settings(BaseModel):
     epsilon: float
     stall_after: int
     command_timeout: Seconds
-    reserve: Dollars = 0.0
+    reserve: Dollars | None = None
+    reserve_tokens: Tokens | None = None
 
 
 def rebuild(config: Mapping[str, Any]) -> Loop[Refinement[Any]]:
     settings = checked(Settings, config)
-    shell = Shell(settings.task, settings.folder, settings.command_timeout, settings.reserve)
+    shell = Shell(
+        settings.task, settings.folder, settings.command_timeout, reserve_of(settings.reserve, settings.reserve_tokens)
+    )
     return build(
         _writer(settings, shell, "generate"),
         _validators(settings, shell),

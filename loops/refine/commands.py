@@ -9,6 +9,7 @@ from typing import Any
 
 from ...engine import Spend, effect
 from ..metrics import BARE, MetricError, read_score, read_spend
+from ..settings import reported
 from ..shell import KEEP, Finished, clip, run_command, uncoloured
 from .state import Feedback
 
@@ -28,7 +29,7 @@ class Shell:
     task: str
     folder: str
     timeout: float
-    reserve: float
+    reserve: Spend | None
 
     def writer(self, role: str, command: str) -> Callable[..., str]:
         """`generate` or `refine`: the command's standard output is the draft."""
@@ -93,10 +94,8 @@ class Shell:
     def _effect(self, name: str, fn: Callable[..., Finished]) -> Any:
         return effect(fn, name=f"command:{name}", reserve=self.reserve, cost=self._cost)
 
-    def _cost(self, done: Finished) -> Spend:
-        """What the command reported on standard error, else the reserve."""
-        usd, tokens = read_spend(done.stderr)
-        return Spend(usd=self.reserve if usd is None else usd, tokens=tokens or 0)
+    def _cost(self, done: Finished) -> Spend | None:
+        return reported(*read_spend(done.stderr), self.reserve)
 
 
 def read_output(output: str) -> Any:

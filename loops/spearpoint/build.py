@@ -10,7 +10,7 @@ from pydantic import Field
 
 from ...engine import BadInput, Loop, effect
 from ..inputs import read_at_most, text_of
-from ..settings import Dollars, Seconds, checked
+from ..settings import Dollars, Seconds, Tokens, checked, reserve_of
 from .attempt import CannotRun
 from .command import Command
 from .loop import build, check_budget
@@ -29,6 +29,7 @@ class _CommandSettings(Settings):
     folder: str
     timeout: Seconds = 600
     reserve_usd: Dollars | None = None
+    reserve_tokens: Tokens | None = None
 
 
 def read_config(path: Path, budget: float | None = None) -> dict[str, Any]:
@@ -73,7 +74,7 @@ def rebuild(config: dict[str, Any], executor: Executor | None = None) -> Loop[Se
 
     attempt = effect(
         system(settings.command),
-        reserve=settings.reserve_usd,
+        reserve=reserve_of(settings.reserve_usd, settings.reserve_tokens),
         failed_cost=lambda error: 0 if isinstance(error, CannotRun) else None,
     )
     null = system(settings.null_command) if settings.null_command else None

@@ -1,7 +1,6 @@
 """Buying attempts: each is reserved first, made through `ctx.map`, and never bought twice."""
 
 import hashlib
-import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from copy import deepcopy
@@ -29,20 +28,17 @@ class Evaluator:
         self.settings, self.terms, self.executor, self.ctx = settings, effect(attempt), executor, ctx
         self.seeds = search.seeds
         self.purse = search.purse.model_copy(deep=True)
-        self._dearest = self.purse.dearest  # rises as results arrive, so it may set reserves but never the state
-        self._cheapest = math.inf
 
     def measure(
         self,
         candidates: Sequence[Candidate],
         tasks: list[Any],
         system: Callable[..., Any] | None = None,
-        stake: float = 0,
     ) -> list[Evaluation]:
-        """Try each candidate on every task and seed. A call of unknown price reserves `stake`, up to the cap."""
+        """Try each candidate on every task and seed."""
         orders = [self._orders(candidate, tasks) for candidate in candidates]
         every = [order for own in orders for order in own]
-        answers = iter(self._buy(effect(system or self.terms), every, tasks, min(stake, self.settings.cost_cap_usd)))
+        answers = iter(self._buy(effect(system or self.terms), every, tasks))
         caps = {"usd": self.settings.cost_cap_usd, "seconds": self.settings.latency_cap_seconds}
         evaluations: list[Evaluation] = []
         for candidate, own in zip(candidates, orders, strict=True):
@@ -62,18 +58,7 @@ class Evaluator:
 
     @property
     def left(self) -> float:
-        """What can still be spent, given that the last call too must find room for its reserve."""
-        return max(0, self._budget - self.ctx.spent.usd - self._floor(self.purse.dearest))
-
-    @property
-    def _budget(self) -> float:
-        return self.settings.budget_usd if self.ctx.budget is None else self.ctx.budget
-
-    def _floor(self, dearest: float | None) -> float:
-        """Room for a candidate dearer than any so far: up to the cap, or to what no evaluation could afford."""
-        if dearest is None or is_priced(self.terms):
-            return 0
-        return min(self.settings.cost_cap_usd, self._budget / len(self.settings.suite) / self.settings.trials)
+        return max(0, (self.ctx.budget or 0) - self.ctx.spent.usd)
 
     def _orders(self, candidate: Candidate, tasks: list[Any]) -> list[_Order]:
         # The system sees the expert and not the policy, so policies that agree on a task share its attempts.
@@ -93,9 +78,7 @@ class Evaluator:
             groups = [(given, [place]) for given, places in groups for place in places]
         return [(given, places, seed) for given, places in groups for seed in self.seeds]
 
-    def _buy(
-        self, terms: Effect[..., Any], orders: list[_Order], tasks: list[Any], stake: float
-    ) -> list[list[Attempt]]:
+    def _buy(self, terms: Effect[..., Any], orders: list[_Order], tasks: list[Any]) -> list[list[Attempt]]:
         names: list[str] = []
         wanted: dict[str, tuple[Candidate, Any, int]] = {}
         for given, places, seed in orders:
@@ -104,31 +87,15 @@ class Evaluator:
             if name not in self.purse.failures:  # the engine's cache holds successes only
                 wanted[name] = deepcopy((given, asked, seed))  # no attempt can change what another is given
 
-        tight = len(wanted) * self.settings.cost_cap_usd > self.left
-        probes = [] if is_priced(terms) else self._probes(wanted, tight)
+        first = [] if self.purse.opened else [*wanted][:1]  # alone, in case the system cannot run at all
         results: dict[str, Any] = {}
-        for wave in [*([name] for name in probes), [name for name in wanted if name not in probes]]:
-            least = self._floor(self.purse.dearest)
-            if len(wave) == 1 and wave[0] in probes:
-                least = max(least, stake)
-            elif not self.settings.batch:
-                # A kill costs the reserves of all the calls in flight, so these must stay a small part of the budget.
-                least = min(least, self._budget / 100) if tight else 0
+        for wave in (first, [name for name in wanted if name not in first]):
             calls = [wanted[name] for name in wave]
-            made = self.ctx.map(self._metered(terms, least), calls, self.executor, return_exceptions=True, star=True)
+            made = self.ctx.map(self._metered(terms), calls, self.executor, return_exceptions=True, star=True)
             for name, result in zip(wave, made, strict=True):
                 self._note(name, result)
                 results[name] = result
         return [self._attempts(name, results, len(places)) for name, (_, places, _) in zip(names, orders, strict=True)]
-
-    def _probes(self, wanted: dict[str, tuple[Candidate, Any, int]], tight: bool) -> list[str]:
-        """The calls that go alone, to show a price: the run's first, or on a tight budget each candidate's first."""
-        if self.settings.batch or not tight:
-            return [] if self.purse.opened else [*wanted][:1]
-        firsts: dict[str, str] = {}
-        for name, (given, _, _) in wanted.items():
-            firsts.setdefault(key(given), name)
-        return [*firsts.values()]
 
     def _note(self, name: str, result: Any) -> None:
         if isinstance(result, CallFailed):
@@ -142,7 +109,6 @@ class Evaluator:
         else:
             self.purse.opened = True
             self.purse.dearest = _highest(self.purse.dearest, *(fields.get("usd") for fields in result))
-            self._dearest = _highest(self._dearest, self.purse.dearest)
 
     def _attempts(self, name: str, results: dict[str, Any], count: int) -> list[Attempt]:
         error = self.purse.failures.get(name)
@@ -150,41 +116,23 @@ class Evaluator:
             return [Attempt.model_validate(fields) for fields in results[name]]
         return [Attempt(passed=False, error=error or f"{len(results[name])} answers came for {count} tasks")] * count
 
-    def _metered(self, terms: Effect[..., Any], least: float) -> Effect[..., Any]:
-        priced = is_priced(terms)
+    def _metered(self, terms: Effect[..., Any]) -> Effect[..., Any]:
+        """A null agent with no terms of its own is given the system's reserve."""
+        reserve = self.terms.reserve if terms.reserve is None and terms.cost is None else None
 
-        def reserve(candidate: Candidate, asked: Any, seed: int) -> float:
-            dearest = self._dearest or 0
-            spread = max(0, dearest - self._cheapest)  # prices that vary will set new records
-            expected = dearest * len(asked) if self.settings.batch else dearest + spread
-            return max(least, expected)
-
-        def cost(result: Any) -> Any:
+        def cost(result: Any) -> Spend | None:
             try:
                 attempts = _read(result)
             except (TypeError, ValueError):
-                return None  # the reserve stands
-            self._dearest = _highest(self._dearest, *(attempt.usd for attempt in attempts))
-            self._cheapest = min([self._cheapest, *(a.usd for a in attempts if a.usd is not None)])
-            if priced and all(attempt.usd is None for attempt in attempts):
                 return None
-            usd = sum((self._dearest or 0) if a.usd is None and a.error else a.usd or 0 for a in attempts)
-            return Spend(usd, sum(attempt.tokens or 0 for attempt in attempts))
+            silent = [attempt for attempt in attempts if attempt.usd is None]
+            if any(attempt.error for attempt in silent) or (silent == attempts and terms.reserve is not None):
+                return None  # the reserve stands, or else the cost is unknown
+            return Spend(
+                sum(attempt.usd or 0 for attempt in attempts), sum(attempt.tokens or 0 for attempt in attempts)
+            )
 
-        def failed_cost(error: Exception) -> float | None:
-            return None if self.settings.batch else self._dearest
-
-        return effect(
-            terms,
-            reserve=None if priced else reserve,
-            cost=cost if terms.cost is None else None,
-            failed_cost=None if priced or terms.failed_cost else failed_cost,
-            cache=True,
-        ).then(_recorded)
-
-
-def is_priced(terms: Effect[..., Any]) -> bool:
-    return terms.reserve is not None or declared_price(terms) is not None
+        return effect(terms, reserve=reserve, cost=cost if terms.cost is None else None, cache=True).then(_recorded)
 
 
 def declared_price(terms: Effect[..., Any]) -> float | None:

@@ -15,6 +15,8 @@ from .routing import Expert
 from .settings import Settings
 from .state import Search
 
+_ASSUMED_BUDGET = stop.budget(usd=2000).model_copy(update={"assumed": True})
+
 
 def spearpoint_loop(
     *,
@@ -25,7 +27,7 @@ def spearpoint_loop(
     name: str = "spearpoint",
     max_iterations: int = 20,
     target_snr: float = 0.99,
-    budget_usd: float = 2000,
+    budget_usd: float | None = None,
     patience: int = 5,
     pareto_convergence_window: int = 3,
     enable_campaign: bool = False,
@@ -61,7 +63,7 @@ def build(phases: Phases, config: dict[str, Any] | None = None) -> Loop[Search]:
         objectives={"cost": "min", "latency": "min", "efficacy": "max", "assurance": "max", "reliability": "max"},
         stop=[
             stop.target(settings.target_snr, reason="snr_achieved"),
-            stop.budget(usd=settings.budget_usd),
+            _ASSUMED_BUDGET if settings.budget_usd is None else stop.budget(usd=settings.budget_usd),
             # Patience counts a gain of exactly its margin as progress, where IMPROVED needs more.
             stop.patience(settings.patience, min_delta=IMPROVEMENT + 1e-9),
             stop.pareto_stable(settings.pareto_convergence_window),
@@ -75,9 +77,9 @@ def build(phases: Phases, config: dict[str, Any] | None = None) -> Loop[Search]:
     return loop
 
 
-def check_budget(settings: Settings, price: float | None, budget: float) -> None:
+def check_budget(settings: Settings, price: float | None, budget: float | None) -> None:
     calls = settings.trials * (1 if settings.batch else len(settings.suite))
-    if price and round(calls * price, 9) > budget:
+    if price and budget is not None and round(calls * price, 9) > budget:
         raise BadInput(
             f"the budget of ${budget:g} is too small for one evaluation, which reserves "
             f"${calls * price:g} ({calls} calls at ${price:g}). Raise budget_usd, or use fewer tasks or trials."

@@ -180,7 +180,7 @@ class Phases:
         self, evaluator: Evaluator, search: Search, candidates: Sequence[Candidate], baseline: bool = False
     ) -> Search:
         """The search with these candidates measured. Only a baseline, or later a kept candidate, can be the best."""
-        fresh = evaluator.measure(_unmeasured(search, candidates), self.settings.suite, stake=search.price)
+        fresh = evaluator.measure(_unmeasured(search, candidates), self.settings.suite)
         for new in fresh:
             axes = None if new.broken else dict(new.scores.axes)
             evaluator.ctx.observe(new.scores.snr, axes, new.candidate, eligible=baseline, baseline=baseline)

@@ -25,7 +25,7 @@ class Settings(BaseModel):
     tasks: list[Any]
     max_iterations: Count = 20
     target_snr: Amount = 0.99
-    budget_usd: Amount = 2000
+    budget_usd: Amount | None = None
     patience: Count = 5
     pareto_convergence_window: Annotated[int, Field(ge=2)] = 3
     enable_campaign: bool = False

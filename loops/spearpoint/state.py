@@ -51,7 +51,7 @@ class Iteration(BaseModel):
 
 
 class Purse(BaseModel):
-    """What attempts have cost, from which the next ones' reserve is set. `dearest` is None until one names a cost."""
+    """What attempts have cost, for planning. `dearest` is None until one names a cost."""
 
     opened: bool = False
     dearest: float | None = None

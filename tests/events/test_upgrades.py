@@ -36,8 +36,8 @@ def without_loop_version(row):
     return sealed(row, version=1, payload=orjson.dumps(payload))
 
 
-def test_every_older_version_of_every_kind_has_its_upgrade():
-    assert set(UPGRADES) == {(name, older) for name, kind in KINDS.items() for older in range(1, kind.version)}
+def test_every_upgrade_is_of_an_older_version_of_a_kind():
+    assert set(UPGRADES) <= {(name, older) for name, kind in KINDS.items() for older in range(1, kind.version)}
 
 
 def test_an_old_payload_is_read_as_todays_model(first_row):

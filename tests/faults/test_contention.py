@@ -14,6 +14,7 @@ import pytest
 from loopledger.engine import Ledger
 from loopledger.events.errors import BadInput, RunHeld
 from loopledger.events.storage.sqlite import file
+from loopledger.events.storage.sqlite.locks import LockFile
 
 from .counting import counting, sql, uninterrupted
 from .processes import in_child, together
@@ -117,9 +118,11 @@ def test_every_commit_and_checkpoint_is_made_under_the_lock_that_closes_the_chec
     """The race cannot be provoked at will, so this checks its cure. SQLite checkpoints only in a commit or a close."""
     locked, seen = set(), {}
 
-    def lockf(descriptor, command, *where, real=fcntl.lockf):
-        real(descriptor, command, *where)
-        (locked.discard if command == fcntl.LOCK_UN else locked.add)(os.fstat(descriptor).st_ino)
+    def lock(self, kind, start, *more, real=LockFile.lock, **how):
+        taken = real(self, kind, start, *more, **how)
+        if start == 0:
+            (locked.discard if kind == fcntl.F_UNLCK else locked.add)(self.key[1])
+        return taken
 
     def note(statement):
         if not statement.startswith(("SELECT", "--")) and ("PRAGMA" not in statement or "wal" in statement.lower()):
@@ -134,7 +137,7 @@ def test_every_commit_and_checkpoint_is_made_under_the_lock_that_closes_the_chec
             note("close")
             super().close()
 
-    monkeypatch.setattr(fcntl, "lockf", lockf)
+    monkeypatch.setattr(LockFile, "lock", lock)
     monkeypatch.setattr(file.sqlite3, "connect", partial(sqlite3.connect, factory=Watched))
     with Ledger(path) as ledger:
         ledger.run(counting(during=lambda n: n == 1 and ledger.pause("a")), id="a")

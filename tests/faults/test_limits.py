@@ -87,7 +87,7 @@ def folder(tmp_path, monkeypatch):
         ([*REFINE, "--task", "a", "--draft", "-"], "standard input is larger than 16 MB"),
         (["run", "spearpoint", "huge"], "huge is larger than 1 MB"),
         (["run", "spearpoint", "huge.toml"], "huge is larger than 16 MB"),
-        (["import", "huge"], "limit of 64 MB"),
+        (["import", "huge"], "this is not the header"),
         (["import", "-"], "this is not the header"),
     ],
 )

@@ -96,7 +96,7 @@ def test_a_state_is_the_same_live_resumed_replayed_and_forked(data, kind, traits
     loop = changing(model, kind, values, live)
     with Ledger(":memory:") as ledger, pytest.MonkeyPatch.context() as patcher:
         if not from_snapshot:
-            patcher.setattr(reader_of(ledger).log, "snapshot", lambda run_id: None)
+            patcher.setattr(reader_of(ledger).log.snapshots, "get", lambda run_id: None)
         ledger.run(loop, expected[0], id="a", steps=2)
         run = ledger.run(loop, expected[0], id="a")
         assert live == before

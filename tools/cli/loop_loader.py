@@ -30,9 +30,9 @@ class LoopLoader:
             return _rebuilt(run, reference)
         if reference is None:
             raise BadInput(f"run {run.id!r} does not record where its loop is. Name it with --loop file.py:name.")
-        if named is None and not Records(ledger).began_here(run):
+        if named is None and Records(ledger).imported(run):
             raise BadInput(
-                f"run {run.id!r} did not begin in this ledger, so the code that it names, {reference!r}, is not run "
+                f"run {run.id!r} was imported, so the code that it names, {reference!r}, is not run "
                 "unasked. Name the code that you trust with --loop."
             )
         if named is None and not is_local(reference):

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from ...engine import Best, Run, Spend
 from ...engine.records import lifecycle, rule_text
-from ..wording import brief, count, duration, loop_text, money, one_line, safe
+from ..wording import brief, count, duration, loop_text, money, one_line, safe, spent_text
 from .errors import described
 from .shipped import hook
 from .terminal import shell_line, table
@@ -32,6 +32,7 @@ def run_object(run: Run) -> dict[str, Any]:
         "state": run.state,
         "best": best_object(run.best),
         "spent": spend_object(run.spent),
+        "unknown_costs": run.unknown_costs,
         "inherited": spend_object(run.inherited),
         "pareto": {"front": run.pareto.front},
         "stall": run.stall,
@@ -60,7 +61,11 @@ def status_of(run: Run) -> Text:
 def figures(run: Run) -> list[str]:
     """Those that it has."""
     best = run.best
-    parts = (best and f"best {best.score:g}", run.stall and f"stall {run.stall}", money(run.spent) if run.spent else "")
+    parts = (
+        best and f"best {best.score:g}",
+        run.stall and f"stall {run.stall}",
+        spent_text(run.spent, run.unknown_costs) if run.spent or run.unknown_costs else "",
+    )
     return [part for part in parts if part]
 
 
@@ -77,10 +82,11 @@ def run_line(run: Run) -> Text:
 def tally(runs: Sequence[Run]) -> list[RenderableType]:
     ends = Counter(one_line(run.reason or run.status) for run in runs)
     spent = sum((run.spent - run.inherited for run in runs), Spend())
+    unknown = sum(run.unknown_costs for run in runs)
     line = f"{count(len(runs), 'run')}: {', '.join(f'{number:,} {end}' for end, number in ends.most_common())}."
     summary = hook(runs[0], "summary") if len({run.source for run in runs}) == 1 else None
     own = summary and summary(runs)
-    return [line + (f" Spent {money(spent)}." if spent else ""), *([own] if own else [])]
+    return [line + (f" Spent {spent_text(spent, unknown)}." if spent or unknown else ""), *([own] if own else [])]
 
 
 def run_view(run: Run, *more_facts: tuple[str, str]) -> Iterator[RenderableType]:
@@ -133,7 +139,7 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
         yield "Best", f"{best.score:g} in iteration {best.iteration}{candidate}"
     if run.stall:
         yield "Stall", f"{count(run.stall, 'iteration')} without progress"
-    yield "Spent", money(run.spent)
+    yield "Spent", spent_text(run.spent, run.unknown_costs)
     if run.inherited:
         yield "Inherited", f"{money(run.inherited)} of that; its own is {money(run.spent - run.inherited)}"
     yield "Time", f"{duration(run.seconds * 1e6)} of work; began {run.started.astimezone():%Y-%m-%d %H:%M:%S %Z}"

@@ -13,6 +13,7 @@ from .server import Connection
 
 def backup(db: Connection, path: str) -> None:
     try:
+        file.create_private(path)
         with closing(file.connect(os.path.abspath(path), readonly=False)) as copy, copy, db.transaction():
             db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
             copy.execute("BEGIN")
@@ -20,7 +21,7 @@ def backup(db: Connection, path: str) -> None:
             events = ((position, *row) for position, row in rows.scan(db))
             copy.executemany(schema.INSERT_AT, events)
             index.add_all(copy)
-            for table in ("requests", "snapshots"):
+            for table in ("requests", "imported", "snapshots"):
                 lost = errors.UndefinedTable, errors.InsufficientPrivilege
                 with suppress(*lost), db.transaction(), db.cursor(table) as cursor:
                     copy.executemany(f"INSERT INTO {table} VALUES (?, ?)", cursor.execute(f"SELECT * FROM {table}"))

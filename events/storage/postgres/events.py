@@ -13,6 +13,7 @@ from .rows import Spool, insert, is_stored, select
 from .server import Connection, transaction
 
 _SNAPSHOT = "INSERT INTO snapshots VALUES (%s, %s) ON CONFLICT (run_id) DO UPDATE SET body = excluded.body"
+_IMPORTED = "INSERT INTO imported VALUES (%s, %s) ON CONFLICT DO NOTHING"
 # One step down the index for each run, where DISTINCT would read every event.
 _RUN_IDS = """WITH RECURSIVE ids(id) AS (SELECT min(run_id) FROM events
         UNION ALL SELECT (SELECT min(run_id) FROM events WHERE run_id > id) FROM ids WHERE id IS NOT NULL
@@ -24,16 +25,18 @@ class PostgresEvents:
         self._database = database
         self._loops = LoopNames()
 
-    def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None) -> None:
+    def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None, *, imported: bool = False) -> None:
         self._database.check_writable()
         if isinstance(rows, Sequence):
-            self._append(rows, rows[-1] if rows else None, snapshot)
+            self._append(rows, rows[-1] if rows else None, snapshot, imported)
         else:
             with TemporaryFile() as file:
                 spool = Spool(rows, file)
-                self._append(spool, spool.last, snapshot)
+                self._append(spool, spool.last, snapshot, imported)
 
-    def _append(self, batch: Iterable[Row], last: Row | None, snapshot: tuple[str, bytes] | None) -> None:
+    def _append(
+        self, batch: Iterable[Row], last: Row | None, snapshot: tuple[str, bytes] | None, imported: bool
+    ) -> None:
         run_id = last.run_id if last else ""
         sent = False
 
@@ -42,7 +45,9 @@ class PostgresEvents:
             hold = self._database.hold_of(run_id)
             if not (sent and last and is_stored(db, last)):  # the connection may have broken after the commit
                 sent, hold.writing = True, last and last.hash
-                with nullcontext() if is_one_statement(batch, snapshot) else transaction(db):
+                with nullcontext() if is_one_statement(batch, snapshot or imported or None) else transaction(db):
+                    if imported:
+                        db.cursor().executemany(_IMPORTED, (row[:2] for row in batch))
                     index.add(db, ((insert(db, row), row) for row in batch), self._loops)
                     if snapshot:
                         db.execute(_SNAPSHOT, snapshot)
@@ -60,6 +65,9 @@ class PostgresEvents:
     def first_rows(self, before: str | None, limit: int) -> list[Row]:
         bound = "coalesce((SELECT pos FROM events WHERE run_id = %s ORDER BY seq LIMIT 1), 1::bigint << 62)"
         return self._select("", f"{schema.IS_FIRST} AND pos < {bound}", "pos DESC", before, limit)
+
+    def has_imported(self, run_id: str) -> bool:
+        return bool(self._database.optional("SELECT 1 FROM imported WHERE run_id = %s LIMIT 1", run_id))
 
     def run_ids(self) -> list[str]:
         return [run_id for (run_id,) in self._database.query(_RUN_IDS)]

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import psycopg
 
-from ...values.masking import declare_passwords
+from ...values.masking import declare
 from ..url import Url
 from . import schema
 from .backup import backup
@@ -21,7 +21,8 @@ _IDENTITY = """SELECT concat_ws(':', col_description('events'::regclass, 1), oid
 
 class PostgresLog:
     def __init__(self, url: Url, *, readonly: bool, create: bool) -> None:
-        declare_passwords(url.passwords)
+        for password in url.passwords:
+            declare(password, "ledger password")
         self.location = url.shown
         self._database = database = Database(url, readonly=readonly, create=create)
         self._identity = ""

@@ -34,6 +34,7 @@ _PARTS: dict[str, LiteralString] = {
             FOR EACH STATEMENT EXECUTE FUNCTION events_append_only();
         ALTER TABLE events ENABLE ALWAYS TRIGGER events_append_only""",
     "requests": """CREATE TABLE requests (run_id text COLLATE "C" PRIMARY KEY, action text NOT NULL)""",
+    "imported": """CREATE TABLE imported (run_id text COLLATE "C", seq bigint, PRIMARY KEY (run_id, seq))""",
     "memories": """CREATE TABLE memories (
             id bigint, scope text COLLATE "C", run_id text COLLATE "C", seq bigint, number bigint, body text,
             terms bigint[], PRIMARY KEY (scope, id)

@@ -5,14 +5,14 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from ...errors import BadInput, StorageFailed
 from .. import refusals
 from . import file, index, schema
 from .locks import PER_DESCRIPTOR, InUse, LockFile
-from .rescue import Rescue, abandon
+from .rescue import Rescue
 from .temporary_copy import TemporaryCopy
 
 T = TypeVar("T")
@@ -186,8 +186,12 @@ class Database:
         files, self._files, self._unchanging = self._files, None, None
         if connection:
             with nullcontext() if self._readonly else self.writing(), files.ending() if files else nullcontext():
-                lost = files and files.database.is_in_place() and not files.wal.is_in_place()
-                abandon(connection) if lost else connection.close()
+                if files and not self._readonly and files.database.is_in_place() and not files.wal.is_in_place():
+                    # Closing would write the deleted `-wal` over whatever others have committed since.
+                    with suppress(OSError):
+                        self._rescue.error(connection, files)  # which first saves what it holds
+                        os.ftruncate(files.wal.descriptor, 0)
+                connection.close()
 
     def close(self) -> None:
         with self.mutex:

@@ -22,15 +22,17 @@ class SqliteEvents:
         self._queue: dict[int, Row] = {}
         database.in_child.append(self._queue.clear)
 
-    def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None) -> None:
+    def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None, *, imported: bool = False) -> None:
         database = self._database
         batch: Any = rows if isinstance(rows, list) else None
-        if is_one_statement(rows, snapshot):
+        if not imported and is_one_statement(rows, snapshot):
             return self._append_one(batch[0])
 
         def work(db: sqlite3.Connection) -> None:
             for row in rows:
                 _insert(db, row)
+                if imported:
+                    db.execute("INSERT OR IGNORE INTO imported VALUES (?, ?)", row[:2])
                 index.add(db, row, self._loops)
             if snapshot:
                 db.execute(_SNAPSHOT, snapshot)
@@ -79,6 +81,9 @@ class SqliteEvents:
     def first_rows(self, before: str | None, limit: int) -> list[Row]:
         bound = "coalesce((SELECT pos FROM events WHERE run_id = ? ORDER BY seq LIMIT 1), 1 << 62)"
         return self._select(f"({schema.IS_FIRST}) AND pos < {bound} ORDER BY pos DESC LIMIT ?", before, limit)
+
+    def has_imported(self, run_id: str) -> bool:
+        return bool(self._database.query("SELECT 1 FROM imported WHERE run_id = ? LIMIT 1", run_id))
 
     def run_ids(self) -> list[str]:
         query = "SELECT DISTINCT CAST(run_id AS TEXT) FROM events ORDER BY run_id"

@@ -84,7 +84,9 @@ class InUse:
     def __init__(self, path: str) -> None:
         self.database: SharedFile = SharedFile.open(path, os.O_RDONLY)
         self._ranges = [(self.database, 0x40000002, 510), (SharedFile.open(path + "-shm", os.O_RDONLY), 128, 1)]
-        self.wal: SharedFile = SharedFile.open(path + "-wal", os.O_RDONLY)
+        self.wal: SharedFile = SharedFile.open(
+            path + "-wal", os.O_RDWR if os.access(path + "-wal", os.W_OK) else os.O_RDONLY
+        )
         self.renew()
 
     def renew(self) -> None:

@@ -35,6 +35,7 @@ class SqliteLog:
     def backup(self, path: str) -> None:
         def copy(source: sqlite3.Connection) -> None:
             try:
+                file.create_private(path)
                 with closing(sqlite3.connect(path)) as target:
                     source.backup(target)
             except sqlite3.Error as error:

@@ -1,6 +1,5 @@
 """Saves the events of a ledger whose files were moved or deleted while it was open, and says where they are."""
 
-import ctypes
 import os
 import sqlite3
 import tempfile
@@ -42,8 +41,3 @@ class Rescue:
         with closing(sqlite3.connect(self._copy)) as copy:
             connection.backup(copy)
         return self._copy
-
-
-def abandon(connection: sqlite3.Connection) -> None:
-    """Keep it from ever being closed, which would write a deleted `-wal` over whatever others have committed since."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))

@@ -31,7 +31,16 @@ _INDEX_EDITS = {
 }
 _SEARCH_PARTS = [f"memories_fts_{part}" for part in ("data", "idx", "docsize", "config")]
 _INDEX = ["tallies", "memories", "memories_fts", *_SEARCH_PARTS, "index_seal"]
-_NAMES = {"_sqlite_migrations", "events", "events_by_run", "events_openings", "requests", "snapshots", *_INDEX}
+_NAMES = {
+    "_sqlite_migrations",
+    "events",
+    "events_by_run",
+    "events_openings",
+    "requests",
+    "imported",
+    "snapshots",
+    *_INDEX,
+}
 # An older version that has the file open can set `user_version` back, but it leaves these names, and the next one to
 # open the file refuses a name that it does not know.
 _MIGRATIONS = ["events_table", "schema_2"]
@@ -79,6 +88,9 @@ def migrate(connection: sqlite3.Connection) -> None:
     db["events"].create_index(["run_id", "seq"], "events_by_run", unique=True, if_not_exists=True)
     db.execute(f"CREATE INDEX IF NOT EXISTS events_openings ON events (pos) WHERE {IS_FIRST}")
     db["requests"].create({"run_id": str, "action": str}, pk="run_id", if_not_exists=True)
+    db.execute(
+        "CREATE TABLE IF NOT EXISTS imported (run_id TEXT, seq INTEGER, PRIMARY KEY (run_id, seq)) WITHOUT ROWID"
+    )
     if _columns(connection, "snapshots") != ["run_id", "body"]:
         db["snapshots"].create({"run_id": str, "body": bytes}, pk="run_id", replace=True)
     _make_index(db, connection)

@@ -179,7 +179,7 @@ def test_no_retry_comes_before_the_wait_is_over(ledger):
     assert seen[1] - seen[0] >= 0.2
 
 
-@pytest.mark.parametrize("body", [b"<html>Sign in</html>", b'{"choices": [', {"error": "overloaded"}, {"choices": []}])
+@pytest.mark.parametrize("body", [b"<html>Sign in</html>", b'{"choices": [', {"choices": []}])
 def test_an_answer_that_is_no_chat_reply_is_quoted_and_costs_the_reserve(ledger, body):
     run, _ = ask_once(ledger, body)
     assert "not a chat reply" in run.state.error

@@ -88,12 +88,12 @@ def test_a_phases_exception_is_recorded_then_raised_and_the_run_can_resume(ledge
     assert len(ledger.resume(two_phases(), "a").state.path) == 4
 
 
-def test_a_finished_run_is_returned_as_it_is(ledger, caplog):
+def test_a_finished_run_is_returned_as_it_is(ledger):
     head = ledger.run(two_phases(), Trail(), id="a").head
     assert ledger.run(two_phases(), {}, id="a").head == head
-    assert not caplog.text
-    assert ledger.run(two_phases(iterations=9), id="a").head == ledger.cancel("a").head == head
-    assert "fork" in caplog.text
+    with pytest.raises(BadInput, match=r"had max iterations 2, not max iterations 9.*fork"):
+        ledger.run(two_phases(iterations=9), id="a")
+    assert ledger.cancel("a").head == head
 
 
 def test_a_known_id_with_another_loop_or_start_is_an_error(ledger):

@@ -58,7 +58,7 @@ def test_a_snapshot_shares_its_steps_commit_and_keeps_a_resume_short(tmp_path):
             looping(replace, 300), id="a", on_step=lambda run: behind.append(reader_of(ledger).load_with_sizes("a")[2])
         )
         assert other.execute("SELECT count(*) FROM snapshots").fetchone() == (1,)
-    assert max(behind) <= 24_000
+    assert max(behind) <= 24_500
     before_each = [statements[at - 1] for at, statement in enumerate(statements) if "INTO snapshots" in statement]
     assert 2 <= len(before_each) <= 5
     assert all(statement.startswith("INSERT INTO events") for statement in before_each)

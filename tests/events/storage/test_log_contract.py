@@ -306,7 +306,7 @@ def test_a_reader_changes_nothing_and_creates_nothing(where):
             open_log(where, **options)
     open_log(where).close()
     with closing(open_log(where, readonly=True)) as reader:
-        for change in (lambda: reader.holds.take("a"), lambda: reader.holds.request("a", "pause"), reader.rebuild):
+        for change in (lambda: reader.holds.take("a"), lambda: reader.holds.request("a", "pause"), reader.reindex):
             with pytest.raises(BadInput, match="read-only"):
                 change()
         with pytest.raises(Exception, match=r"read-?only"):

@@ -57,7 +57,8 @@ def test_a_malformed_address_is_refused_without_being_repeated(where, postgres_s
 
 
 def test_a_short_password_is_a_secret_only_as_part_of_a_url(monkeypatch):
-    monkeypatch.setattr(secrets, "_of_ledgers", [])
-    secrets.declare_passwords(parse("postgresql://postgres:postgres@h/r?sslpassword=a%20long%20passphrase").passwords)
+    monkeypatch.setattr(secrets, "_declared", {})
+    for password in parse("postgresql://postgres:postgres@h/r?sslpassword=a%20long%20passphrase").passwords:
+        secrets.declare(password, "ledger password")
     masked = Secrets().mask_text("postgres is at postgresql://u:postgres@h, a long passphrase")
-    assert masked == "postgres is at postgresql://u<secret:ledger password>h, <secret:ledger password>"
+    assert masked == "postgres is at postgresql://u:<secret:ledger password>@h, <secret:ledger password>"

@@ -151,7 +151,7 @@ def test_a_fork_of_a_run_that_failed_too_often_gets_as_many_tries_again(ledger, 
 
 
 def test_a_proposal_that_overshoots_the_budget_is_still_judged(improve, repo):
-    run = improve("echo 11 >value; echo spent_usd: 2", 12, rules=[stop.budget(usd=1)])
+    run = improve("echo 11 >value; echo spent_usd: 2", 12, reserve=0.5, rules=[stop.budget(usd=1)])
     assert (run.reason, run.spent.usd, run.best.score, repo.value()) == ("budget_exhausted", 2, 11, "11")
 
 

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from loopledger.engine import Ledger
+from loopledger.engine import Ledger, effect
 from loopledger.loops.spearpoint import Attempt, spearpoint_loop, spearpoint_report
 
 
@@ -20,13 +20,18 @@ def search(ledger):
     """
     ids = itertools.count(1)
 
-    def run(grade=None, *, stop=None, **settings):
+    def run(grade=None, *, stop=None, reserve=None, **settings):
         def attempt(candidate, task, seed):
             run.calls.append((dict(candidate), task, seed))
             fields = grade(candidate, task, seed)
             return Attempt(**fields) if isinstance(fields, dict) else Attempt(passed=fields)
 
-        defaults = {"components": {"a": ["off", "on"]}, "tasks": range(40), "trials": 1, "attempt": attempt}
+        defaults = {
+            "components": {"a": ["off", "on"]},
+            "tasks": range(40),
+            "trials": 1,
+            "attempt": effect(attempt, reserve=reserve),
+        }
         settings = defaults | settings
         settings.setdefault("start", {name: options[0] for name, options in settings["components"].items()})
         run.calls, number = [], next(ids)

@@ -121,5 +121,5 @@ def test_killed_in_an_evaluation_it_resumes_without_repeats_and_replays_without_
         assert reopened.verify("search").ok
     made = [*killed.stdout.splitlines(), *script["made"]]
     assert len(made) == len(set(made)) == 80
-    assert resumed.spent.usd == pytest.approx(0.81)  # the attempt that was cut off costs what the others did
+    assert (resumed.spent.usd, resumed.unknown_costs) == (0.8, 1)
     assert resumed.state == ledger.run(script["loop"], {}, id="search", seed=1).state

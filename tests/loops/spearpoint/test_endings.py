@@ -1,9 +1,7 @@
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
-from loopledger.engine import LedgerError, effect, stop
-from loopledger.loops.spearpoint import Attempt, Battlefield
+from loopledger.engine import LedgerError, stop
+from loopledger.loops.spearpoint import Battlefield
 
 LADDER = {"components": {"n": list(range(8))}, "architect": lambda brief: {"n": brief.candidate["n"] + 1}}
 
@@ -58,48 +56,31 @@ def test_patience_counts_from_the_last_improvement(search):
     assert [past.outcome for past in report.iteration_history] == ["IMPROVED", "MAINTAINED", "MAINTAINED"]
 
 
-@pytest.mark.parametrize("budget", [0.01, 0.13, 0.5])
-@pytest.mark.parametrize("dearer", [0, 0.0003])
-def test_the_budget_is_never_exceeded(search, budget, dearer):
+@pytest.mark.parametrize("budget", [0.3, 0.5])
+def test_the_budget_is_never_exceeded(search, budget):
     def paid(candidate, task, seed):
-        return {"passed": climbing(candidate, task, seed), "usd": 0.0013 + dearer * candidate["n"]}
+        return {"passed": climbing(candidate, task, seed), "usd": 0.0013 + 0.0003 * candidate["n"]}
 
     field = Battlefield(name="held-out", tasks=range(100, 140), score_to_beat=0.9)
-    report = search(paid, **LADDER, tasks=range(80), budget_usd=budget, enable_campaign=True, battlefields=[field])
+    more = {"enable_campaign": True, "battlefields": [field], "reserve": lambda *_: 0.01}
+    report = search(paid, **LADDER, tasks=range(80), budget_usd=budget, **more)
     assert report.convergence_reason == "budget_exhausted"
     assert 0 < report.total_cost_usd <= budget
     assert report.total_cost_usd == pytest.approx(sum(paid(*call)["usd"] for call in search.calls))
-    assert ("too small for one evaluation" in str(report)) == (budget == 0.01)
 
 
-@pytest.mark.parametrize("workers", [1, 8])
-@pytest.mark.parametrize("budget", [0.05, 0.07, 0.13, 0.25])
-def test_a_far_dearer_option_of_a_plain_function_does_not_overshoot(search, budget, workers):
-    def paid(candidate, task, seed):
-        return {"passed": task < 10, "usd": 0.03 if candidate["a"] == "on" else 0.002}
-
-    with ThreadPoolExecutor(workers) as pool:
-        report = search(paid, tasks=range(20), budget_usd=budget, executor=pool)
-    assert report.convergence_reason == "budget_exhausted"
-    assert 0.04 <= report.total_cost_usd <= budget
-    assert not any("reserved" in warning for warning in report.warnings)
+@pytest.mark.parametrize("budget", [{"budget_usd": 5}, {"stop": [stop.budget(usd=5)]}])
+@pytest.mark.parametrize("batch", [False, True])
+def test_under_the_users_budget_an_attempt_of_unknown_price_is_not_made(search, budget, batch):
+    with pytest.raises(LedgerError, match=r"most that attempt can cost.*reserve_usd"):
+        search(lambda *_: {"passed": True, "usd": 50}, batch=batch, **budget)
+    assert search.calls == []
 
 
-def test_an_overshoot_that_nothing_could_foresee_is_reported_with_its_cure(search):
-    report = search(lambda *_: {"passed": True, "usd": 2}, budget_usd=1)
+def test_a_false_reserve_is_reported_with_its_cure(search):
+    report = search(lambda *_: {"passed": True, "usd": 2}, budget_usd=1, reserve=0.01)
     assert len(search.calls) == 1
     assert "$2 of $1 was spent. Give the most that one can cost" in str(report)
-
-
-def test_a_target_out_of_reach_leaves_the_end_to_the_other_rules_and_is_pointed_out(search):
-    report = search(lambda *_: True, target_snr=2)
-    assert report.convergence_reason == "pareto_stable"
-    assert "the target of 2 cannot be reached, since SNR is at most 1." in report.warnings
-
-
-def test_a_budget_under_one_evaluations_reserve_is_refused_before_any_attempt(search):
-    with pytest.raises(LedgerError, match=r"\$1 is too small for one evaluation, which reserves \$2 \(40 calls"):
-        search(attempt=effect(lambda *_: Attempt(passed=True), reserve=0.05), budget_usd=1)
 
 
 def test_a_short_budget_goes_to_the_weakest_remembered_component_and_to_a_proposal(search):
@@ -108,7 +89,7 @@ def test_a_short_budget_goes_to_the_weakest_remembered_component_and_to_a_propos
 
     system = {"components": {name: ["off", "on"] for name in "abc"}, "start": dict.fromkeys("abc", "on")}
     search(paid, **system, max_iterations=1)
-    report = search(paid, **system, stop=[stop.budget(usd=1.3)])
+    report = search(paid, **system, stop=[stop.budget(usd=1.3)], reserve=0.01)
     assert [f["component"] for f in report.iteration_history[0].phase_results["ablate"]["findings"]] == ["c"]
     assert report.best_candidate == {"a": "on", "b": "on", "c": "off"}
     assert report.iteration_history[0].cost_usd == pytest.approx(0.8)

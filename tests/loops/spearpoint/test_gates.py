@@ -79,7 +79,9 @@ def test_the_campaign_takes_the_cheapest_first_and_shares_in_proportion():
 
 def test_each_standing_candidate_meets_each_affordable_battlefield_once(search):
     fields = [field("hard", 400, score_to_beat=0.75, cost_usd=2), field("easy", 800), field("dear", 1200, cost_usd=99)]
-    report = search(with_fields(usd=(0.01, 0.01)), battlefields=fields, enable_campaign=True, budget_usd=10)
+    report = search(
+        with_fields(usd=(0.01, 0.01)), battlefields=fields, enable_campaign=True, budget_usd=10, reserve=0.01
+    )
     first = report.iteration_history[0]
     entries = first.phase_results["submit"]["submissions"]
     assert [(e["battlefield"], e["status"]) for e in entries] == [

@@ -100,7 +100,7 @@ def test_an_endpoint_from_another_ledger_is_not_sent_a_key_unasked(monkeypatch):
         start_refining(commands={}, chat=chat)
         monkeypatch.setenv("OPENAI_API_KEY", "not-a-real-key-at-all")
         assert (said := cli("resume", "a")).status == 2
-    assert (f"send $OPENAI_API_KEY to {server.url}" in said.err, server.requests) == (True, [])
+    assert (f"send its prompts to {server.url}" in said.err, server.requests) == (True, [])
 
 
 @pytest.mark.parametrize("coloured", [False, True])
@@ -144,3 +144,23 @@ def test_a_printed_command_holds_no_password():
     for line in (shell_line("resume", "a", db=url), shell_line("run", f"--db={url}")):
         assert ("hunter2" in line, "postgresql://ann@localhost/runs" in line) == (False, True)
     assert shell_line("run", "--base-url", "http://localhost/v1").endswith(" http://localhost/v1")
+
+
+def test_the_code_that_an_imported_run_names_is_not_run_until_the_user_names_it():
+    cli("run", "counter.py", "--id", "a")
+    cli("fork", "a", "--id", "b", "--at", "1")
+    cli("export", "b", "-o", "b.jsonl")
+    cli("import", "b.jsonl", "--db", "other.db")
+    cli("fork", "b", "--id", "c", "--db", "other.db")
+    for words in (["replay", "b"], ["resume", "b"], ["resume", "c"]):
+        said = cli(*words, "--db", "other.db")
+        assert said.status == 2 and "Name the code that you trust with --loop" in said.err
+        assert cli(*words, "--db", "other.db", "--loop", "counter.py").status == 0
+
+
+def test_a_batch_names_the_runs_that_finished_under_other_limits_and_goes_on():
+    Path("one.json").write_text("[{}, {}]")
+    Path("three.json").write_text("[{}, {}, {}]")
+    cli("run", "counter.py", "one.json", "--id", "a")
+    said = cli("run", "counter.py", "three.json", "--id", "a", "--max-iterations", "1", "--json")
+    assert (said.status, said.object["id"], said.err.count("it had max iterations 3, not")) == (2, "a-3", 2)

@@ -35,6 +35,7 @@ def test_run_resume_show_and_list_print_the_same_object():
         "state": state,
         "best": {"score": 3, "iteration": 3, "candidate": None, "state": state},
         "spent": {"usd": 0.3, "tokens": 30},
+        "unknown_costs": 0,
         "inherited": {"usd": 0, "tokens": 0},
         "pareto": {"front": [{"iteration": 3, "candidate": None, "objectives": {"high": 3}}]},
         "stall": 0,
@@ -149,7 +150,7 @@ def test_a_finished_run_with_new_limits_gives_the_fork_that_goes_on():
     ran, resumed = (
         cli(*words, "--max-iterations", "5") for words in (["run", "counter.py", "--id=a"], ["resume", "a"])
     )
-    assert (ran.status, resumed.status, ran.err) == (0, 0, resumed.err)
+    assert (ran.status, resumed.status, ran.err) == (2, 2, resumed.err)
     assert follow(follow(ran.err).out).status == 0
     assert (get("a").iterations, get("a-more").iterations, len(calls())) == (3, 5, 5)
 

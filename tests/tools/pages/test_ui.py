@@ -146,3 +146,11 @@ def test_a_report_reads_any_back_end_and_holds_no_trace_of_where_it_is(where, po
     with Ledger(where, readonly=True) as ledger:
         html = report(ledger, "r")
     assert "All 18 events passed" in html and where not in html
+
+
+def test_nothing_is_served_without_the_token_in_the_printed_address(server, ledger, polish):
+    ledger.start(polish, id="private")
+    root = f"http://{urlsplit(server.url).netloc}"
+    for path in ("/", "/run?id=private", "/wrong/", "/wrong/run?id=private", "/%C3%A9/"):
+        status, body = ask(root, path)
+        assert status == 403 and "private" not in body and server.token not in body

@@ -51,6 +51,6 @@ def _row(run: Run) -> list[object]:
         end_of(run),
         f"{run.iterations:,}",
         best,
-        dollars(run.spent.nanos),
+        dollars(run.spent.nanos) + " + unknown" * bool(run.unknown_costs),
         began,
     ]

@@ -40,7 +40,7 @@ def command(
             stop = limits.rules([*run.stop, *found.stop], found.objectives)
             if (loop or run.source) in SHIPPED:
                 confirm(ledger, run, yes=yes)
-            unasked = is_local(found.source) and Records(ledger).began_here(run)
+            unasked = is_local(found.source) and not Records(ledger).imported(run)
             runner.take(RunRequest(run.id, found, {"stop": stop}, reference=None if unasked else loop))
 
         def take_if_free(listed: Run) -> None:

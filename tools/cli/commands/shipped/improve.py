@@ -19,7 +19,7 @@ from .....loops.improve.state import Attempt
 from ....wording import count, one_line
 from ...jobs import Job, RunOptions, run_jobs
 from ...limits import option
-from ...terminal import is_new, note, table, writing
+from ...terminal import is_new, table, writing
 
 _COLOURS = {"baseline": "cyan", "kept": "green", "rejected": "yellow", "error": "red"}
 _ROWS = 20
@@ -38,7 +38,8 @@ def command(
         list[str] | None, option("NAME:min|max", "A further metric for the Pareto front. May be repeated.")
     ] = None,
     repeats: Annotated[int, option("N", "Measure N times, and keep no gain that is inside the noise.")] = 1,
-    reserve: Annotated[float, option("USD", "The most that one proposal costs.")] = 0.0,
+    reserve: Annotated[float | None, option("USD", "The most that one proposal costs. --budget needs it.")] = None,
+    reserve_tokens: Annotated[int | None, option("N", "The same, for a budget in tokens.")] = None,
     max_failures: Annotated[int, option("N", "End after N iterations in a row without a score.")] = 5,
     propose_timeout: Annotated[float, option("SECONDS", "For one run of the proposer.")] = 3600,
     gate_timeout: Annotated[float, option("SECONDS", "For one run of the gate.")] = 3600,
@@ -56,14 +57,15 @@ def command(
         objectives=dict(map(_objective, objective or ())),
         repeats=repeats,
         reserve=reserve,
+        reserve_tokens=reserve_tokens,
         max_failures=max_failures,
         propose_timeout=propose_timeout,
         gate_timeout=gate_timeout,
         measure_timeout=measure_timeout,
     )
     _check(Settings.model_validate(loop.config), options)
-    if options.limits.budget is not None and not reserve:
-        note("Without --reserve, the budget counts only what the proposer prints as `spent_usd: N`, once it is spent.")
+    if options.limits.budget is not None and reserve is None:
+        raise BadInput("--budget needs --reserve USD: the most that one proposal costs, or 0 if it is free.")
     run_jobs([Job(loop, {})], options)
 
 

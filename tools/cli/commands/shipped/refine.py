@@ -87,7 +87,8 @@ def command(
     min_delta: Annotated[float, option("X", "The least gain that is progress.", "--epsilon", "--min-delta")] = 0.01,
     patience: Annotated[int, option("N", "End after N drafts with no progress.", "--stall-after", "--patience")] = 3,
     command_timeout: Annotated[float, option("SECONDS", "The limit on each command or chat request.")] = 600,
-    reserve: Annotated[float, option("USD", "What a command may cost, for --budget.")] = 0,
+    reserve: Annotated[float | None, option("USD", "The most that a command costs. --budget needs it.")] = None,
+    reserve_tokens: Annotated[int | None, option("N", "The same, for a budget in tokens.")] = None,
 ) -> None:
     """Refine a draft from its validators' feedback until it is good enough, stalls, or has had 10 iterations.
 
@@ -121,6 +122,7 @@ def command(
         "stall_after": patience,
         "command_timeout": command_timeout,
         "reserve": reserve,
+        "reserve_tokens": reserve_tokens,
     }
     job = Job(rebuild(config), {"task": task, "draft": draft and _text(draft, "the draft")})
     if screenshot:

@@ -1,0 +1,54 @@
+"""What a call reserves and what it cost, from its effect's terms. These are pure functions."""
+
+from typing import Any, NamedTuple
+
+from ...events.errors import BadInput
+from ...events.models import Rule
+from ...projections.spend import NOTHING, Spend, units_of
+from .effect import Effect, as_spend
+
+
+class Reserve(NamedTuple):
+    amount: Spend = NOTHING
+    unbounded: frozenset[str] = frozenset()  # the units, "usd" and "tokens", in which the most is not known
+
+    @property
+    def is_unknown(self) -> bool:
+        return len(self.unbounded) == 2
+
+
+def reserve_for(terms: Effect[..., Any], args: Any, kwargs: Any) -> Reserve:
+    if terms.reserve is None and terms.cost is None and terms.failed_cost is None:
+        return Reserve()
+    declared = terms.reserve(*args, **kwargs) if callable(terms.reserve) else terms.reserve
+    fixed = None if callable(terms.cost) else terms.cost  # a fixed price is its own reserve
+    amounts = [as_spend(amount) for amount in (declared, fixed) if amount is not None]
+    known = {unit for amount in amounts for unit in units_of(amount)}
+    if known and not callable(terms.cost):
+        known.add("tokens")  # tokens cost money, but money need not buy tokens, and nothing here will report any
+    usd, tokens = (next((each for each in amounts if unit in units_of(each)), NOTHING) for unit in ("usd", "tokens"))
+    return Reserve(Spend.exactly(usd.nanos, tokens.tokens), frozenset({"usd", "tokens"} - known))
+
+
+def check_bounded(name: str, reserve: Reserve, rules: list[Rule]) -> None:
+    """No budget could hold against a call that may cost any amount."""
+    for rule in rules if reserve.unbounded else ():
+        if rule.kind != "budget" or rule.assumed:
+            continue
+        if rule.limit is not None and "usd" in reserve.unbounded:
+            unit, how = "dollars", "effect(reserve=USD), or for a shipped loop --reserve or reserve_usd"
+        elif rule.tokens is not None and "tokens" in reserve.unbounded:
+            unit, how = "tokens", "effect(reserve=Spend(usd=, tokens=)), or --reserve-tokens or reserve_tokens"
+        else:
+            continue
+        raise BadInput(
+            f"the run has a budget in {unit}, but the most that {name} can cost in {unit} is not known, so it was not "
+            f"called. Declare that, or 0 if it is free: {how}."
+        )
+
+
+def cost_of(terms: Effect[..., Any], result: Any, error: Exception | None) -> Spend | None:
+    """None where the terms do not say, and then the reserve stands."""
+    price: Any = terms.cost if error is None else terms.failed_cost
+    amount: Any = price(result if error is None else error) if callable(price) else price
+    return None if amount is None else as_spend(amount)
