@@ -63,6 +63,8 @@ class RuleTrial:
         view, calls, self._calls = self.view, self._calls, None
         if calls is None or _budgets(view.rules) == _budgets(self._recorded):
             return None
+        if calls.has_unreserved:
+            self._cannot_tell("made a call with no reserve, which a budget would have refused")
         if calls.hangs_on_timing(view):
             self._cannot_tell("made calls side by side, and which of them fit the budget depends on their timing")
         if refusal := calls.refusal(view):

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from loopledger.engine import CallFailed, Ledger, Loop, Spend, effect, stop
+from loopledger.engine.records import AlreadyFinished
 from loopledger.events.errors import BadInput
 from loopledger.projections.limits import overridden
 from loopledger.tools import what_if
@@ -28,8 +29,8 @@ def price(cents):
 
 TERMS = {
     "reserved": effect(priced, reserve=Spend(0.03, 3), cost=price, retries=1, backoff=0),
-    "unreserved": effect(priced, cost=price, name="unreserved"),
-    "once": effect(priced, cost=price, at_most_once=True, name="once"),
+    "unreserved": effect(priced, reserve=Spend(), cost=price, name="unreserved"),
+    "once": effect(priced, reserve=Spend(0.01, 1), cost=price, at_most_once=True, name="once"),
     "cached": effect(priced, cost=0.02, cache=True, name="cached"),
     "free": effect(priced, name="free"),
 }
@@ -92,14 +93,21 @@ changes = st.lists(st.tuples(st.sampled_from(["resume", "fork"]), st.integers(1,
 
 def live(ledger, loop, name, life, pinned):
     """Run with each change of limits made after its number of steps, and with `pinned` standing in throughout."""
+
+    def go_on(run_id, limits, steps):
+        try:
+            return ledger.run(loop, id=run_id, stop=limits, steps=steps)
+        except AlreadyFinished:
+            return ledger.get(run_id)
+
     run_id, limits = name, pinned
     for number, (how, steps, changed) in enumerate(life):
-        run = ledger.run(loop, id=run_id, stop=limits, steps=steps)
+        run = go_on(run_id, limits, steps)
         yield run
         limits = overridden(changed, pinned)
         if how == "fork":
             run_id = ledger.fork(run_id, f"{name}-{number}", stop=limits).id
-    yield ledger.run(loop, id=run_id, stop=limits)
+    yield go_on(run_id, limits, None)
 
 
 def work(ledger, run):
