@@ -243,11 +243,9 @@ def test_no_rule_is_refused(ledger, climb):
         what_if(ledger, "a", [])
 
 
-@pytest.mark.parametrize(("terms", "iterations"), [("free", 1), ("unreserved", 0), ("once", 0)])
-def test_a_spent_budget_refuses_a_priced_call_that_has_no_reserve_but_not_a_free_one(ledger, terms, iterations):
-    calls = [("unreserved", 5, False), (terms, 0, False)]
-    loop = scripted([{"calls": calls, "score": None, "solved": False}], [stop.max_iterations(2)], minimize=False)
-    ledger.run(loop, id="a")
-    real = ledger.run(loop, stop=[stop.budget(0.05)])
-    assert figures(what_if(ledger, "a", [stop.budget(0.05)])) == figures(real)
-    assert real.iterations == iterations
+def test_the_record_cannot_tell_what_a_budget_would_do_to_a_call_that_had_no_reserve(ledger, monkeypatch):
+    monkeypatch.setitem(TERMS, "unreserved", effect(priced, cost=price))
+    script = [{"calls": [("unreserved", 5, False)], "score": None, "solved": False}]
+    ledger.run(scripted(script, [stop.max_iterations(2)], minimize=False), id="a")
+    answer = what_if(ledger, "a", [stop.budget(0.05)])
+    assert answer.outcome == "unknown" and "a call with no reserve" in answer.explanation

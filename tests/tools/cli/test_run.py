@@ -59,7 +59,7 @@ def test_run_resume_show_and_list_print_the_same_object():
         ("--max-iterations 9 --patience 2", "patience_exhausted", 6),
         ("--max-iterations 9 --patience 2 --min-delta 5", "patience_exhausted", 3),
         ("--max-iterations 9 --pareto-stable 3", "pareto_stable", 6),
-        ("--timeout 0", "timeout", 1),
+        ("--timeout 0", "timeout", 0),
     ],
 )
 def test_a_limit_ends_the_run_with_status_0(flags, reason, iterations):

@@ -69,7 +69,11 @@ def test_a_run_of_each_shipped_loop_gets_a_whole_page_that_loads_nothing(make, l
     assert texts(page, "#verdict .why > *") == [f"Ended {run.reason}", run.explanation]
     best, iterations, spent, _, record = texts(page, ".big")
     assert float(best) == pytest.approx(run.best.score, rel=1e-5)
-    assert (iterations, spent, record) == (str(run.iterations), f"${run.spent.usd:.2f}", "✓ Verified")
+    assert (iterations, spent, record) == (
+        str(run.iterations),
+        "Unknown" if make is improve else f"${run.spent.usd:.2f}",
+        "✓ Verified",
+    )
     assert texts(page, ".step > summary b") == steps
     assert {*steps, run.reason} <= set(texts(page, "#machine .name"))
     assert page.locator("#score circle:not(.best)").count() == sum(seen.score is not None for seen in run.history)
