@@ -7,7 +7,7 @@ from . import stop
 from .calls.call import idempotency_key
 from .calls.effect import Effect, effect
 from .calls.failure import CallFailed
-from .context import Context
+from .context import Context, current_context
 from .history.bank import Bank
 from .history.replay import Replay
 from .history.verify import Verification
@@ -34,6 +34,7 @@ __all__ = [
     "StorageFailed",
     "Verification",
     "assert_replays",
+    "current_context",
     "effect",
     "idempotency_key",
     "mask_secrets",

@@ -1,12 +1,11 @@
 """What a phase can do besides returning changes."""
 
 import math
-import time
+import os
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from copy import deepcopy
-from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from datetime import datetime, timedelta
 from random import Random
 from typing import Any, Generic, Literal, ParamSpec, overload
 
@@ -14,19 +13,24 @@ from pydantic import BaseModel, ValidationError
 from typing_extensions import TypeVar
 
 from ..events.errors import BadInput, ValueRefused, near
-from ..events.models import Observation, Paused
+from ..events.models import Observation
 from ..events.values.codec import json_only
 from ..events.values.masking import Secrets
-from ..events.values.tree import decode, encode
+from ..events.values.tree import Tree, decode, encode
 from ..projections import Measurement, Memory, Pareto, Spend
+from ..projections.endings import kept, left
 from ..projections.limits import dollar_limit
 from ..projections.ranking import Kind, Tally
-from .calls import calling
+from ..projections.spend import units_of
+from .calls import calling, waits
 from .calls.call import Call
-from .calls.effect import effect
+from .calls.effect import Amount, Effect, as_spend, effect
 from .calls.failure import CallFailed
 from .calls.identity import digest_of
-from .calls.recorder import CallRecorder, Halt
+from .calls.recorder import Recorder
+from .calls.scope import Branch, Outcome, Scope, current_scope
+from .calls.terms import ChildTerms
+from .loop import Loop, check_is_loop
 from .run import Best, Run
 from .store import Memories
 
@@ -34,7 +38,8 @@ S = TypeVar("S", bound=BaseModel, default=Any)
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
+C = TypeVar("C", bound=BaseModel)
+Duration = float | timedelta
 
 
 class Decisions:
@@ -52,11 +57,10 @@ class Decisions:
 class Context(Generic[S]):
     """One phase's view of its run. The projections are as they stood when the step began."""
 
-    def __init__(self, run: Run[S], recorder: CallRecorder, decided: Decisions, deps: Any) -> None:
+    def __init__(self, run: Run[S], recorder: Recorder, decided: Decisions) -> None:
         self._run, self._recorder, self._view = run, recorder, recorder.view
-        self._step = recorder.view.steps
         self._decided = decided
-        self.deps = deps
+        self.deps = recorder.runtime.deps
         self.iteration = recorder.view.iterations + 1
 
     @property
@@ -93,23 +97,46 @@ class Context(Generic[S]):
         """The dollar limit in force for this run, if there is one."""
         return self._noted("budget", dollar_limit(self._view.rules))
 
+    @property
+    def remaining(self) -> Spend | None:
+        """What the budget and the accounts leave, as recorded. None if there is no limit."""
+        amount = self._read("remaining", self._look_at_limits)
+        return None if amount is None else Spend(**amount)
+
+    def _look_at_limits(self) -> Tree:
+        view, accounts = self._view, self._recorder.runtime.store.log.accounts
+        limits = [(rule, view.spending.total + kept(view)) for rule in view.rules if rule.kind == "budget"]
+        for rule in view.rules:
+            if rule.kind == "account":
+                balance = accounts.balance(view.id, str(rule.name), rule.per or "", waits.now())
+                limits.append((rule, Spend.exactly(*balance.spent) + Spend.exactly(*balance.kept) + kept(view)))
+        amount = left(limits)
+        return None if amount is None else {unit: getattr(amount, unit) for unit in units_of(amount)}
+
+    @property
+    def reason(self) -> str | None:
+        """In the closing phase, how the run is about to end."""
+        return self._view.ending[0] if self._view.ending else None
+
     def _noted(self, name: str, value: R) -> R:
         """What hangs on the stop rules goes on record, so that `what_if` knows that the phase looked at it."""
-        with self._recorder.lock:
-            self._recorder.readings[name] = value
+        runtime = self._scope().runtime
+        with runtime.lock:
+            runtime.readings[name] = value
         return value
 
-    @cached_property
+    @property
     def random(self) -> Random:
         """Seeded from the run's seed and the step, so that an extra draw in one step shifts nothing in the next."""
-        return Random(int(digest_of(self._view.seed, self._step), 16))
+        return self._scope().random
 
     def now(self) -> datetime:
         """The time in UTC, as recorded."""
-        return _EPOCH + timedelta(microseconds=self._open().read("now", lambda: time.time_ns() // 1000))
+        return waits.EPOCH + timedelta(microseconds=self._read("now", waits.now))
 
     def goto(self, phase: str) -> None:
         """Choose among the phases that this one lists in `next=`."""
+        self._deciding("goto")
         allowed = self._view.definition.phases[self._view.phase]
         if phase not in allowed:
             raise BadInput(f"it cannot go to {phase!r}, only to {', '.join(allowed)}.{near(phase, allowed)} See next=.")
@@ -117,6 +144,7 @@ class Context(Generic[S]):
 
     def finish(self, reason: str) -> None:
         """End the run in one of the loop's own end states, once this phase has returned."""
+        self._deciding("finish")
         ends = self._view.definition.ends
         if reason not in ends:
             raise BadInput(
@@ -133,6 +161,7 @@ class Context(Generic[S]):
         baseline: bool = False,
     ) -> None:
         """Record a measurement. A `baseline` can be the best, but is what progress is measured from, not progress."""
+        self._deciding("observe")
         if score is not None:
             score = _measured(score, "score")
         if objectives is not None:
@@ -149,7 +178,7 @@ class Context(Generic[S]):
             }
         if candidate is not None:
             try:
-                candidate = self._recorder.secrets.mask(encode(candidate))
+                candidate = self._recorder.runtime.secrets.mask(encode(candidate))
             except ValueRefused as refusal:
                 raise refusal.under("candidate") from None
         self._decided.observations.append(
@@ -168,7 +197,7 @@ class Context(Generic[S]):
     def call(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
     def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a function or an effect and record its result. A resume or a replay gets the result from the log."""
-        return calling.blocking(self._recorder, self._begin(fn, args, kwargs))
+        return calling.call_blocking(self._recorder, self._begin(fn, args, kwargs))
 
     @overload
     def acall(self, fn: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
@@ -176,7 +205,7 @@ class Context(Generic[S]):
     def acall(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
     def acall(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         """`call` for async phases. A function that is not async runs in a thread."""
-        return calling.awaited(self._recorder, self._begin(fn, args, kwargs))
+        return calling.call_awaited(self._recorder, self._begin(fn, args, kwargs))
 
     @overload
     def map(  # pyright: ignore[reportOverlappingOverload]
@@ -233,14 +262,92 @@ class Context(Generic[S]):
         return calling.mapped(self._recorder, calls, executor, return_exceptions)
 
     @overload
-    def ask(self, question: str) -> str: ...
+    def ask(
+        self, question: str, type: type[R], *, timeout: Duration | None = None, default: R = ..., data: Any = None
+    ) -> R: ...
     @overload
-    def ask(self, question: str, type: type[R]) -> R: ...
+    def ask(
+        self, question: str, type: Any = str, *, timeout: Duration | None = None, default: Any = ..., data: Any = None
+    ) -> Any: ...
+    def ask(
+        self,
+        question: str,
+        type: Any = str,
+        *,
+        timeout: Duration | None = None,
+        default: Any = waits.NO_DEFAULT,
+        data: Any = None,
+    ) -> Any:
+        """Wait, with no process alive, until someone answers. The phase then runs again from its start.
+
+        After `timeout` it gives `default`, or with none raises `TimeoutError`. `data` is for whoever shows the
+        question.
+        """
+        return self._wait(waits.question(self._scope(), question, type, timeout, default, data))
+
     @overload
-    def ask(self, question: str, type: Any) -> Any: ...
-    def ask(self, question: str, type: Any = str) -> Any:
-        """Wait, with no process alive, until someone answers. The phase then runs again from its start."""
-        return self._open().ask(str(question), type)
+    def aask(
+        self, question: str, type: type[R], *, timeout: Duration | None = None, default: R = ..., data: Any = None
+    ) -> Coroutine[Any, Any, R]: ...
+    @overload
+    def aask(
+        self, question: str, type: Any = str, *, timeout: Duration | None = None, default: Any = ..., data: Any = None
+    ) -> Coroutine[Any, Any, Any]: ...
+    def aask(
+        self,
+        question: str,
+        type: Any = str,
+        *,
+        timeout: Duration | None = None,
+        default: Any = waits.NO_DEFAULT,
+        data: Any = None,
+    ) -> Coroutine[Any, Any, Any]:
+        """`ask` for one branch of an async phase. The run waits once no branch can move."""
+        return self._await(waits.question(self._scope(), question, type, timeout, default, data))
+
+    @overload
+    def receive(self, topic: str, type: type[R], *, timeout: Duration | None = None, default: R = ...) -> R: ...
+    @overload
+    def receive(self, topic: str, type: Any = Any, *, timeout: Duration | None = None, default: Any = ...) -> Any: ...
+    def receive(
+        self, topic: str, type: Any = Any, *, timeout: Duration | None = None, default: Any = waits.NO_DEFAULT
+    ) -> Any:
+        """The next message on a topic, for which the run waits if need be. `timeout=0` only looks."""
+        return self._wait(waits.message(self._scope(), topic, type, timeout, default))
+
+    @overload
+    def areceive(
+        self, topic: str, type: type[R], *, timeout: Duration | None = None, default: R = ...
+    ) -> Coroutine[Any, Any, R]: ...
+    @overload
+    def areceive(
+        self, topic: str, type: Any = Any, *, timeout: Duration | None = None, default: Any = ...
+    ) -> Coroutine[Any, Any, Any]: ...
+    def areceive(
+        self, topic: str, type: Any = Any, *, timeout: Duration | None = None, default: Any = waits.NO_DEFAULT
+    ) -> Coroutine[Any, Any, Any]:
+        """`receive` for one branch of an async phase."""
+        return self._await(waits.message(self._scope(), topic, type, timeout, default))
+
+    def sleep(self, until: Duration | datetime) -> None:
+        """Halt the run for that many seconds, or until that time, with no process alive."""
+        self._wait(waits.sleep(self._scope(), until))
+
+    def asleep(self, until: Duration | datetime) -> Coroutine[Any, Any, None]:
+        """`sleep` for one branch of an async phase."""
+        return self._await(waits.sleep(self._scope(), until))
+
+    def child(
+        self, loop: Loop[C], initial: C | Mapping[str, Any] | None = None, *, budget: Amount | None = None
+    ) -> Run[C]:
+        """Run a loop as a run of its own, and give that once it has finished. `budget` is held from this run's."""
+        return calling.call_blocking(self._recorder, self._begin_child(loop, initial, budget))
+
+    def achild(
+        self, loop: Loop[C], initial: C | Mapping[str, Any] | None = None, *, budget: Amount | None = None
+    ) -> Coroutine[Any, Any, Run[C]]:
+        """`child` for async phases."""
+        return calling.call_awaited(self._recorder, self._begin_child(loop, initial, budget))
 
     def remember(
         self,
@@ -256,6 +363,7 @@ class Context(Generic[S]):
         data: Any = None,
     ) -> int:
         """Add a memory to the bank when this step commits. Gives its number, which a lesson can cite as evidence."""
+        self._deciding("remember")
         memories = self._decided.memories
         number = self._view.memories + len(memories) + 1
         try:
@@ -273,35 +381,92 @@ class Context(Generic[S]):
         except ValidationError as error:
             problem = error.errors()[0]
             raise ValueRefused(problem["msg"], f"memory.{problem['loc'][0]}") from None
-        memories.append(stored_memory(memory, number, self._recorder.secrets))
+        memories.append(stored_memory(memory, number, self._recorder.runtime.secrets))
         return number
 
     def recall(
         self, query: str = "", k: int = 5, *, like: Mapping[str, float] | None = None, kind: Kind | None = None
     ) -> list[Memory]:
         """The memories that best match the words of `query` and the features `like`, as recorded."""
-        query = self._recorder.secrets.mask_text(query)
+        return _memories(self._read(*self._recalling(query, k, like, kind)))
+
+    def arecall(
+        self, query: str = "", k: int = 5, *, like: Mapping[str, float] | None = None, kind: Kind | None = None
+    ) -> Coroutine[Any, Any, list[Memory]]:
+        """`recall` for async phases, which leaves the event loop free."""
+        scope, (name, look) = self._scope(), self._recalling(query, k, like, kind)
+        key = scope.numbered(name)
+
+        async def work(branch: Branch) -> Outcome:
+            return Outcome(_memories(await branch.io.offload(self._recorder.read, scope, key, look)))
+
+        return calling.awaited(self._recorder, scope, key, work)
+
+    def _recalling(self, query: str, k: int, like: Any, kind: Kind | None) -> tuple[str, Callable[[], Tree]]:
+        query = self._recorder.runtime.secrets.mask_text(query)
         name = "recall:" + digest_of(encode([query, k, like, kind]))[:12]
-        found = self._open().read(
-            name, lambda: [m.stored() for m in self._bank().recall(query, k, like=like, kind=kind)]
-        )
-        return [Memory.model_validate(deepcopy(memory)) for memory in found]
+        return name, lambda: [memory.stored() for memory in self._bank().recall(query, k, like=like, kind=kind)]
 
     def success_rates(self) -> dict[str, Tally]:
         """How often each strategy in the bank was tried and succeeded, as recorded."""
-        rates = self._open().read("rates", lambda: {name: list(t) for name, t in self._bank().success_rates().items()})
+        rates = self._read("rates", lambda: {name: list(tally) for name, tally in self._bank().success_rates().items()})
         return {strategy: Tally(*tally) for strategy, tally in rates.items()}
 
     def _bank(self) -> Memories:
-        return self._recorder.store.bank_of(self._view)
+        return self._recorder.runtime.store.bank_of(self._view)
 
-    def _open(self) -> CallRecorder:
-        if self._step != self._view.steps:
-            raise Halt(Paused())
-        return self._recorder
+    def _scope(self) -> Scope:
+        """That of the called function which is using this, or else the phase's."""
+        scope = current_scope.get()
+        if scope is None or scope.context is not self:
+            scope = self._recorder.phase
+        scope.check()
+        return scope
+
+    def _deciding(self, what: str) -> None:
+        scope = self._scope()
+        if scope.outer:
+            why = f"{scope.function} used ctx.{what}, but a called function does not run again on a resume or a replay"
+            raise scope.halt(BadInput(f"{why}. Return the value, and use ctx.{what} in the phase."))
+        if self._view.ending and what in ("goto", "finish"):
+            raise BadInput(f"a closing phase cannot use ctx.{what}: the run ends as {self.reason!r} once it returns.")
+
+    def _read(self, name: str, look: Callable[[], Tree]) -> Tree:
+        scope = self._scope()
+        return self._recorder.read(scope, scope.numbered(name), look)
 
     def _begin(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        return self._open().begin(effect(fn), args, kwargs)
+        return self._recorder.begin(self._scope(), effect(fn), args, kwargs)
+
+    def _begin_child(self, loop: Loop[Any], initial: Any, budget: Amount | None) -> Call:
+        check_is_loop(loop)
+        terms = ChildTerms(loop, None if budget is None else as_spend(budget))
+        return self._recorder.begin(self._scope(), Effect(_child, f"child {loop.name}"), (initial,), {}, terms)
+
+    def _wait(self, wait: waits.Waitable) -> Any:
+        return calling.blocking(self._recorder, self._scope(), wait.id, self._recorder.waiting_for(wait))
+
+    def _await(self, wait: waits.Waitable) -> Coroutine[Any, Any, Any]:
+        return calling.awaited(self._recorder, self._scope(), wait.id, self._recorder.waiting_for(wait))
+
+
+def current_context() -> Context:
+    """The running phase's `Context`, from any function, task or called function beneath it."""
+    scope = current_scope.get()
+    if scope is None or scope.closed or scope.runtime.pid != os.getpid():
+        raise BadInput(
+            "current_context() works only beneath a running phase, in its own process. "
+            "A thread that the phase starts needs contextvars.copy_context().run."
+        )
+    return scope.context
+
+
+def _child(initial: Any) -> Any:
+    """Gives a child's call the name of its argument. It is never called."""
+
+
+def _memories(found: Tree) -> list[Memory]:
+    return [Memory.model_validate(deepcopy(memory)) for memory in found]
 
 
 def stored_memory(memory: Memory, number: int, secrets: Secrets) -> Memory:

@@ -6,7 +6,7 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, Self, TypeVar, overload
@@ -19,13 +19,16 @@ from ..events.models import Event, Rule
 from ..events.reader import LAST
 from ..events.storage.connect import open_log
 from ..events.values.tree import decode
-from ..projections import Projection
+from ..projections import Projection, Spend
 from ..projections.loop_state import fold
-from .calls.threads import in_thread, outcome_of
-from .execution import control
+from .calls.waits import check_name, now
+from .drivers import run_blocking
+from .execution import control, sending
 from .execution.definition import check_loop, typed_reader
+from .execution.readiness import status_now
 from .execution.runner import Runner
 from .execution.start import Start, check_count, checked_tags
+from .execution.worker import Worker
 from .history.bank import Bank
 from .history.forks import fork
 from .history.listing import Unreadable, candidates, read_each
@@ -73,14 +76,15 @@ class Ledger:
         bank: str | None = None,
         steps: int | None = None,
         on_step: Callable[[Run[S]], object] | None = None,
+        wait: bool = False,
     ) -> Run[S]:
         """Start a run, or go on with the one that has this id, until it ends, pauses or waits.
 
         `stop` stands in for the loop's rules of the same kinds. `steps` pauses after that many. `on_step` is called
-        after each commit with a view of the run that moves on with it.
+        after each commit. With `wait`, it stays through sleeps, questions and messages.
         """
-        runner = Runner(self._reader, loop, _or_new(id, loop), deps)
-        return runner.run(Start(initial, seed, stop or (), tags, bank), steps, on_step)
+        runner = Runner(self._reader, loop, _or_new(id, loop), deps, awaiting=False)
+        return run_blocking(runner.run(Start(initial, seed, stop or (), tags, bank), steps, on_step, wait=wait))
 
     async def arun(
         self,
@@ -95,18 +99,11 @@ class Ledger:
         bank: str | None = None,
         steps: int | None = None,
         on_step: Callable[[Run[S]], object] | None = None,
+        wait: bool = False,
     ) -> Run[S]:
         """`run` for async code. Async phases run on the caller's event loop, and cancelling it pauses the run."""
-        runner = Runner(self._reader, loop, _or_new(id, loop), deps, asyncio.get_running_loop())
-        running = in_thread(lambda: runner.run(Start(initial, seed, stop or (), tags, bank), steps, on_step))
-        try:
-            return await outcome_of(running)
-        except asyncio.CancelledError:
-            runner.interrupt()
-            while not running.done():
-                with suppress(asyncio.CancelledError, Exception):
-                    await outcome_of(running)
-            raise
+        runner = Runner(self._reader, loop, _or_new(id, loop), deps, awaiting=True)
+        return await runner.run(Start(initial, seed, stop or (), tags, bank), steps, on_step, wait=wait)
 
     def start(
         self,
@@ -119,8 +116,9 @@ class Ledger:
         tags: Mapping[str, str] | None = None,
         bank: str | None = None,
     ) -> Run[S]:
-        """Record a run and return it at once, paused before its first phase."""
-        return self.run(loop, initial, id=id, seed=seed, stop=stop, tags=tags, bank=bank, steps=0)
+        """Record a run and return it at once, ready for a worker or a `resume`."""
+        runner = Runner(self._reader, loop, _or_new(id, loop), None, awaiting=False)
+        return run_blocking(runner.run(Start(initial, seed, stop or (), tags, bank, queued=True), 0))
 
     def resume(
         self,
@@ -131,12 +129,55 @@ class Ledger:
         deps: Any = None,
         steps: int | None = None,
         on_step: Callable[[Run[S]], object] | None = None,
+        wait: bool = False,
     ) -> Run[S]:
         """`run` for an id that must exist."""
         check_is_loop(loop)
         if not self._reader.exists(id):
             raise self._reader.unknown(id)
-        return self.run(loop, id=id, stop=stop, deps=deps, steps=steps, on_step=on_step)
+        return self.run(loop, id=id, stop=stop, deps=deps, steps=steps, on_step=on_step, wait=wait)
+
+    def work(
+        self,
+        loops: Loop[Any] | Iterable[Loop[Any]],
+        concurrency: int = 8,
+        *,
+        deps: Any = None,
+        deps_for: Callable[[Run], Any] | None = None,
+        until_idle: bool = False,
+    ) -> None:
+        """Run every ready run of these loops, until SIGTERM or Ctrl-C, or with `until_idle` until none is left.
+
+        `deps_for` gives a run's deps, or a context manager of them, each time that it is taken up.
+        """
+        run_blocking(Worker(self._reader, loops, concurrency, deps, deps_for, awaiting=False).work(until_idle))
+
+    async def awork(
+        self,
+        loops: Loop[Any] | Iterable[Loop[Any]],
+        concurrency: int = 8,
+        *,
+        deps: Any = None,
+        deps_for: Callable[[Run], Any] | None = None,
+        until_idle: bool = False,
+    ) -> None:
+        """`work` for async code. Cancelling it lets the calls in flight finish, and leaves the runs ready."""
+        await Worker(self._reader, loops, concurrency, deps, deps_for, awaiting=True).work(until_idle)
+
+    def queue(self, id: str) -> Run:
+        """Make an unfinished run ready for workers, such as one that is paused, has failed or was imported."""
+        control.queue(self._reader, id)
+        return self.get(id)
+
+    def send(self, id: str, topic: str, value: Any, *, key: str | None = None) -> bool:
+        """Leave a message for `ctx.receive`. A `key` that this run has had before sends nothing, and gives False."""
+        return sending.send(self._reader, id, topic, value, key)
+
+    def account(self, name: str) -> Spend:
+        """What the runs that name an account have spent in its present period, with the reserves of calls in flight."""
+        check_name("name", name)
+        accounts = self._log.accounts
+        return Spend.exactly(*accounts.balance("", name, accounts.period(name), now()).spent)
 
     def pause(self, id: str) -> Run:
         """Ask a run to pause before its next step or call. Does not wait for it."""
@@ -149,8 +190,8 @@ class Ledger:
         return self.get(id)
 
     def answer(self, id: str, value: Any, question: str | None = None, *, by: str | None = None, why: str = "") -> Run:
-        """Answer a waiting run, which is then ready to resume. Name the `question` to be sure which one is answered."""
-        control.answer(self._reader, id, value, question, by, why)
+        """Answer a run's open question. Name the `question` where there are several, or to be sure which it is."""
+        sending.answer(self._reader, id, value, question, by, why)
         return self.get(id)
 
     def fork(
@@ -183,7 +224,8 @@ class Ledger:
                 fold(view, event)
         if loop:
             check_loop(view, loop)
-        return Run(view, self._reader, typed_reader(loop, view) if loop else decode, held)
+        status = None if at is not None else status_now(self._reader, view) if held else "interrupted"
+        return Run(view, self._reader, typed_reader(loop, view) if loop else decode, status)
 
     def list(
         self, status: Status | None = None, tags: Mapping[str, str] | None = None, limit: int | None = None

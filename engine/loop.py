@@ -10,9 +10,10 @@ from typing import Any, Generic, Literal, TypeVar, overload
 from pydantic import BaseModel
 
 from ..events.errors import BadInput, near
-from ..events.models import Memory, Rule
+from ..events.models import ClosingPhase, Memory, Rule
 from ..events.values.state import StateCodec
 from ..events.values.tree import Tree
+from ..projections import Spend
 
 S = TypeVar("S", bound=BaseModel)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -58,11 +59,7 @@ class Loop(Generic[S]):
         """Add a phase. `next` lists the phases that may follow it, the default first; else it is the next declared."""
 
         def add(function: F) -> F:
-            name = getattr(function, "__name__", "")
-            if not name.isidentifier() or name in self.phases:
-                why = "already has a phase" if name in self.phases else "needs a named function for a phase, not"
-                raise BadInput(f"loop {self.name!r} {why} {name or function!r}")
-            _check_parameters(name, function)
+            name = self._checked_name(function)
             if next is not None:
                 if isinstance(next, str) or not next:
                     raise BadInput(f"next= of phase {name!r} must be a list of phase names, not {next!r}")
@@ -73,6 +70,32 @@ class Loop(Generic[S]):
 
         return add if function is None else add(function)
 
+    @overload
+    def closing(self, function: F, /) -> F: ...
+    @overload
+    def closing(self, /, *, reserve: float | Spend = 0) -> Callable[[F], F]: ...
+    def closing(self, function: F | None = None, /, *, reserve: float | Spend = 0) -> F | Callable[[F], F]:
+        """Add a last phase, run once before any end but a cancel. Its `reserve` is held back from the start."""
+        kept, known = reserve if isinstance(reserve, Spend) else Spend(reserve), self._internals
+
+        def add(function: F) -> F:
+            if known.closing:
+                raise BadInput(f"loop {self.name!r} already has a closing phase, {known.closing.name!r}")
+            known.closing = ClosingPhase(name=self._checked_name(function), nanos=kept.nanos, tokens=kept.tokens)
+            known.closing_function, known.code = function, None
+            return function
+
+        return add if function is None else add(function)
+
+    def _checked_name(self, function: Callable[..., Any]) -> str:
+        name, closing = getattr(function, "__name__", ""), self._internals.closing
+        is_taken = name in self.phases or (closing and closing.name == name)
+        if is_taken or not name.isidentifier():
+            why = "already has a phase" if is_taken else "needs a named function for a phase, not"
+            raise BadInput(f"loop {self.name!r} {why} {name or function!r}")
+        _check_parameters(name, function)
+        return name
+
 
 @dataclass
 class Internals:
@@ -80,6 +103,8 @@ class Internals:
 
     scopes: list[dict[str, Any]]  # the globals of the code that made the loop, one of which will probably keep it
     following: dict[str, list[str]] = field(default_factory=dict[str, list[str]])  # each phase's `next=`
+    closing: ClosingPhase | None = None
+    closing_function: Any = None
     # These are worked out when they are first needed.
     code: str | None = None
     codec: StateCodec[Any] | None = None
@@ -88,6 +113,10 @@ class Internals:
 
 def internals(loop: Loop[Any]) -> Internals:
     return loop._internals  # pyright: ignore[reportPrivateUsage]
+
+
+def function_of(loop: Loop[Any], phase: str) -> Callable[..., Any]:
+    return loop.phases.get(phase) or internals(loop).closing_function
 
 
 def phase_table(loop: Loop[Any]) -> dict[str, list[str]]:
@@ -171,7 +200,7 @@ def check_can_stop(loop: Loop[Any], rules: Sequence[Rule]) -> None:
         returning |= {
             phase for phase, following in table.items() if returning.intersection(following) or first in following
         }
-    waiting = [rule.kind for rule in rules if rule.kind not in ("timeout", "budget")]
+    waiting = [rule.kind for rule in rules if rule.kind not in ("timeout", "budget", "account")]
     trapped = [phase for phase in table if phase not in returning]
     if waiting and trapped and (first in trapped or not (loop.ends or len(waiting) < len(rules))):
         raise BadInput(

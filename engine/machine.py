@@ -8,6 +8,7 @@ which nothing leaves. Its moves come from the loop's phase table and from the ta
     finish:END       any phase, for the loop's own ends    the first phase, from which the run must end
     resume:PHASE     a halt, or that phase after a crash   that phase
     end:REASON       any phase; `cancelled` also a halt    (end REASON)
+    close            any phase                             the closing phase, if the loop has one
     any other        its row's `during`                    its row's `status`
 
 Runs of one loop share a `transitions.Machine`, and each has a `RunMachine` as the model whose state it moves.
@@ -21,7 +22,7 @@ from transitions import EventData, Machine, MachineError, Transition
 
 from ..events.errors import LedgerError
 from ..events.lifecycle import HALTED, KINDS, Status
-from ..events.models import Event, Finished, Resumed, Step
+from ..events.models import Closing, Event, Finished, Resumed, Step
 from ..projections import LoopState
 from ..projections.endings import CANCELLED
 
@@ -62,6 +63,8 @@ class RunMachine:
         source, trigger = self.state, _trigger(event)
         try:
             self._triggers[trigger].trigger(self)
+            if event.also:
+                self._triggers[KINDS[event.also].trigger].trigger(self)
         except (KeyError, MachineError):
             raise IllegalMove(f"the machine of run {view.id!r} has no move {trigger!r} from {source!r}") from None
         in_place = event.phase == view.phase and event.iteration == iteration_of(view, event.kind)
@@ -83,7 +86,7 @@ def state_of(view: LoopState) -> str:
 
 def iteration_of(view: LoopState, kind: str) -> int:
     """The iteration to which a run's next event belongs. An end between two iterations is part of the earlier."""
-    between = kind == "finished" and view.closed_at is not None and not view.open_step.calls
+    between = kind == "finished" and view.closed_at is not None and not (view.open_step.calls or view.ending)
     return view.iterations if between else view.iterations + 1
 
 
@@ -98,26 +101,33 @@ def _trigger(event: Event) -> str:
 
 def machine_of(view: LoopState) -> Machine:
     table = tuple((phase, tuple(following)) for phase, following in view.definition.phases.items())
-    return _machine(table, tuple(view.definition.ends), tuple(str(rule.reason) for rule in view.rules))
+    rule_ends = (*(str(rule.reason) for rule in view.rules), *(view.ending or ())[:1])
+    closing = view.definition.closing
+    return _machine(table, tuple(view.definition.ends), rule_ends, closing.name if closing else None)
 
 
 @lru_cache(maxsize=256)
-def _machine(table: _PhaseTable, own_ends: tuple[str, ...], rule_ends: tuple[str, ...]) -> Machine:
+def _machine(table: _PhaseTable, own_ends: tuple[str, ...], rule_ends: tuple[str, ...], closing: str | None) -> Machine:
     phases = [phase for phase, _ in table]
     ends = list(dict.fromkeys([*own_ends, *rule_ends, CANCELLED]))
-    moves: list[Any] = [list(move) for move in _moves(table, own_ends, ends)]
-    states = [*phases, *_HALTS, *(f"(end {end})" for end in ends)]
+    moves: list[Any] = [list(move) for move in _moves(table, own_ends, ends, closing)]
+    states = [*phases, *filter(None, [closing]), *_HALTS, *(f"(end {end})" for end in ends)]
     return _Machine(model=None, states=states, transitions=moves, initial=phases[0], auto_transitions=False)
 
 
-def _moves(table: _PhaseTable, own_ends: tuple[str, ...], ends: list[str]) -> Iterator[_Move]:
+def _moves(table: _PhaseTable, own_ends: tuple[str, ...], ends: list[str], closing: str | None) -> Iterator[_Move]:
+    cycle = [phase for phase, _ in table]
+    if closing:
+        table = (*table, (closing, (closing,)))
     phases = [phase for phase, _ in table]
     groups = {"running": phases, "unfinished": phases + _HALTS}
     for trigger, kind in {kind.trigger: kind for kind in KINDS.values()}.items():
-        sources = groups.get(kind.during, [f"({kind.during})"])
+        sources = groups[kind.during]
         if kind.model is Step:
             yield from ((f"{trigger}:{name}", [phase], name) for phase, following in table for name in following)
-            yield from ((f"finish:{end}", sources, phases[0]) for end in own_ends)
+            yield from ((f"finish:{end}", cycle, phases[0]) for end in own_ends)
+        elif kind.model is Closing:
+            yield from [(trigger, cycle, closing)] if closing else []
         elif kind.model is Resumed:
             yield from ((f"{trigger}:{phase}", [phase, *_HALTS], phase) for phase in phases)
         elif kind.model is Finished:

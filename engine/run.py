@@ -1,8 +1,11 @@
 """A run as its users see it."""
 
+import threading
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import nullcontext, suppress
+from copy import copy
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, Generic
@@ -11,10 +14,12 @@ from typing_extensions import TypeVar
 
 from ..events.errors import ValueRefused
 from ..events.lifecycle import Status
-from ..events.models import Failure, Parent, Rule
+from ..events.models import Event, Failure, Parent, Rule
 from ..events.values.state import Trees
 from ..events.values.tree import decode
 from ..projections import History, LoopState, Measurement, Pareto, Spend
+from ..projections.open_step import OpenStep
+from .questions import Question, open_questions
 from .store import RunStore
 
 S = TypeVar("S", default=Any)
@@ -33,21 +38,28 @@ class Best(Generic[S]):
         return self._load()
 
 
-@dataclass(frozen=True)
-class Question:
-    id: str
-    text: str
-    schema: dict[str, Any]
+class _History(History):
+    def __init__(self) -> None:
+        super().__init__()
+        self.seq, self.lock = 0, threading.Lock()
+
+    def apply(self, event: Event) -> None:
+        super().apply(event)
+        self.seq = event.seq
 
 
 class Run(Generic[S]):
     """A run at one event. Its state is a model where the loop was at hand, and else plain data."""
 
     def __init__(
-        self, view: LoopState, store: RunStore, typed: Callable[[Trees], S] = decode, held: bool = True
+        self, view: LoopState, store: RunStore, typed: Callable[[Trees], S] = decode, status: Status | None = None
     ) -> None:
-        self._view, self._store, self._typed, self._held = view, store, typed, held
-        self._history, self._history_seq = History(), 0
+        """`status` is given where the events alone do not show it."""
+        self._view, self._store, self._typed = view, store, typed
+        self._status: Status | None = status
+        self._history = _History()
+        self._live: LoopState | None = None  # the fold that this was copied from
+        self._pareto_size = len(view.pareto.entries), view.pareto.iterations
         self._state: tuple[Trees, S] | None = None
 
     def __repr__(self) -> str:
@@ -68,7 +80,7 @@ class Run(Generic[S]):
 
     @property
     def status(self) -> Status:
-        return "interrupted" if self._view.status == "running" and not self._held else self._view.status
+        return self._status or self._view.status
 
     @property
     def reason(self) -> str | None:
@@ -128,6 +140,11 @@ class Run(Generic[S]):
 
     @property
     def pareto(self) -> Pareto:
+        if live := self._live:  # too large to copy at each step
+            with self._store.reopened() as store:
+                unchanged = (len(live.pareto.entries), live.pareto.iterations) == self._pareto_size
+                self._view.pareto = live.pareto.copied() if unchanged else store.load(self.id, self.seq).pareto
+            self._live = None
         return self._view.pareto
 
     @property
@@ -138,16 +155,54 @@ class Run(Generic[S]):
     @property
     def history(self) -> Sequence[Measurement]:
         """Every measurement. It is read from the log when first asked for."""
-        with self._store.reopened() as store:
-            for event in store.events(self.id, self._history_seq, self.seq):
-                self._history.apply(event)
-                self._history_seq = event.seq
-        return tuple(self._history.measurements)
+        history = self._history
+        with history.lock, self._store.reopened() as store:
+            for event in store.events(self.id, history.seq, self.seq):
+                history.apply(event)
+        return tuple(history.measurements[: bisect_right(history.measurements, self.seq, key=lambda each: each.seq)])
+
+    @cached_property
+    def _questions(self) -> list[Question]:
+        view = self._view
+        needs_log = view.spending.children or (view.questions and view.status == "running")
+        with self._store.reopened() if needs_log else nullcontext(self._store) as store:
+            found = open_questions(store, view)
+        listed = [
+            Question(id, wait.text, decode(wait.schema), decode(wait.data), _time(wait.expires), asker.id)
+            for id, asker, wait in found
+        ]
+        return [each for each in listed if not (self._status and each.expires and each.expires <= datetime.now(UTC))]
+
+    @property
+    def questions(self) -> list[Question]:
+        """Every open question, its children's too, oldest first."""
+        return list(self._questions)
 
     @property
     def question(self) -> Question | None:
-        asked = self._view.question
-        return Question(asked.question, asked.text, decode(asked.answer_schema)) if asked else None
+        """The oldest of `questions`."""
+        return next(iter(self._questions), None)
+
+    @property
+    def wake_at(self) -> datetime | None:
+        """When a run that sleeps or waits will be ready, if nothing comes sooner."""
+        return _time(self._view.wake_at)
+
+    @property
+    def unread(self) -> int:
+        """How many messages have been sent to it that it has not received. They are counted when this is asked for."""
+        with self._store.reopened() as store:
+            return store.log.inbox.count(self.id) + len(self._view.open_step.returned)
+
+    @property
+    def children(self) -> list[str]:
+        """The ids of the runs that it has begun with `ctx.child`."""
+        return list(self._view.children)
+
+    @property
+    def caller(self) -> str | None:
+        """For a child, the id of the run that began it."""
+        return self._view.caller[-1] if self._view.caller else None
 
     @property
     def error(self) -> Failure | None:
@@ -201,6 +256,23 @@ class Run(Generic[S]):
     @property
     def config(self) -> Any:
         return decode(self._view.definition.config)
+
+
+def _time(micros: int | None) -> datetime | None:
+    return None if micros is None else datetime.fromtimestamp(0, UTC) + timedelta(microseconds=micros)
+
+
+def frozen(run: Run[S]) -> Run[S]:
+    """A run as it is between two steps, which stays so while its runner goes on."""
+    live, still = view_of(run), copy(run)
+    view = copy(live)
+    view.stall = replace(live.stall, counters=dict(live.stall.counters))
+    view.spending = replace(live.spending, reserves={}, children=[])
+    view.open_step = OpenStep(returned=list(live.open_step.returned))
+    vars(still).update(
+        _view=view, _live=live, _state=None, _pareto_size=(len(live.pareto.entries), live.pareto.iterations)
+    )
+    return still
 
 
 def view_of(run: Run[Any]) -> LoopState:

@@ -5,13 +5,13 @@
 
 import math
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 from ..events.errors import BadInput
 from ..events.models import Rule
 from ..projections import Spend
 
-__all__ = ["Rule", "budget", "max_iterations", "pareto_stable", "patience", "target", "timeout"]
+__all__ = ["Rule", "account", "budget", "max_iterations", "pareto_stable", "patience", "target", "timeout"]
 
 
 def target(score: float, *, reason: str | None = None) -> Rule:
@@ -27,6 +27,28 @@ def budget(usd: float | None = None, tokens: int | None = None, *, reason: str |
     return Rule(
         kind="budget", limit=limit, tokens=None if tokens is None else _count("tokens", tokens, 0), reason=reason
     )
+
+
+def account(
+    name: str,
+    usd: float | None = None,
+    tokens: int | None = None,
+    per: Literal["day", "month"] | None = None,
+    *,
+    reason: str | None = None,
+) -> Rule:
+    """End `account_exhausted` before a call that would pass a cap which all the runs that name the account share.
+
+    With `per`, the cap is renewed each day or month, in UTC.
+    """
+    given: Any = name
+    if not (isinstance(given, str) and 0 < len(name) <= 200 and name.isprintable()):
+        raise BadInput(f"an account's name must be printable text of 1 to 200 characters, not {name!r:.60}")
+    if usd is None and tokens is None:
+        raise BadInput("an account needs usd=, tokens= or both")
+    if per not in (None, "day", "month"):
+        raise BadInput(f'per= must be "day", "month" or None, not {per!r}')
+    return budget(usd, tokens, reason=reason).model_copy(update={"kind": "account", "name": name, "per": per})
 
 
 def patience(n: int, min_delta: float | None = None, *, reason: str | None = None) -> Rule:

@@ -3,12 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..events.models import Memory
 from ..events.reader import EventReader
+from ..events.storage.log import Log
 from ..projections import LoopState
 from ..projections.ranking import Kind, Tally
+from .drivers import LedgerThreads
+from .journal import Journal, check_not_cut
+from .loop import Loop
 
 
 class Loaded(NamedTuple):
@@ -26,6 +30,21 @@ class Memories(Protocol):
 
 
 class RunStore(EventReader, ABC):
+    def __init__(self, log: Log) -> None:
+        super().__init__(log)
+        self.threads = LedgerThreads(log)
+
+    def journal(self, run_id: str) -> Journal:
+        """For the run's holder."""
+        loaded = self.load_with_sizes(run_id)
+        if not loaded.snapshot_bytes:
+            check_not_cut(self.log, run_id, loaded.view.seq)
+        return Journal(self.log, run_id, *loaded)
+
+    @abstractmethod
+    def run_of(self, run_id: str, loop: Loop[Any]) -> Any:
+        """As a `Run`."""
+
     @abstractmethod
     def load_with_sizes(self, run_id: str, at: int | None = None) -> Loaded: ...
 

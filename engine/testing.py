@@ -1,28 +1,32 @@
 """For users' own tests: run one phase on a given state, or assert that recorded runs still replay."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
 from ..events.errors import BadInput, near
-from ..events.models import Step
+from ..events.lifecycle import WAITS
+from ..events.models import Closing, Expired, Queued, Step
 from ..events.storage.connect import open_log
 from ..events.values.masking import Secrets
 from ..projections import LoopState, Measurement, Spend
 from .calls.call import Call
 from .calls.live_recorder import LiveRecorder
-from .execution import control
-from .execution.journal import Journal
+from .calls.recorder import Attempt
+from .calls.scope import Branch, Scope
+from .drivers import run_blocking
+from .execution import sending
 from .execution.runner import Runner
 from .execution.start import Start, first_event
 from .history.listing import Unreadable, candidates, read_each
 from .history.reader import Reader
+from .journal import Journal
 from .ledger import Ledger, reader_of
-from .loop import Loop
+from .loop import Loop, internals
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -47,42 +51,57 @@ def try_phase(
     *,
     results: Iterable[Any] = (),
     answers: Iterable[Any] = (),
+    messages: Mapping[str, Iterable[Any]] | None = None,
     deps: Any = None,
     seed: int = 0,
+    reason: str = "max_iterations",
 ) -> Tried[S]:
     """Run one phase through the real codec and machine, in memory.
 
     Its calls get `results` in the order it makes them, and one that is an exception is raised. No function is called.
+    Its questions get `answers` in order, and `messages` are sent first, by topic. Sleeps and timeouts pass at once.
+    For a closing phase, `reason` is how the run ends.
     """
-    if phase not in loop.phases:
+    closing = internals(loop).closing
+    is_closing = closing is not None and closing.name == phase
+    if phase not in loop.phases and not is_closing:
         raise BadInput(f"loop {loop.name!r} has no phase {phase!r}.{near(phase, list(loop.phases))}")
     results, answers = list(results), list(answers)
     calls: dict[str, tuple[str, tuple[Any, ...], dict[str, Any]]] = {}
 
     class Scripted(LiveRecorder):
-        def admit(self, call: Call) -> Any:
-            while self.answered(call) is False and LiveRecorder.admit(self, call) is True:
-                calls[call.key] = call.effect.name, call.args, call.kwargs
-                if not results:
-                    self.cut(call)
-                    raise self.halt(BadInput(f"it called {call.effect.name}, but results= has no more"))
-                given = results.pop(0)
-                self.finish_attempt(call, *((None, given) if isinstance(given, Exception) else (given, None)))
-                call.not_before = 0
-            return False
+        async def invoke(self, attempt: Attempt, call: Call, inner: Scope) -> Any:
+            calls[f"{self.view.id} {self.view.steps} {call.key}"] = call.effect.name, call.args, call.kwargs
+            if not results:
+                raise inner.halt(BadInput(f"it called {call.effect.name}, but results= has no more"))
+            if isinstance(given := results.pop(0), Exception):
+                raise given
+            return given
 
-    with closing(Reader(open_log(":memory:"), ":memory:")) as reader:
+        async def back_off(self, branch: Branch, call: Call) -> None:
+            call.not_before = 0
+
+    with contextlib.closing(Reader(open_log(":memory:"), ":memory:")) as reader:
         started, _ = first_event(reader.log, "test", loop, Start(state, seed), Secrets())
-        Journal(reader.log, "test", LoopState()).write(started.model_copy(update={"phase": phase}))
+        journal = Journal(reader.log, "test", LoopState())
+        journal.write(started if is_closing else started.model_copy(update={"phase": phase}))
+        if is_closing:
+            journal.write(Closing(reason=reason, cause="phase", explanation="It was tried."))
+        for topic, values in (messages or {}).items():
+            for value in values:
+                sending.send(reader, "test", topic, value, None)
         while True:
-            runner = Runner(reader, loop, "test", deps)
+            runner = Runner(reader, loop, "test", deps, awaiting=False)
             runner.recorder_class = Scripted
-            run = runner.run(Start(), steps=1)
-            if run.question is None:
+            run = run_blocking(runner.run(Start(), steps=1))
+            if run.status not in WAITS:
                 break
-            if not answers:
-                raise BadInput(f"phase {phase!r} asked {run.question.text!r}, but answers= has no more")
-            control.answer(reader, "test", answers.pop(0), None, "test", "")
+            if run.question and answers:
+                sending.answer(reader, "test", answers.pop(0), run.question.id, "test", "")
+            elif not _pass_time(reader, "test"):
+                if run.question:
+                    raise BadInput(f"phase {phase!r} asked {run.question.text!r}, but answers= has no more")
+                raise BadInput(f"phase {phase!r} waits for a message, but messages= has no more")
         steps = [event for event in reader.events("test") if isinstance(event, Step)]
         if not steps:
             raise BadInput(f"phase {phase!r} did not complete. {run.explanation}")
@@ -90,6 +109,18 @@ def try_phase(
         return Tried(
             changes, run.state, steps[0].next, steps[0].finish, list(run.history), [*calls.values()], run.spent
         )
+
+
+def _pass_time(reader: Reader, run_id: str) -> bool:
+    """Up to the earliest deadline of the run or a child, if there is one."""
+    journal = reader.journal(run_id)
+    view = journal.view
+    for wait in view.open_step.waits.values():
+        if wait.expires is not None and wait.expires == view.wake_at:
+            journal.add(Expired(wait=wait.id))
+            journal.write(Queued())
+            return True
+    return any(_pass_time(reader, child) for child in view.waiting_for if reader.load(child).wake_at == view.wake_at)
 
 
 def assert_replays(loop: Loop[Any], where: str | os.PathLike[str], *, deps: Any = None) -> None:

@@ -1,14 +1,19 @@
 """What each kind of event holds. Money is in whole billionths of a dollar, and time in microseconds."""
 
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from .values.tree import Tree, decode, encode
 
 Number = Annotated[float, BeforeValidator(decode)]  # may be infinite, which is stored as a tag
-RuleKind = Literal["target", "budget", "patience", "pareto_stable", "max_iterations", "timeout"]
+Cause = Literal["rule", "phase", "call", "account", "cancel"]
+RuleKind = Literal["target", "budget", "patience", "pareto_stable", "max_iterations", "timeout", "account"]
+# One thing that happened in an async phase: what, to which call or wait, and after how many microseconds. That is since
+# the last mark for `ask`, and otherwise since its own `ask`. `reset` takes back all the marks before it.
+Mark = tuple[Literal["ask", "drop", "hand", "reset"], str, int]
+TIMER = "timer "  # begins the key of a timer that the phase set. It has only a `hand`, if it fired
 
 
 class Record(BaseModel):
@@ -30,7 +35,15 @@ class Rule(Record):
     tokens: int | None = None
     min_delta: float | None = None
     reason: str | None = None
+    name: str | None = None  # an account's, with the period for which its limits hold
+    per: Literal["day", "month"] | None = None
     assumed: bool | None = None  # a budget that a loop sets by default, under which a call needs no reserve
+
+
+class ClosingPhase(Record):
+    name: str
+    nanos: int = 0
+    tokens: int = 0
 
 
 class Definition(Record):
@@ -39,12 +52,14 @@ class Definition(Record):
     name: str
     version: int
     phases: dict[str, list[str]]  # each phase in order, with those that may follow it
+    closing: ClosingPhase | None = None
     ends: list[str] = []
     stop: list[Rule] = []
     objectives: dict[str, Literal["min", "max"]] = {}
     minimize: bool = False
     state_schema: Tree
     code: str  # a fingerprint of the phases' code
+    dreams: Literal["standard", "own"] | None = None  # how it makes lessons at the end
     source: str | None = None  # a shipped loop's name, `file.py:name` or `module:name`
     config: Tree = None  # what a shipped loop needs to be built again
 
@@ -92,7 +107,7 @@ class Parent(Record):
 
 
 class Event(Record):
-    """One fact about a run. These fields, but for the last, are the row's columns, which are filled in when the
+    """One fact about a run. These fields, but for the last two, are the row's columns, which are filled in when the
     event is written. The fields of each kind make up its payload.
     """
 
@@ -106,12 +121,13 @@ class Event(Record):
     phase: str = ""  # the phase that the run was in, or about to begin
     hash: bytes = b""
 
-    snapshot: str | None = None  # in the payload: the digest of a snapshot of the events before this one
+    also: str | None = None  # the kind of halt that it was too, in a format that had no event for that
+    snapshot: str | None = None  # the digest of a snapshot of the events before this one
 
 
 @cache
 def _stored_fields(model: type[Record]) -> list[tuple[str, Any]]:
-    columns = Event.model_fields.keys() - {"snapshot"} if issubclass(model, Event) else ()
+    columns = Event.model_fields.keys() - {"also", "snapshot"} if issubclass(model, Event) else ()
     return [(name, field.default) for name, field in model.model_fields.items() if name not in columns]
 
 
@@ -125,6 +141,7 @@ class Started(Event):
     tags: dict[str, str] = {}
     bank: str
     shared_bank: bool = False  # the bank was named, so the run also recalls what other loops wrote there
+    caller: list[str] = []  # for a child: the runs that it is beneath, from the top
     origin: str  # lets a ledger recognise settings that were given to it, and not imported
 
 
@@ -151,9 +168,10 @@ class Revised(Event):
 
 
 class InStep(Event):
-    """An event written on a phase's behalf. It carries the clock readings and recalls made since the last one."""
+    """An event written on a phase's behalf. It carries the readings and the marks made since the last one."""
 
     readings: dict[str, Tree] | None = None
+    order: dict[str, list[Mark]] | None = None
 
 
 class Step(InStep):
@@ -165,6 +183,7 @@ class Step(InStep):
     changes: dict[str, Tree] | None = None
     observations: list[Observation] | None = None
     calls: int = 0
+    unused: int = 0  # what the step's recorded calls cost that the phase no longer asked for
     untimed: bool = False  # its runner checked a timeout only at the end of an iteration
     memories: list[Memory] | None = None
     bank: str | None = None
@@ -180,6 +199,9 @@ class CallEvent(InStep):
     nanos: int = 0
     tokens: int = 0
     metered: bool = False  # it has a price but no reserve, so a spent budget would have refused it
+    within: str = ""  # for a call inside a call: the outer's key, `#`, and how often that has been retried
+    place: str | None = None  # for a call that has drifted: the key of the first call that stood in its place
+    accounts: dict[str, str] = {}  # those that it is charged to, each with its period
     secret: bool = False  # its arguments held one
 
 
@@ -187,25 +209,47 @@ class CallStarted(CallEvent):
     """An attempt is about to be made, and `nanos` and `tokens` are reserved. Free, repeatable calls skip this."""
 
     at_most_once: bool = False
+    child: str | None = None  # the run that it is. Its reserve stands until that run ends
+    kept: list[int] = []  # the closing phase's reserve, which the accounts must keep for it
 
 
 class CallFinished(CallEvent):
     """An attempt ended, and cost `nanos` and `tokens`."""
 
-    outcome: Literal["ok", "failed", "retry", "cut"] = "ok"
+    outcome: Literal["ok", "failed", "retry", "cut", "suspended"] = "ok"
     result: Tree = None
     error: Failure | None = None
     cost_unknown: bool = False  # it had no reserve, and reported no cost
     supplied: list[str] = []  # the placeholders in `result` that stand for secrets which the phase passed
-    cache: bool = False
+    cache: bool = False  # it may be reused, and has no `cache_key`
+    cache_key: str | None = None  # a fingerprint of its function and of its arguments' types
     took: int = 0
+    waited: int = 0  # in an async phase: since the call was asked for
 
 
 class Asked(InStep):
     question: str
     text: str
     answer_schema: Tree
-    call: str | None = None  # the key of the call in doubt, if that is what is asked
+    data: Tree = None
+    expires: int | None = None
+    call: str | None = None  # the key of the call that is in doubt or has `drifted`, if that is what is asked
+    drifted: bool = False
+
+
+class Slept(InStep):
+    wait: str
+    expires: int
+
+
+class Listened(InStep):
+    """A wait for a message has begun."""
+
+    wait: str
+    topic: str
+    message_schema: Tree
+    expires: int | None = None
+    refused: str | None = None  # why the message that it last received did not fit
 
 
 class Answered(Event):
@@ -213,9 +257,41 @@ class Answered(Event):
     value: Tree
     by: str
     why: str = ""
+    message: str | None = None  # its key in the inbox
 
 
-class Paused(Event):
+class Received(InStep):
+    """A message was taken from the inbox."""
+
+    wait: str
+    topic: str
+    message: str
+    value: Tree
+
+
+class Expired(InStep):
+    """A sleep is over, or a wait's time has run out."""
+
+    wait: str
+
+
+class Waiting(InStep):
+    """No branch can move until one of the waits `on` is resolved, one of the `children` can move, or `wake_at`."""
+
+    on: list[str] = []
+    children: list[str] = []
+    wake_at: int | None = None
+
+
+class Sleeping(Waiting):
+    """The same, where only time can end the wait."""
+
+
+class Queued(InStep):
+    pass
+
+
+class Paused(InStep):
     pass
 
 
@@ -223,18 +299,48 @@ class Resumed(Event):
     pass
 
 
-class Failed(Event):
+class Failed(InStep):
     error: Failure
-    escaped: list[str] = []  # the keys of failed calls that the phase did not catch
+    escaped: list[str] = []  # the keys of failed calls and expired waits that the phase did not catch
+    timed_out: bool = False  # nor did it catch one of its own timeouts
+
+
+class Closing(InStep):
+    """The run is to end, as its `finished` event will say, once its closing phase has run."""
+
+    reason: str
+    cause: Cause
+    explanation: str
+    nanos: int = 0
+    tokens: int = 0
 
 
 class Finished(Event):
-    """The end. `cause` is what brought it: a stop rule, the phase itself, a call that did not fit, or a person."""
+    """The end. `cause` is what brought it: a stop rule, the phase itself, a call that did not fit the budget or
+    an account, or a person.
+    """
 
     reason: str
-    cause: Literal["rule", "phase", "call", "cancel"]
+    cause: Cause
     explanation: str
     nanos: int = 0  # with `tokens`, the reserve that did not fit
     tokens: int = 0
     memories: list[Memory] | None = None
     bank: str | None = None
+
+
+_set = object.__setattr__
+_STEP = {name: field.default for name, field in Step.model_fields.items()}
+
+
+def _unchecked_step(**fields: Any) -> Step:
+    step = Step.__new__(Step)
+    _set(step, "__dict__", _STEP | fields)
+    _set(step, "__pydantic_fields_set__", set(fields))
+    _set(step, "__pydantic_extra__", None)
+    _set(step, "__pydantic_private__", None)
+    return step
+
+
+# `Step` for the engine's own values, which the type checker has seen. Validating them would slow each step by a tenth.
+new_step = cast(type[Step], _unchecked_step)

@@ -34,6 +34,8 @@ UPGRADES: dict[tuple[str, int], Callable[[Payload], Payload]] = {
     ("started", 1): _started,
     ("step", 1): lambda payload: payload | {"untimed": True},
     ("call_finished", 1): _call_finished,
+    ("asked", 1): lambda payload: payload | {"also": "waiting"},
+    ("answered", 1): lambda payload: payload | {"also": "paused"},
     ("revised", 1): _with_loop_version,
 }
 

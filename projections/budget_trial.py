@@ -32,9 +32,10 @@ class BudgetTrial:
         self._in_flight: dict[str, _Attempt] = {}
         self._last_end = 0
         self._overlapped = False
-        self.has_unreserved = False
+        self.has_unreserved = self.has_children = False
 
     def apply(self, event: CallEvent) -> None:
+        self.has_children |= bool(getattr(event, "child", None))
         self.has_unreserved |= event.metered
         amount = Spend.exactly(event.nanos, event.tokens)
         if not isinstance(event, CallFinished):

@@ -12,6 +12,7 @@ REASONS = {
     "pareto_stable": "pareto_stable",
     "max_iterations": "max_iterations",
     "timeout": "timeout",
+    "account": "account_exhausted",
 }
 
 
@@ -19,10 +20,16 @@ def overridden(rules: Sequence[Rule], overrides: Sequence[Rule]) -> list[Rule]:
     """An override keeps the place of the rule that it replaces, and whatever of that rule it does not set itself."""
     merged = list(rules)
     for override in overrides:
-        places = [place for place, rule in enumerate(merged) if rule.kind == override.kind]
+        places = [
+            place for place, rule in enumerate(merged) if (rule.kind, rule.name) == (override.kind, override.name)
+        ]
         for place in places:
-            merged[place] = merged[place].model_copy(
-                update=override.model_dump(exclude_none=True) | {"assumed": override.assumed}
+            merged[place] = (
+                override
+                if override.kind == "account"
+                else merged[place].model_copy(
+                    update=override.model_dump(exclude_none=True) | {"assumed": override.assumed}
+                )
             )
         if not places:
             merged.append(override)
@@ -42,9 +49,10 @@ def dollar_limit(rules: Sequence[Rule]) -> float | None:
 
 def rule_text(rule: Rule) -> str:
     """A stop rule in a few words."""
-    if rule.kind == "budget":
+    if rule.kind in ("budget", "account"):
+        label = "budget " if rule.kind == "budget" else f"account {rule.name}{f' per {rule.per}' if rule.per else ''}: "
         parts = [] if rule.limit is None else [dollars(int(rule.limit))]
-        return "budget " + " and ".join(
+        return label + " and ".join(
             parts if rule.tokens is None else [*parts, f"{rule.tokens:,} token{'s' * (rule.tokens != 1)}"]
         )
     unit = " s" if rule.kind == "timeout" else f" (min delta {rule.min_delta:g})" if rule.min_delta else ""

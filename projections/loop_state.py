@@ -1,16 +1,18 @@
 """Where a run stands. The runner keeps this same fold up to date, so a rebuild always equals the live view."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 from pydantic import ConfigDict
 
 from ..events.chain import GENESIS
 from ..events.errors import Damaged, ValueRefused
-from ..events.lifecycle import KINDS, Status
+from ..events.lifecycle import Status, status_after
 from ..events.models import (
-    Asked,
     CallEvent,
+    CallStarted,
+    Cause,
+    Closing,
     Definition,
     Event,
     Failed,
@@ -18,16 +20,19 @@ from ..events.models import (
     Finished,
     Forked,
     Parent,
+    Queued,
+    Resumed,
     Revised,
     Rule,
     Started,
     Step,
+    Waiting,
 )
 from ..events.values.delta import patch
 from ..events.values.tree import Tree
 from .arguments import Arguments
 from .limits import in_force
-from .open_step import OpenStep
+from .open_step import OpenStep, Wait
 from .pareto import Pareto
 from .spend import Spending
 from .stall import Score, Stall
@@ -57,6 +62,8 @@ class LoopState:
     origin: str = ""
     ancestors: list[Parent] = field(default_factory=list[Parent])  # oldest first
     hidden: dict[str, int] = field(default_factory=dict[str, int])  # runs, with the last event that it may recall
+    caller: list[str] = field(default_factory=list[str])
+    children: list[str] = field(default_factory=list[str])
     began: int = 0
 
     seq: int = 0
@@ -74,7 +81,14 @@ class LoopState:
     best_state: dict[str, Tree] | None = None  # None too where the lead fell back to an earlier step
     memories: int = 0
     had_secrets: bool = False  # among a call's arguments
-    question: Asked | None = None
+    code_changed_at: int = 0
+    scheduled: bool = False  # workers may take it up once it can go on
+    deaths: int = 0  # of its runners, since it last made a step or halted
+    waiting_for: list[str] = field(default_factory=list[str])  # the children that it has halted for
+    wake_at: int | None = None
+    ending: tuple[str, Cause, str, int, int] | None = None  # from the start of its closing phase
+    closing_at: int = 0  # the seq of that start
+    closed: bool = False  # that phase has run
     error: Failure | None = None
     reason: str | None = None
     explanation: str | None = None
@@ -94,6 +108,11 @@ class LoopState:
     def best(self) -> Score | None:
         return self.stall.best
 
+    @property
+    def questions(self) -> list[Wait]:
+        waits = () if self.status in ("finished", "failed") else self.open_step.waits.values()
+        return [wait for wait in waits if wait.kind == "question"]
+
     def apply(self, event: Event) -> None:
         self.seq, self.head, self.at, self.active = event.seq, event.hash, event.at, event.active
         self.spending.apply(event)
@@ -108,6 +127,7 @@ class LoopState:
 
     def _step(self, event: Step) -> None:
         self.steps += 1
+        self.deaths, self.closed = 0, self.ending is not None
         self.phase, self.finishing = event.next, event.finish
         if event.changes:
             self._change(event.changes)
@@ -115,7 +135,8 @@ class LoopState:
             self.memories += len(event.memories)
         self.iterations += event.closes
         self.stepped_at = None if event.untimed else event.active
-        self.closed_at = event.active if event.closes else None
+        if not self.closed:
+            self.closed_at = event.active if event.closes else None
         if event.closes or event.observations:
             before = self.stall.best
             self.stall.apply(event)
@@ -129,29 +150,45 @@ class LoopState:
             state[name] = patch(state.get(name), delta) if delta.__class__ is dict else delta
 
     def _other(self, event: Event) -> None:
-        kind = KINDS[event.kind]
-        if kind.status:
-            self.status, self.question, self.error = kind.status, None, None
+        if status := status_after(event):
+            self.deaths = self.deaths + 1 if isinstance(event, Resumed) and self.status == "running" else 0
+            self.status, self.error, self.wake_at, self.waiting_for = status, None, None, []
+            if isinstance(event, Started | Resumed | Queued | Forked):
+                self.scheduled = event.version > 1 and not isinstance(event, Forked)
         match event:
             case Started():
                 self._identify(event)
                 self.definition, self.state, self.phase = event.definition, event.state, event.phase
                 self.bank, self.shared_bank, self.origin = event.bank, event.shared_bank, event.origin
+                self.caller = event.caller
             case Forked():
                 self._identify(event)
                 self.ancestors = [*self.ancestors, event.parent]
                 self.hidden = self.hidden | dict.fromkeys([event.parent.run_id, *event.bypassed], event.parent.seq)
-                self.finishing = None
+                self.finishing, self.caller, self.children = None, [], []
+                self.open_step.outdate()
                 self._change(event.changes)
             case Revised():
+                old = self.definition
+                new = event.definition or old
+                if (new.code, new.version, new.config) != (old.code, old.version, old.config):
+                    self.code_changed_at = event.seq
+                if self.code_changed_at == event.seq or event.changes or event.overrides != self.overrides:
+                    self.open_step.outdate()
                 self.definition, self.origin = event.definition or self.definition, event.origin or self.origin
                 self._change(event.changes)
                 for name in event.dropped:
                     del self.state[name]
             case CallEvent():
                 self.had_secrets |= event.secret
-            case Asked():
-                self.question = event
+                if isinstance(event, CallStarted) and event.child and event.child not in self.children:
+                    self.children = [*self.children, event.child]
+            case Waiting():
+                self.wake_at, self.waiting_for = event.wake_at, event.children
+            case Closing():
+                self.closing_at = event.seq
+                self.ending = event.reason, event.cause, event.explanation, event.nanos, event.tokens
+                self.phase, self.steps = (self.definition.closing or _no_closing()).name, self.steps + 1
             case Failed():
                 self.error = event.error
             case Finished():
@@ -165,6 +202,10 @@ class LoopState:
 
     def _identify(self, event: Started | Forked) -> None:
         self.id, self.uid, self.seed, self.tags, self.began = event.run_id, event.uid, event.seed, event.tags, event.at
+
+
+def _no_closing() -> NoReturn:
+    raise ValueError("the loop has no closing phase")
 
 
 def fold(view: LoopState, event: Event) -> None:

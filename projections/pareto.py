@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +63,10 @@ class Pareto:
                 again._add(self.entries[count])
             fronts.append(fronts[-1] if fronts and known == count else again.front)
         return fronts
+
+    def copied(self) -> "Pareto":
+        lists = {name: copy(getattr(self, name)) for name in ("entries", "named", "leading", "leading_before")}
+        return replace(self, **lists)
 
     def apply(self, event: Event) -> None:
         if isinstance(event, Step):

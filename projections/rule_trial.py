@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..events.lifecycle import HALTED, KINDS
-from ..events.models import CallEvent, Event, Finished, Forked, InStep, Revised, Rule, Started
+from ..events.models import CallEvent, Closing, Event, Finished, Forked, InStep, Revised, Rule, Started
 from .budget_trial import BudgetTrial
 from .endings import Ending, due, unaffordable
 from .limits import dollar_limit, in_force, overridden
@@ -33,7 +33,9 @@ class RuleTrial:
                 return ending
             if seen:
                 self._cannot_tell(f"read its {seen}, so it may have acted otherwise under these rules")
-            if isinstance(event, Finished):
+            if isinstance(event, Finished | Closing) and event.cause == "account":
+                return Ending(event.reason, event.cause, event.explanation)
+            if isinstance(event, Finished | Closing):
                 return unaffordable(view, Spend.exactly(event.nanos, event.tokens)) if event.cause == "call" else None
             self._fold(event)
         return self._settle_calls() or due(view)
@@ -41,7 +43,7 @@ class RuleTrial:
     def _may_be_lifted(self, event: Event) -> bool:
         """The real run was due to end here too, and a fork or a new limit may yet let it go on."""
         kind = KINDS[event.kind]
-        between_runners = kind.during != "running" or kind.status in HALTED
+        between_runners = not isinstance(event, CallEvent) and (kind.during != "running" or kind.status in HALTED)
         return between_runners and due(replace(self.view, rules=self._recorded)) is not None
 
     def _fold(self, event: Event) -> None:
@@ -61,8 +63,12 @@ class RuleTrial:
     def _settle_calls(self) -> Ending | None:
         """Calls change nothing but the spend, so they are judged together once their costs are known."""
         view, calls, self._calls = self.view, self._calls, None
+        if calls and _accounts(view.rules) != _accounts(self._recorded):
+            self._cannot_tell("made a call, and what other runs had left in the account by then is not on its record")
         if calls is None or _budgets(view.rules) == _budgets(self._recorded):
             return None
+        if calls.has_children:
+            self._cannot_tell("ran a child, whose own budget may have been another")
         if calls.has_unreserved:
             self._cannot_tell("made a call with no reserve, which a budget would have refused")
         if calls.hangs_on_timing(view):
@@ -77,6 +83,10 @@ class RuleTrial:
         readings = (isinstance(event, InStep) and event.readings) or {}
         if "budget" in readings and readings["budget"] != dollar_limit(self.view.rules):
             return "budget"
+        if any(name.startswith("remaining") for name in readings) and _budgets(self.view.rules) != _budgets(
+            self._recorded
+        ):
+            return "budget"
         if "stall" in readings:
             min_delta = next((rule.min_delta for rule in self.view.rules if rule.kind == "patience"), None)
             if readings["stall"] != self.view.stall.count(min_delta):
@@ -89,3 +99,7 @@ class RuleTrial:
 
 def _budgets(rules: list[Rule]) -> list[Rule]:
     return [rule for rule in rules if rule.kind == "budget"]
+
+
+def _accounts(rules: list[Rule]) -> list[Rule]:
+    return [rule for rule in rules if rule.kind == "account"]

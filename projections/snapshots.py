@@ -59,8 +59,6 @@ def unpack(snapshot: bytes) -> LoopState | None:
     if version != _VERSION:
         return None
     fields["head"] = bytes.fromhex(fields["head"])
-    if question := fields["question"]:
-        question["hash"] = bytes.fromhex(question["hash"])
     try:
         return _adapter().validate_python(fields)
     except ValueRefused as refusal:

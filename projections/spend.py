@@ -6,7 +6,7 @@ from numbers import Number
 from typing import Any, SupportsFloat
 
 from ..events.errors import BadInput
-from ..events.models import CallFinished, CallStarted, Event, Forked, Step
+from ..events.models import CallFinished, CallStarted, Closing, Event, Forked, Step
 
 
 class _Unsaid(int):
@@ -81,21 +81,28 @@ class Spending:
     settled: Spend = NOTHING  # the total when the last step completed
     inherited: Spend = NOTHING  # a fork's share of the total that its parent paid
     unknown: int = 0  # attempts that had no reserve and have reported no cost
+    unused: int = 0  # billionths of a dollar, for results that the code then no longer asked for
+    children: list[str] = field(default_factory=list[str])  # the reserves that outlive a runner
     reserves: dict[str, Spend] = field(default_factory=dict[str, Spend])
 
     def apply(self, event: Event) -> None:
         kind = type(event)
-        if kind is Step:
+        if isinstance(event, Step) or kind is Closing:
             self.settled = self.total
-            self.reserves.clear()
+            self.unused += getattr(event, "unused", 0)
+            if self.reserves:
+                self.reserves, self.children = {}, []
         elif isinstance(event, CallStarted):
+            self.children += [event.key] * bool(event.child and event.key not in self.children)
             self.reserves[event.key] = Spend.exactly(event.nanos, event.tokens)
             self.total += self.reserves[event.key]
             self.unknown += event.metered
         elif isinstance(event, CallFinished):
+            if event.key in self.children:
+                self.children.remove(event.key)
             self.unknown += event.cost_unknown - (event.metered and event.key in self.reserves)
             self.total += Spend.exactly(event.nanos, event.tokens) - self.reserves.pop(event.key, NOTHING)
         elif kind is Forked:
-            self.inherited = self.total
+            self.inherited, self.children = self.total, []
         elif event.kind == "resumed":
-            self.reserves.clear()
+            self.reserves = {key: amount for key, amount in self.reserves.items() if key in self.children}

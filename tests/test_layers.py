@@ -16,7 +16,8 @@ LAYERS = [
     "events.values events.errors",
     "events",
     "projections",
-    "engine.loop engine.machine engine.stop engine.store engine.run",
+    "engine.loop engine.machine engine.stop engine.store engine.run engine.questions"
+    " engine.journal engine.drivers engine.threads",
     "engine.calls engine.context",
     "engine.execution",
     "engine.history",

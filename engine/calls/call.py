@@ -3,18 +3,21 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from ...events.errors import BadInput
 from ...events.values.tree import Tree
-from ...projections.spend import NOTHING, Spend
+from ..threads import in_thread
+from .caching import Fingerprint
 from .effect import Effect
-from .failure import ExecutorFault
-from .threads import in_thread
+from .failure import ExecutorFault, TimedOut
+from .identity import digest_of
+from .scope import Scope
+from .terms import FREE, ChildTerms, Reserve
 
 current_key: ContextVar[str | None] = ContextVar("idempotency_key", default=None)
 
@@ -27,11 +30,8 @@ def idempotency_key() -> str:
     return key
 
 
-class TimedOut(TimeoutError):
-    """The effect's own timeout passed. Unlike after any other error, the work may still be going on."""
-
-
-TimedOut.__name__ = "TimeoutError"
+def idempotency_key_of(uid: str, step: int, key: str) -> str:
+    return uid[:12] + digest_of(step, key)
 
 
 @dataclass(eq=False, slots=True)
@@ -39,18 +39,35 @@ class Call:
     effect: Effect[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    clear: Tree  # the arguments before they were masked
     arguments: Tree
     digest: str
-    key: str  # the digest, and this call's count among equal calls in the step
-    idempotency_key: str
-    step: int
-    began: int  # on the step's own clock, which ticks as calls begin and end
-    secret: bool = False
-    metered: bool = False
-    reserve: Spend = NOTHING
+    key: str  # the digest, and this call's count among equal calls in its scope
+    scope: Scope
+    hidden: list[str] | None  # the secrets among the arguments, if they held any
+    child: ChildTerms | None = None
+    fingerprint: Fingerprint | None = None  # if it is cached
+    began: int = 0  # on the step's own clock
+    owner: object = None  # the task or thread that began it
+    # These are found when it is first awaited or made.
+    idempotency_key: str = ""
+    place: str = ""  # the key under which it is in the order: its own, unless it has drifted
+    forerunner: str = ""  # the key of the call that it has drifted from, while a person has yet to judge
+    reserve: Reserve = FREE
+    refusal: Exception | None = None  # what `reserve=` raised
+    blocks_loop: bool = False
+    # And these belong to its attempts.
     launched: float = 0.0
     not_before: float = 0.0
+    waiting_since: float = 0.0
+    lost_workers: int = 0
+    twins: list[Future[None]] = field(default_factory=list[Future[None]])  # equal calls that wait for its result
     error: BaseException | None = None
+
+    @property
+    def is_reserved(self) -> bool:
+        """Whether its start is committed before it is made."""
+        return bool(self.reserve.amount or self.reserve.is_unknown or self.effect.at_most_once or self.child)
 
     def invocation(self) -> Callable[[], Any]:
         """One attempt. Its result may be an awaitable."""

@@ -1,65 +1,144 @@
 """The three ways to see a call through its recorder: blocking, awaited, and many at once on an executor."""
 
 import asyncio
+import contextvars
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent import futures
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ...events.errors import BadInput
-from . import pools
+from ..drivers import BLOCKING, Awaiting, run_blocking
+from ..threads import in_thread, on_loop, result_of, running_loop, when_done
+from . import pools, timers
 from .call import Call
-from .cluster import Cluster, WorkerLost, cluster_of
+from .cluster import Cluster, cluster_of
 from .failure import CallFailed, ExecutorFault
-from .recorder import CallRecorder, Wait
-from .threads import in_thread, outcome_of
+from .recorder import Recorder
+from .scope import Branch, Outcome, Scope, current_scope
 
-_LOST_WORKERS = 3  # a call that loses more is probably what kills them
+Work = Callable[[Branch], Coroutine[Any, Any, Outcome]]
 
 
-def blocking(recorder: CallRecorder, call: Call, executor: futures.Executor | Cluster | None = None) -> Any:
-    lost = 0
-    if not executor and recorder.awaiter.is_current and inspect.iscoroutinefunction(call.effect.fn):
-        raise _needs_awaiting(call)
-    while go := recorder.admit(call):
-        if isinstance(go, Wait):
-            if recorder.awaiter.is_current:
-                recorder.cut(call)
-                raise BadInput(f"{call.effect.name} has to wait, which would block the event loop. Use ctx.acall.")
-            futures.wait([go.changed], go.seconds)
-            continue
+def blocking(recorder: Recorder, scope: Scope, key: str, work: Work) -> Any:
+    with scope.runtime.lock:
+        scope.blocking_calls += 1
+    try:
+        outcome = run_blocking(work(Branch(scope, BLOCKING)))
+    finally:
+        with scope.runtime.lock:
+            scope.blocking_calls -= 1
+    return _deliver(recorder, key, outcome)
+
+
+async def awaited(recorder: Recorder, scope: Scope, key: str, work: Work) -> Any:
+    """The work has a task of its own, so that a halt can cancel the phase and yet let a paid call finish."""
+    scope.check()
+    order = scope.sequencer()
+    handed: asyncio.Future[None] = order.loop.create_future()
+    context, task, outcome = contextvars.copy_context(), None, Outcome()
+    context.run(timers.keeper.set, None)
+
+    async def see_through() -> None:
+        nonlocal outcome
         try:
-            result, error = _attempt(recorder, call, executor), None
-        except ExecutorFault as fault:
-            recorder.halt(fault.error)
-            recorder.cut(call, fault.began)
-            raise fault.error from fault.__cause__
-        except Exception as raised:
-            result, error = None, raised
-        except BaseException as interruption:
-            recorder.halt(interruption)
-            recorder.cut(call)
-            raise
-        if isinstance(error, WorkerLost) and (lost := lost + 1) <= _LOST_WORKERS:
-            recorder.cut(call)
-            continue
-        recorder.finish_attempt(call, result, error)
-    return recorder.outcome(call)
+            outcome = await work(Branch(scope, Awaiting(scope.runtime.store.threads), ticket))
+        except Exception as error:
+            outcome = Outcome(error=error)
+        except BaseException as error:
+            if ticket.state != "dropped" and not (scope.stopping or scope.closed):
+                scope.halt(error)
+            return
+        order.finish(ticket, outcome.took, outcome.seq)
+
+    def start() -> None:
+        nonlocal task
+        task = asyncio.Task(see_through(), loop=order.loop, context=context)  # never eager, whatever the host's factory
+        scope.work.add(task)
+        task.add_done_callback(scope.work.discard)
+
+    scope.handovers.add(handed)
+    ticket = order.ask(key, handed, start)
+    try:
+        await handed
+    except asyncio.CancelledError:
+        if not scope.stopping and order.drop(ticket) and task:
+            task.cancel()
+        raise
+    finally:
+        scope.handovers.discard(handed)
+    return _deliver(recorder, key, outcome)
 
 
-def _attempt(recorder: CallRecorder, call: Call, executor: futures.Executor | Cluster | None) -> Any:
-    if isinstance(executor, Cluster):
-        return executor.attempt(call)
-    if executor:
-        return pools.attempt(executor, call)
-    result = call.invocation()()
-    if not inspect.isawaitable(result):
-        return result
-    if recorder.awaiter.is_current:
-        getattr(result, "close", bool)()
-        raise ExecutorFault(_needs_awaiting(call), began=not inspect.iscoroutine(result))
-    return recorder.awaiter.wait(call.awaited(result))
+def _deliver(recorder: Recorder, key: str, outcome: Outcome) -> Any:
+    if recorder.used:
+        recorder.asked.add(key)
+    if outcome.error is None:
+        return outcome.value
+    if recorder.used:
+        recorder.failures.raised(outcome.error)
+    raise outcome.error
+
+
+def call_blocking(recorder: Recorder, call: Call) -> Any:
+    call.blocks_loop = _blocks_async_code(call.scope)
+    if call.blocks_loop and inspect.iscoroutinefunction(call.effect.fn):
+        raise _needs_awaiting(call)
+    recorder.prepare(call, awaited=False)
+    return _prepared(recorder, call, partial(_attempt_blocking, None, None))
+
+
+def _prepared(recorder: Recorder, call: Call, attempt: Callable[[Call, Scope], Awaitable[Any]]) -> Any:
+    if call.refusal:
+        raise call.refusal
+    return blocking(recorder, call.scope, call.key, lambda branch: recorder.outcome(branch, call, attempt))
+
+
+async def call_awaited(recorder: Recorder, call: Call) -> Any:
+    call.scope.check()
+    recorder.prepare(call, awaited=True)
+    if call.refusal:
+        raise call.refusal
+    return await awaited(
+        recorder, call.scope, call.place, lambda branch: recorder.outcome(branch, call, _attempt_awaited)
+    )
+
+
+def _blocks_async_code(scope: Scope) -> bool:
+    here = running_loop()
+    return here is not None and any(each.event_loop is here for each in scope.and_outer())
+
+
+async def _attempt_blocking(
+    executor: futures.Executor | Cluster | None, loop: asyncio.AbstractEventLoop | None, call: Call, inner: Scope
+) -> Any:
+    token = current_scope.set(inner)
+    try:
+        if isinstance(executor, Cluster):
+            return executor.attempt(call)
+        result = pools.attempt(executor, call) if executor else call.invocation()()
+        if not inspect.isawaitable(result):
+            return result
+        if call.blocks_loop and not executor:
+            getattr(result, "close", bool)()
+            raise ExecutorFault(_needs_awaiting(call), began=not inspect.iscoroutine(result))
+        return result_of(on_loop(loop or inner.runtime.loop_for_plain_code(), inner.run(call.awaited(result))))
+    finally:
+        current_scope.reset(token)
+
+
+async def _attempt_awaited(call: Call, inner: Scope) -> Any:
+    token = current_scope.set(inner)
+    try:
+        if inspect.iscoroutinefunction(call.effect.fn):
+            result = call.invocation()()
+        else:
+            await when_done(thread := in_thread(call.invocation()))
+            result = result_of(thread)
+        return await inner.run(call.awaited(result)) if inspect.isawaitable(result) else result
+    finally:
+        current_scope.reset(token)
 
 
 def _needs_awaiting(call: Call) -> BadInput:
@@ -67,80 +146,47 @@ def _needs_awaiting(call: Call) -> BadInput:
     return BadInput(f"{call.effect.name} is async: in an async phase, {advice}.")
 
 
-async def awaited(recorder: CallRecorder, call: Call) -> Any:
-    """Whatever may touch the disk happens off the event loop."""
-    task = asyncio.current_task()
-    untracked = task is not None and task not in recorder.awaiter.tasks
-
-    def aside(work: Callable[..., Any], *args: Any) -> Any:
-        return outcome_of(recorder.writer.submit(work, call, *args))
-
-    if task and untracked:
-        recorder.awaiter.tasks.add(task)
-    try:
-        while go := await aside(recorder.admit):
-            if isinstance(go, Wait):
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(outcome_of(go.changed), go.seconds)
-                continue
-            try:
-                invoke = call.invocation()
-                result = (
-                    invoke() if inspect.iscoroutinefunction(call.effect.fn) else await outcome_of(in_thread(invoke))
-                )
-                result, error = await call.awaited(result) if inspect.isawaitable(result) else result, None
-            except Exception as raised:
-                result, error = None, raised
-            await aside(recorder.finish_attempt, result, error)
-        return await aside(recorder.outcome)
-    except BaseException as error:
-        if not isinstance(error, CallFailed):
-            recorder.writer.submit(
-                recorder.cut, call
-            )  # the writer works in order, so this follows whatever it is doing
-        raise
-    finally:
-        if task and untracked:
-            recorder.awaiter.tasks.discard(task)
-
-
-def mapped(
-    recorder: CallRecorder, calls: Sequence[Call], executor: futures.Executor | None, keep_going: bool
-) -> list[Any]:
+def mapped(recorder: Recorder, calls: Sequence[Call], executor: futures.Executor | None, keep_going: bool) -> list[Any]:
     """No more calls are in flight than the executor has workers, so a crash loses no more than that."""
     if cluster := cluster_of(executor):
         cluster.check(calls)
     elif executor is not None:
         pools.check(executor)
-    results: list[Any] = [None] * len(calls)
-    errors: dict[int, BaseException] = {}
-    queue = iter(list(enumerate(calls)))
+    if not calls:
+        return []
+    scope, results, errors = calls[0].scope, list[Any]([None] * len(calls)), dict[int, BaseException]()
+    blocks_loop = _blocks_async_code(scope)
+    if blocks_loop and executor is None and inspect.iscoroutinefunction(calls[0].effect.fn):
+        raise _needs_awaiting(calls[0])
+    for call in calls:
+        call.began, call.blocks_loop = calls[0].began, blocks_loop and executor is None
+        recorder.prepare(call, awaited=False)
+    loop = scope.runtime.loop_for_plain_code() if running_loop() else None  # this thread's own is about to be blocked
+    attempt, queue = partial(_attempt_blocking, cluster or executor, loop), iter(list(enumerate(calls)))
 
     def work() -> None:
         while not errors and (entry := next(queue, None)):
             index, call = entry
             try:
-                results[index] = blocking(recorder, call, cluster or executor)
+                results[index] = _prepared(recorder, call, attempt)
             except BaseException as error:
                 if keep_going and isinstance(error, CallFailed):
                     results[index] = error
                 else:
                     errors[index] = error
 
-    for call in calls:
-        call.began = calls[0].began
-    if executor is None or (cluster and all(map(recorder.answered, calls))):
+    if executor is None or all(map(recorder.is_answered, calls)):
         work()
     else:
         threads: list[futures.Future[None]] = []
         try:
-            while calls and not any(thread.done() for thread in threads):  # a cluster can grow meanwhile
+            while not any(thread.done() for thread in threads):  # a cluster can grow meanwhile
                 width = min(len(calls), cluster.threads() if cluster else _workers(executor))
                 threads += [in_thread(work) for _ in range(width - len(threads))]
                 futures.wait(threads, 1)
             futures.wait(threads)
         except BaseException as interruption:  # or more items would start while the phase closes its pool
-            recorder.halt(interruption)
+            scope.halt(interruption)
             raise
     if errors:
         raise errors[min(errors, key=lambda index: (isinstance(errors[index], Exception), index))]

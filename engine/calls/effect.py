@@ -41,6 +41,8 @@ class Effect(Generic[P, R]):
     timeout: float | None = None
     at_most_once: bool = False
     cache: bool = False
+    key: Callable[..., Any] | None = None
+    named: bool = False  # its name was given
     returns: Any = None
     readers: tuple[Callable[[Any], Any], ...] = ()
 
@@ -74,15 +76,17 @@ def effect(
     timeout: float | None = None,
     at_most_once: bool | None = None,
     cache: bool | None = None,
+    key: Callable[..., Any] | None = None,
     returns: Any = None,
     name: str | None = None,
 ) -> Effect[P, R]:
     """Set the terms of calls to `fn`. Given an effect, keep the terms that are not set here.
 
     `reserve` (of the arguments) and `cost` (of the result) are dollars, a `Spend`, or a function that gives either.
-    A call costs its reserve unless `cost`, or for a failed attempt `failed_cost`, says otherwise.
+    A call costs its reserve unless `cost`, or for a failed attempt `failed_cost`, says otherwise. `key` (of the
+    arguments) gives what identifies a call in their place.
     """
-    terms = {key: value for key, value in locals().items() if key != "fn" and value is not None}
+    terms = {term: value for term, value in locals().items() if term != "fn" and value is not None}
     if not callable(fn):
         raise BadInput(
             f"a call needs a function, not a {type(fn).__name__}. Write ctx.call(fn, x), not ctx.call(fn(x))."
@@ -92,7 +96,7 @@ def effect(
         return base
     if isinstance(retry_on, list):
         terms["retry_on"] = tuple(cast(Any, retry_on))
-    made = dataclasses.replace(base, **terms)
+    made = dataclasses.replace(base, **terms, named=base.named or name is not None)
     _check(made)
     return made
 
@@ -105,12 +109,6 @@ def typing_advice(terms: Effect[..., Any]) -> str:
         return "Annotate the function's return type, or give effect(returns=)"
     causes = "it is local or imported only for type checkers, or holds a TypedDict not from typing_extensions"
     return f"Its type {written!r} cannot be used at run time: {causes}. Give effect(returns=) one that can"
-
-
-def anonymous_code(terms: Effect[..., Any]) -> Any:
-    """What tells one lambda from another, since they all have one name."""
-    code = getattr(_inner(terms.fn), "__code__", None) if terms.name == "<lambda>" else None
-    return code and (code.co_code, code.co_names, code.co_freevars, code.co_consts)
 
 
 def as_spend(amount: Any) -> Spend:
@@ -129,6 +127,7 @@ def _check(made: Effect[..., Any]) -> None:
         and not (isinstance(terms.timeout, Real) and float(terms.timeout) > 0),
         "backoff= must be a number of seconds, 0 or more": not (isinstance(terms.backoff, Real) and made.backoff >= 0),
         "retry_on= takes exception classes": not all(isinstance(e, type) and issubclass(e, Exception) for e in errors),
+        "key= must be a function of the arguments": not (terms.key is None or callable(terms.key)),
         "a call that is at_most_once cannot also have retries": made.at_most_once and made.retries,
     }
     for problem, found in problems.items():

@@ -24,6 +24,13 @@ class CallFailed(LedgerError):
         return f"the call to {self.name} failed with {self.type}" + (f": {self.message}" if self.message else "")
 
 
+class TimedOut(TimeoutError):
+    """The effect's own timeout passed. Unlike after any other error, the work may still be going on."""
+
+
+TimedOut.__name__ = "TimeoutError"
+
+
 class ExecutorFault(Exception):
     """The fault is the executor's and not the call's, so no phase may take it for the call's failure."""
 

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 from hashlib import sha256
 from typing import Any, cast
@@ -11,6 +12,7 @@ from pydantic import BaseModel
 
 from ...events.errors import ValueRefused
 from ...events.values.masking import Secrets, placeholder
+from ...events.values.mutation import SCALARS
 from ...events.values.tree import Tree, canonical, encode, fields_of
 from .effect import Effect
 
@@ -32,7 +34,7 @@ def arguments_of(effect: Effect[..., Any], args: Any, kwargs: Any, declared: Fou
     with suppress(ValueRefused):
         return encode(given, -2)
     given = _without_secrets(given | {"args": []}, "secret", declared, 0)
-    named = zip(args, _names(fn, len(args), "secret"), strict=True)
+    named = zip(args, parameter_names(fn, len(args), "secret"), strict=True)
     given["args"] = [_without_secrets(arg, name, declared, 0) for arg, name in named]
     try:
         return encode(given, -2)
@@ -44,9 +46,40 @@ def arguments_of(effect: Effect[..., Any], args: Any, kwargs: Any, declared: Fou
 def masked_arguments(effect: Effect[..., Any], arguments: Tree, secrets: Secrets, found: Found) -> Tree:
     """As they are recorded and compared. `found` is told of each credential that was not known before."""
     args = arguments["args"]
-    named = zip(args, _names(effect.fn, len(args), ""), strict=True)
+    named = zip(args, parameter_names(effect.fn, len(args), ""), strict=True)
     masked = {key: secrets.mask_credentials(tree, "", found) for key, tree in arguments.items() if key != "args"}
     return {"args": [secrets.mask_credentials(arg, name, found) for arg, name in named]} | masked
+
+
+def copied(value: Any) -> Any:
+    """A function gets a copy of its arguments: what is on record, whatever the phase's other branches do to them."""
+    kind = value.__class__
+    if kind in SCALARS:
+        return value
+    if kind is list or kind is tuple:
+        items = [item if item.__class__ in SCALARS else copied(item) for item in value]
+        return items if kind is list else tuple(items)
+    if kind is dict:
+        return {key: item if item.__class__ in SCALARS else copied(item) for key, item in value.items()}
+    try:
+        return deepcopy(value)
+    except Exception:  # it holds a lock or the like, in a part that is not recorded
+        return value
+
+
+def changed_argument(effect: Effect[..., Any], args: Any, kwargs: Any, clear: Tree) -> str | None:
+    """The name of one that no longer is as `arguments_of` first gave it."""
+    if all(value.__class__ in SCALARS for value in (*args, *kwargs.values())):
+        return None
+    names = [name or str(place + 1) for place, name in enumerate(parameter_names(effect.fn, len(args), ""))]
+    try:
+        now = arguments_of(effect, args, kwargs, lambda _name, _value: None)
+    except ValueRefused as refusal:
+        return refusal.path.rpartition("(…).")[2]
+    for name, old, new in zip(names, clear["args"], now["args"], strict=True):
+        if old != new:
+            return name
+    return next((name for name, old in clear.get("kwargs", {}).items() if old != now["kwargs"][name]), None)
 
 
 def _if_data(value: Any) -> Any:
@@ -58,7 +91,7 @@ def _if_data(value: Any) -> Any:
     return f"<{value.__qualname__ if inspect.isroutine(value) else type(value).__name__}>"
 
 
-def _names(fn: Any, count: int, otherwise: str) -> tuple[str, ...]:
+def parameter_names(fn: Any, count: int, otherwise: str) -> tuple[str, ...]:
     """Of the first parameters."""
     code = None if hasattr(fn, "__wrapped__") else getattr(fn, "__code__", None)
     names = _parameters.get(key := (code, inspect.ismethod(fn)))

@@ -1,268 +1,321 @@
-"""Calls as they really happen: reserved first, made, and committed before the phase sees their result."""
+"""Calls and waits as they really happen: reserved first, made, and committed before the phase sees their result."""
 
-import random
-import threading
+import asyncio
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, Future
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, Protocol
 
 from ...events.chain import check_fits
 from ...events.errors import BadInput, LedgerError, ValueRefused
-from ...events.models import CallEvent, CallFinished, CallStarted, Event, Failure, Paused
-from ...events.values.codec import json_only
-from ...events.values.masking import Secrets
+from ...events.models import Asked, CallFinished, CallStarted, Paused
 from ...events.values.tree import Tree
-from ...projections import LoopState
-from ...projections.endings import unaffordable
+from ...projections.endings import kept
+from ...projections.open_step import Resolution
 from ...projections.spend import NOTHING, Spend
-from ..store import RunStore
-from .call import Call, TimedOut
-from .effect import codec_for, typing_advice
-from .failure import failure_of
-from .recorder import CallRecorder, Halt, Wait
-from .terms import check_bounded, cost_of, reserve_for
-from .threads import Awaiter
+from ..drivers import Awaiting, Driver
+from . import decisions, questions, results
+from .admission import CHILD, Admission
+from .call import Call
+from .cluster import WorkerLost
+from .failure import ExecutorFault
+from .identity import changed_argument
+from .live_runtime import LiveRuntime
+from .recorder import Attempt, Recorder
+from .results import Ended
+from .scope import Branch, Halt, Scope
+from .terms import cost_of
+from .waits import Waitable
 
-_POLL = 0.25  # seconds between looks for a request to pause, while a call waits
-_LONGEST_BACKOFF = 60.0
-_LONGEST_RETRY_AFTER = 3600
-
-
-class _Result(NamedTuple):
-    """How an attempt ended."""
-
-    outcome: Literal["ok", "failed", "retry", "cut"]
-    result: Tree = None
-    error: Failure | None = None
-    supplied: Sequence[str] = ()
+_POLL = 0.1  # seconds between looks for requests and arrivals, while a call backs off or a branch is parked
+_LOST_WORKERS = 3  # a call that loses more is probably what kills them
 
 
-class LiveRecorder(CallRecorder):
-    def __init__(
-        self,
-        view: LoopState,
-        store: RunStore,
-        secrets: Secrets,
-        awaiter: Awaiter,
-        commit: Callable[[Event], None],
-        lock: threading.RLock,
-        requested: Callable[[], Halt | None],
-    ) -> None:
-        """`commit` writes an event and folds it into `view`, under `lock`."""
-        super().__init__(view, store, secrets, awaiter)
-        self.lock = lock
-        self._commit, self._requested = commit, requested
-        self._in_flight: set[Call] = set()
-        self._changed: Future[None] = Future()
-        self._closing = False
+class Children(Protocol):
+    """Runs a step's children. That takes a runner, which is built on this."""
 
-    def close(self) -> int:
-        """Calls that the phase left in flight are paid for, so the step waits for them."""
-        if self.calls:
-            if "writer" in vars(self):
-                self.writer.submit(bool).result()  # let it record the calls that the phase cancelled
-            with self.lock:
-                self._closing = True
-            while (changed := self._changed) and self._in_flight:
-                changed.result()
-            with self.lock:
-                for call in self.calls:
-                    call.step = -1
-                self._closing = False
-        return super().close()
+    def new_id(self, call: Call) -> str: ...
 
-    def abandon(self) -> None:
-        """Stop at once. Nothing that is still in flight may write any more."""
-        with self.lock:
-            self.halt(Halt(Paused()))
-            self._in_flight.clear()
-            self._notify()
+    async def run(self, recorder: "LiveRecorder", branch: Branch, call: Call) -> None: ...
 
-    def first_reading(self, key: str, look: Callable[[], Tree]) -> Tree:
+    def can_move(self, key: str) -> bool: ...
+
+
+class LiveRecorder(Recorder):
+    def __init__(self, runtime: LiveRuntime, children: Children) -> None:
+        super().__init__(runtime)
+        self.live, self._children = runtime, children
+
+    def _prepare_step(self) -> None:
+        self.admission = Admission(self.live, self._start)
+        self._scopes: set[Scope] = set()  # of the functions that are running
+        self._watched: set[Scope] = set()
+        self._movable: set[str] = set()  # children
+        self.phase.is_resolved, self.phase.on_park = self._is_resolved, self._start_watching
+
+    async def finish(self, io: Driver) -> None:
+        """Calls that the phase's threads left in flight are paid for, so the step waits for them."""
+        while True:
+            with self.live.lock:
+                if not self.admission.in_flight:
+                    return
+                self.admission.changed = landed = Future[None]()
+            await io.pause(landed)
+
+    def interrupt(self) -> None:
+        """Pause at once, cancelling whatever is awaited. Safe from any thread."""
+        for scope in [self.phase, *(each for each in list(self._scopes if self.used else ()) if each.event_loop)]:
+            scope.cut_off(Halt(Paused()))
+
+    def first_reading(self, scope: Scope, key: str, look: Callable[[], Tree]) -> Tree:
         reading = look()
-        with self.lock:
-            self.readings[key] = reading
+        with self.live.lock:
+            scope.check()
+            self.live.readings[key] = reading
         return reading
 
-    def admit(self, call: Call) -> Wait | bool:
-        terms = call.effect
-        with self.lock:
-            if call.step != self.view.steps:
-                raise Halt(Paused())
-            if self.answered(call):
-                return False
-            if self.halting or self._closing:
-                raise self.halting or Halt(Paused())
-            record = self.view.open_step.calls.get(call.key)
-            if record and record.in_doubt:
-                raise self.halt(self.doubt(call.key))
-            if halt := self._requested():
-                raise self.halt(halt)
-            if (delay := call.not_before - time.monotonic()) > 0:
-                return Wait(self._changed, min(delay, _POLL))
-            if terms.cache and any(other.digest == call.digest for other in self._in_flight):
-                return Wait(self._changed, _POLL)
-            reserve = reserve_for(terms, call.args, call.kwargs)
-            try:
-                check_bounded(terms.name, reserve, self.view.rules)
-            except BadInput as refusal:
-                raise self.halt(refusal) from None
-            call.reserve, call.metered = reserve.amount, reserve.is_unknown
-            if (call.reserve or call.metered) and (ending := unaffordable(self.view, call.reserve)):
-                if self._in_flight:
-                    return Wait(self._changed, _POLL)
-                raise self.halt(Halt(ending.event(call.reserve)))
-            self._confirm()
-            if call.reserve or call.metered or terms.at_most_once:
-                self._start(call)
-            else:
-                check_fits(call.arguments, f"the arguments of {terms.name}")
-            call.launched = time.monotonic()
-            self._in_flight.add(call)
-            return True
+    def look_in_cache(self, call: Call, entries: dict[str, int]) -> int | None:
+        seq = call.fingerprint and entries.get(call.fingerprint.digest)
+        older = entries.get("", 0)  # from before fingerprints
+        if not seq and call.hidden is None and (call.effect.named or older > self.view.code_changed_at):
+            seq = older
+        if seq and call.key not in self.view.open_step.calls:
+            with self.live.lock:
+                self.live.readings[f"cached:{call.key}"] = seq
+        return seq or None
 
-    def finish_attempt(self, call: Call, result: Any, error: Exception | None) -> None:
-        terms, cost, unpriced = call.effect, None, None
+    # Calls
+
+    async def make(self, branch: Branch, call: Call, attempt: Attempt) -> None:
+        scope, io, _ = branch
+        try:
+            while not self.is_answered(call):
+                scope.check()
+                if call.forerunner:
+                    await self._ask_about(branch, call.forerunner, lambda: self._about_drift(call))
+                    self.settle_drift(call)
+                elif decisions.standing(self.view.open_step, call.key) == "in doubt":
+                    await self.doubt(branch, call.key)
+                else:
+                    await self.live.check_may_go_on(scope, io)
+                    await self._try_once(branch, call, attempt)
+        finally:
+            self.admission.leave_line(call)
+        await self.live.commit(scope, io)
+
+    async def _try_once(self, branch: Branch, call: Call, attempt: Attempt) -> None:
+        if call.not_before > time.monotonic():
+            await self.back_off(branch, call)
+            return
+        if call.child:
+            self._movable.discard(call.key)
+            await self._children.run(self, branch, call)
+            return
+        try:
+            if await self.admission.admit(branch, call):
+                await self._attempt(branch, call, attempt)
+        finally:
+            self.end(branch, call, NOTHING, Ended("cut"))  # if it is still in flight, it never began
+
+    async def _attempt(self, branch: Branch, call: Call, attempt: Attempt) -> None:
+        scope, io, ticket = branch
+        if call.is_reserved:
+            await self.live.commit(scope, io)
+        record = self.view.open_step.calls.get(call.key)
+        failures = record.failures if record else 0
+        inner = scope.inner(f"{call.key}#{failures}", call.effect.name)
+        self.enter_scope(inner)
+        self._scopes.add(inner)
+        result, error = None, None
+        try:
+            result = await self.invoke(attempt, call, inner)
+        except BaseException as raised:
+            error = raised
+        inner.close()
+        self._scopes.discard(inner)
+        is_cancelled = ticket and (task := asyncio.current_task()) and task.cancelling()
+        if isinstance(inner.stopping, Halt) and not inner.stopping.event and not is_cancelled:
+            self.end(branch, call, NOTHING, Ended("suspended"))
+            await self.live.commit(scope, io)
+            await branch.park(inner.waiting_on)
+        elif isinstance(error, ExecutorFault):
+            scope.halt(error.error)
+            self.end(branch, call, None if error.began else NOTHING, Ended("cut"))
+            raise error.error from error.__cause__
+        elif inner.stopping or not isinstance(error, Exception | asyncio.CancelledError | None):
+            why = scope.halt(inner.stopping or error or Halt())
+            self.end(branch, call, None, Ended("cut"))
+            raise why if error is None or isinstance(error, Exception) else error
+        elif isinstance(error, asyncio.CancelledError) and is_cancelled:
+            self.end(branch, call, None, Ended("cut"))
+            raise error
+        elif isinstance(error, WorkerLost) and call.lost_workers < _LOST_WORKERS:
+            call.lost_workers += 1
+            self.end(branch, call, None, Ended("cut"))
+        else:
+            self._record_end(branch, call, result, error, failures)
+
+    async def back_off(self, branch: Branch, call: Call) -> None:
+        await branch.scope.pause(branch.io, Future(), max(0, min(call.not_before - time.monotonic(), _POLL)))
+
+    async def invoke(self, attempt: Attempt, call: Call, inner: Scope) -> Any:
+        return await attempt(call, inner)
+
+    def _record_end(self, branch: Branch, call: Call, result: Any, error: BaseException | None, failures: int) -> None:
+        terms, secrets, cost, unpriced = call.effect, self.live.secrets, None, None
         try:
             cost = cost_of(terms, result, error)
         except Exception as problem:
             unpriced = problem
-        ended = self._succeeded(call, result) if error is None else self._failed(call, error)
-        with self.lock:
-            if call not in self._in_flight:
-                return
-            try:
-                self._finish(call, cost, ended)
-            except ValueRefused as refusal:  # too large
-                self._finish(call, cost, self._refused(call, refusal, result))
-            finally:
-                self._in_flight.discard(call)
-                self._notify()
+        if error is None:
+            ended = results.succeeded(call, result, failures, secrets, dict(self.supplied.values))
+        else:
+            ended = results.failed(call, error, failures, secrets)
+        if call.fingerprint:
+            call.fingerprint.note_own_changes()
+        try:
+            self.end(branch, call, cost, ended)
+        except ValueRefused as refusal:  # too large
+            self.end(branch, call, cost, results.refused(call, refusal, result, secrets))
         if unpriced:
             why = f"the cost of {terms.name} could not be worked out ({unpriced!r}), so its reserve stands as its cost"
-            raise self.halt(BadInput(f"{why}. The result is kept: mend cost= and resume.")) from unpriced
-
-    def cut(self, call: Call, began: bool = True) -> None:
-        with self.lock:
-            in_flight = call in self._in_flight
-            try:
-                if in_flight or not (self.halting or call.step != self.view.steps or self.answered(call)):
-                    self._finish(call, None if in_flight and began else NOTHING, _Result("cut"))
-            finally:
-                self._in_flight.discard(call)
-                self._notify()
-
-    def _succeeded(self, call: Call, result: Any) -> _Result:
-        terms = call.effect
-        try:
-            for read in terms.readers:
-                result = read(result)
-        except Exception as error:
-            failed = self._failed(call, error)
-            return failed._replace(outcome="cut") if terms.at_most_once else failed
-        try:
-            tree = json_only(result) if terms.result_type is Any else codec_for(terms.result_type).write(result)[0]
-        except ValueRefused as refusal:
-            return self._refused(call, refusal, result)
-        except Exception as error:  # a validator that is itself broken
-            return self._refused(call, ValueRefused(repr(error)), result)
-        masked, supplied = self.secrets.mask_result(tree, dict(self.supplied.values))
-        return _Result("ok", masked, None, supplied)
-
-    def _refused(self, call: Call, refusal: ValueRefused, result: Any) -> _Result:
-        untyped = f". {typing_advice(call.effect)}" if call.effect.result_type is Any else ""
-        call.error = ValueRefused(
-            refusal.why + untyped, f"result{refusal.path}" if refusal.path[:1] in ".[" else "result"
-        )
-        try:
-            text = repr(result)
-        except Exception:
-            text = f"<{type(result).__name__}>"
-        text = self.secrets.mask_text(text)[: 2**20].encode(errors="backslashreplace").decode()
-        outcome = "cut" if call.effect.at_most_once else "failed"  # it did happen, so it must not be tried afresh
-        return _Result(outcome, text, failure_of(call.error, self.secrets))
-
-    def _failed(self, call: Call, error: Exception) -> _Result:
-        terms, record = call.effect, self.view.open_step.calls.get(call.key)
-        failures = record.failures if record else 0
-        call.error, outcome = error, "failed"
-        asked = getattr(error, "retry_after", None) if failures < terms.retries else None
-        if terms.at_most_once and isinstance(error, TimedOut | BrokenExecutor):
-            outcome = "cut"
-        elif isinstance(asked, int | float) and not asked <= _LONGEST_RETRY_AFTER:
-            failure = failure_of(error, self.secrets)
-            why = f" (It asks for a wait of {asked:g} s, and the limit is {_LONGEST_RETRY_AFTER} s.)"
-            return _Result(outcome, error=failure.model_copy(update={"message": failure.message + why}))
-        elif failures < terms.retries and isinstance(error, terms.retry_on):
-            outcome = "retry"
-            # Jitter of its own, so that the user's seeded `random` is left alone.
-            backoff = min(terms.backoff * 2 ** min(failures, 30), _LONGEST_BACKOFF) * random.SystemRandom().uniform(
-                1, 1.25
-            )
-            call.not_before = time.monotonic() + (asked if isinstance(asked, int | float) else backoff)
-        return _Result(outcome, error=failure_of(error, self.secrets))
+            raise branch.scope.halt(BadInput(f"{why}. The result is kept: mend cost= and resume.")) from unpriced
+        if argument := changed_argument(terms, call.args, call.kwargs, call.clear):
+            why = f"{terms.name} changed its argument {argument} in place, which a resume or a replay would not repeat"
+            raise branch.scope.halt(BadInput(f"{why}. Have it return the new value, or work on a copy."))
 
     def _start(self, call: Call) -> None:
-        base, arguments = self._arguments(call)
+        if not call.is_reserved:
+            check_fits(call.arguments, f"the arguments of {call.effect.name}")
+            return
+        amount, closing = call.reserve.amount, kept(self.view)
+        accounts = self.admission.accounts if amount and not call.child else {}
         started = CallStarted(
-            name=call.effect.name,
-            key=call.key,
-            arguments=arguments,
-            base=base,
-            nanos=call.reserve.nanos,
-            tokens=call.reserve.tokens,
-            metered=call.metered,
-            secret=call.secret,
+            **self._about(call),
+            nanos=amount.nanos,
+            tokens=amount.tokens,
+            metered=call.reserve.is_unknown,
+            accounts=accounts,
+            kept=[closing.nanos, closing.tokens] if accounts and closing else [],
             at_most_once=call.effect.at_most_once,
-            readings=self.readings or None,
+            child=self._children.new_id(call) if call.child else None,
         )
-        self._write(started)
+        self.live.record(call.scope, started)
 
-    def _finish(self, call: Call, reported: Spend | None, ended: _Result) -> None:
-        cost = call.reserve if reported is None else reported
-        base, arguments = self._arguments(call)
-        finished = CallFinished(
-            name=call.effect.name,
-            key=call.key,
-            arguments=arguments,
-            base=base,
-            nanos=cost.nanos,
-            tokens=cost.tokens,
-            metered=call in self._in_flight and call.metered,
-            secret=call.secret,
-            cost_unknown=reported is None and call.metered,
-            supplied=list(ended.supplied),
-            outcome=ended.outcome,
-            result=ended.result,
-            error=ended.error,
-            cache=call.effect.cache and ended.outcome == "ok",
-            took=round((time.monotonic() - call.launched) * 1e6) if call.launched else 0,
-            readings=self.readings or None,
-        )
-        self._write(finished)
+    def end(self, branch: Branch, call: Call, reported: Spend | None, ended: Ended, *, unknown: bool = False) -> None:
+        """Record the end of an attempt that is in flight. With no cost reported, it costs its reserve."""
+        if self.admission.in_flight.get(call.key) is not call:
+            return
+        scope, _, ticket = branch
+        cost, fingerprint = call.reserve.amount if reported is None else reported, call.fingerprint
+        with self.live.lock:
+            finished = CallFinished(
+                **self._about(call),
+                nanos=cost.nanos,
+                tokens=cost.tokens,
+                metered=call.reserve.is_unknown,
+                accounts=self.admission.accounts if (cost or call.reserve.amount) and not call.child else {},
+                cost_unknown=unknown or (reported is None and call.reserve.is_unknown),
+                supplied=list(ended.supplied),
+                outcome=ended.outcome,
+                result=ended.result,
+                error=ended.error,
+                cache_key=fingerprint.digest if fingerprint and ended.outcome == "ok" else None,
+                took=round((time.monotonic() - call.launched) * 1e6),
+                waited=round((scope.order.now() - ticket.asked) * 1e6) if ticket and scope.order else 0,
+            )
+            try:
+                self.live.record(scope, finished)
+            except ValueRefused:
+                raise
+            except BaseException:
+                self.admission.leave(call)
+                raise
+            self.admission.leave(call)
 
-    def _arguments(self, call: Call) -> tuple[int | None, Tree]:
+    def _about(self, call: Call) -> dict[str, Any]:
         """Only a call's first event has its arguments."""
+        about = {
+            "name": call.effect.name,
+            "key": call.key,
+            "within": call.scope.within,
+            "secret": call.hidden is not None,
+        }
         if call.key in self.view.open_step.calls:
-            return None, None
-        return self.view.arguments.pack(call.effect.name, call.arguments)
+            return about
+        base, arguments = self.view.arguments.pack(call.effect.name, call.arguments)
+        return about | {"base": base, "arguments": arguments, "place": None if call.place == call.key else call.place}
 
-    def _write(self, event: CallEvent) -> None:
-        try:
-            self._commit(event)
-        except ValueRefused:
-            raise
-        except LedgerError as error:  # the phase must not go on as if the call had merely failed
-            raise self.halt(error) from error.__cause__
-        self.readings = {}
+    # Waits
 
-    def _confirm(self) -> None:
+    async def doubt(self, branch: Branch, key: str, note: str = "") -> None:
+        await self._ask_about(branch, key, lambda: questions.about_doubt(self.live.store, self.view, key, note))
+
+    def _about_drift(self, call: Call) -> Asked:
+        return questions.about_drift(self.view, call, self.live.matcher.recorded(call.effect.name, call.forerunner))
+
+    async def _ask_about(self, branch: Branch, key: str, question: Callable[[], Asked]) -> None:
+        waits = self.view.open_step.waits
+        if not (wait := next((each for each in list(waits.values()) if each.call == key), None)):
+            asked = await branch.io.offload(question)
+            self.live.record(branch.scope, asked)
+            wait = waits[asked.question]
+        await self._until_resolved(branch, wait.id)
+
+    async def resolve(self, branch: Branch, wait: Waitable, refused: str | None) -> Resolution:
+        step = self.view.open_step
+        if self.view.ending:
+            raise branch.scope.halt(BadInput("a closing phase cannot wait for an answer, a time or a message."))
+        with self.live.lock:
+            branch.scope.check()
+            if refused or not (wait.id in step.waits or wait.id in step.resolved):
+                expires = step.resolved[wait.id].expires if refused else wait.deadline()
+                self.live.record(branch.scope, wait.opening(expires, refused and self.live.secrets.mask_text(refused)))
+        await self._until_resolved(branch, wait.id)
+        branch.scope.check()
+        return step.resolved[wait.id]
+
+    async def _until_resolved(self, branch: Branch, wait_id: str) -> None:
+        scope, io, _ = branch
+        if wait := self.view.open_step.waits.get(wait_id):
+            await self._collect(scope, io, lambda: self.live.collect(wait.seq))
+        while not self._is_resolved(wait_id):
+            await branch.park([wait_id])
+        await self.live.commit(scope, io)
+
+    async def _collect(self, scope: Scope, io: Driver, collect: Callable[[], None]) -> None:
         try:
-            self.store.log.holds.confirm(self.view.id)
+            await io.offload(collect)
         except LedgerError as error:
-            raise self.halt(error) from None
+            raise scope.halt(error) from None
 
-    def _notify(self) -> None:
-        changed, self._changed = self._changed, Future()
-        changed.set_result(None)
+    def _is_resolved(self, wait: str) -> bool:
+        if wait.startswith(CHILD):
+            key = wait.removeprefix(CHILD)
+            return key in self._movable or key not in self.view.spending.reserves
+        return wait not in self.view.open_step.waits
+
+    def _start_watching(self, scope: Scope) -> None:
+        """A branch that is parked while others work goes on as soon as its wait is resolved."""
+        if scope not in self._watched:
+            self._watched.add(scope)
+            scope.work.add(task := asyncio.create_task(self._keep_watch(scope)))
+            task.add_done_callback(scope.work.discard)
+
+    async def _keep_watch(self, scope: Scope) -> None:
+        io = Awaiting(self.live.store.threads)
+        with suppress(Halt, LedgerError):  # the scope has stopped, or has been told why it must
+            while scope.parked:
+                await scope.pause(io, Future(), _POLL)
+                await self.live.check_may_go_on(scope, io)
+                await self._collect(scope, io, lambda: self._look_for_arrivals(scope))
+                if not scope.wake_resolved() and scope.order:
+                    scope.order.stir(anew=False)
+        self._watched.discard(scope)
+
+    def _look_for_arrivals(self, scope: Scope) -> None:
+        self.live.collect()
+        waits = {wait for parked in list(scope.parked.values()) for wait in parked.waits if wait.startswith(CHILD)}
+        keys = {wait.removeprefix(CHILD) for wait in waits} - self.admission.in_flight.keys()
+        self._movable.update(filter(self._children.can_move, keys))

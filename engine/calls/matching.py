@@ -69,10 +69,15 @@ class CallMatcher:
             self._claimed[own] = found
         return found
 
+    def recorded(self, name: str, key: str) -> Tree:
+        """The arguments of a call that was on record when this process took the step up."""
+        self._recorded_shapes(name)
+        return self._recorded[name].get(key.partition(".")[0], {"args": []})
+
     def _masked_as_today(self, effect: Effect[..., Any]) -> dict[str, str]:
         """The digest of each recorded call, by what its arguments would be if they were masked today."""
         self._recorded_shapes(effect.name)
-        known = self._read_upto, self._secrets.values.copy()
+        known = self._earlier_upto, self._secrets.values.copy()
         if self._remasked.get(effect.name, (None,))[0] != known:
             table: dict[str, str] = {}
             for digest, recorded in self._recorded[effect.name].items():
@@ -98,7 +103,7 @@ class CallMatcher:
                 yield without_added(arguments, dict(zip(choices, added, strict=True)))
 
     def _recorded_shapes(self, name: str) -> set[Shape]:
-        if self._read_upto < self._earlier_upto:
+        if self._read_upto < self._earlier_upto and not self._all_are_recent(name):
             open_step = self._view.open_step
             wanted = {key.partition(".")[0] for key in open_step.calls}.union(open_step.cache)
             for recorded in self._recorded.values():
@@ -112,6 +117,18 @@ class CallMatcher:
                         self._recorded[event.name][digest] = self._arguments.latest(event.name)
             self._read_upto = self._earlier_upto
         return self._shapes[name]
+
+    def _all_are_recent(self, name: str) -> bool:
+        """Then the fold has the arguments of the function's earlier calls, and the log need not be read."""
+        recent = dict(self._view.arguments.recent.get(name, ()))
+        calls = list(self._view.open_step.calls.items())
+        earlier = {key: call.first for key, call in calls if call.name == name and call.first <= self._earlier_upto}
+        if self._cached or not all(seq in recent for seq in earlier.values()):
+            return False
+        for key, seq in earlier.items():
+            self._recorded[name][key.partition(".")[0]] = recent[seq]
+            self._shapes[name].update(shapes_in(recent[seq]))
+        return True
 
 
 def _unnamed(arguments: Tree) -> str:

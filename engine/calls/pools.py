@@ -3,7 +3,8 @@
 import pickle
 import sys
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Executor
+from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,8 @@ def check(executor: Any) -> None:
 
 def attempt(executor: Executor, call: Call) -> Any:
     name = call.effect.name
+    if isinstance(executor, ThreadPoolExecutor):  # an awaitable comes back as it is
+        return _result(executor, name, partial(copy_context().run, call.invocation()))
     if not _has_processes(executor):
         return _result(executor, name, call.for_worker())
     from .pickling import Pickler  # cloudpickle and tblib are loaded only for a process pool

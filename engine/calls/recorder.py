@@ -1,226 +1,239 @@
-"""A phase's calls, readings and questions, as far as the record can answer them.
+"""A step's calls, readings and waits, as far as the record can answer them.
 
-`CallRecorder` answers from the step's record. What happens when the record has no answer is up to a subclass:
-`LiveRecorder` does the work and writes it down, and a replay reports a difference.
+What happens when the record has no answer is up to a subclass: `LiveRecorder` does the work and writes it down, and a
+replay reports a difference.
 """
 
-import itertools
-import json
 import threading
-from collections import Counter
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property
-from typing import Any, NamedTuple, cast
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, cast
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
-
-from ...events.errors import BadInput, ValueRefused
-from ...events.lifecycle import KIND_OF
-from ...events.models import Asked, CallFinished, CallStarted, Event, Paused
-from ...events.values.masking import Secrets
-from ...events.values.tree import Tree, decode, encode
-from ...projections import LoopState
-from ..store import RunStore
-from .call import Call, current_key
-from .effect import Effect, anonymous_code, codec_for
+from ...events.errors import ValueRefused
+from ...events.models import CallFinished
+from ...events.values.tree import Tree, decode
+from ...projections.open_step import CallRecord, Resolution
+from ..drivers import Driver
+from . import decisions
+from .caching import Fingerprint
+from .call import Call, idempotency_key_of
+from .effect import Effect, codec_for
+from .escapes import Failures
 from .failure import CallFailed
-from .identity import digest_of
-from .matching import CallMatcher
+from .identity import copied, digest_of
+from .runtime import Runtime
+from .scope import Branch, Outcome, Scope
 from .supplied import SuppliedSecrets
-from .threads import Awaiter
+from .terms import ChildTerms, reserve_for
+from .waits import Waitable
 
-_STEM = 12  # characters of the run's uid with which each of its idempotency keys begins
-
-
-class Halt(BaseException):
-    """Takes control out of a phase, with the event that is to be written in place of its step.
-
-    It is no `Exception`, and swallowing it changes nothing.
-    """
-
-    def __init__(self, event: Event) -> None:
-        super().__init__(KIND_OF[type(event)])
-        self.event = event
+Attempt = Callable[[Call, Scope], Awaitable[Any]]  # invokes a call's function once, in that scope
+_GRACE = 0.5  # seconds for the phase's other threads to claim their calls, before one is taken to have drifted
 
 
-class Wait(NamedTuple):
-    """Not yet: ask again when `changed` is done, or after `seconds`."""
+class Recorder:
+    used = False  # the phase has made a call or a wait
+    calls = 0
 
-    changed: Future[None]
-    seconds: float
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime, self.view = runtime, runtime.view
+        self.phase = Scope(runtime)
 
+    def _first_use(self) -> None:
+        with self.runtime.lock:
+            if not self.used:
+                self.supplied = SuppliedSecrets(self.runtime.secrets, self.view)
+                self.failures = Failures()
+                self.asked: set[str] = set()  # the keys of the calls and waits that the phase has asked for
+                self._naming = threading.RLock()
+                self._forerunners: dict[str, dict[str, deque[str]]] = {}  # by scope and function
+                self._marked: dict[str, set[str]] = {}
+                self._had_calls = bool(self.view.open_step.calls)
+                self._on_record_upto = self.view.seq
+                self._prepare_step()
+                self.used = True
 
-class CallRecorder:
-    def __init__(self, view: LoopState, store: RunStore, secrets: Secrets, awaiter: Awaiter) -> None:
-        self.view, self.store, self.secrets, self.awaiter = view, store, secrets, awaiter
-        self.lock = threading.RLock()
-        self.matcher = CallMatcher(view, store, secrets)
-        self.supplied = SuppliedSecrets(secrets, view)
-        self.halting: BaseException | None = None
-        self.calls: list[Call] = []
-        self.readings: dict[str, Tree] = {}  # not yet on record
-        self.used: Counter[str] = Counter()  # how often the phase has made each call, reading and question
-        self._clock = itertools.count()
-        self._failures: dict[CallFailed, tuple[Call, int]] = {}
-        self._cached_code: dict[str, Any] = {}
+    def _prepare_step(self) -> None:
+        """For a subclass's own state."""
 
-    @cached_property
-    def writer(self) -> ThreadPoolExecutor:
-        """Does the bookkeeping of awaited calls. Its one thread ends when the recorder is dropped."""
-        return ThreadPoolExecutor(1, "loopledger-writer")
+    def enter_scope(self, inner: Scope) -> None:
+        """A function that was suspended starts again, and meets what it left on record."""
+        self._forerunners.pop(inner.within, None)
+        self._marked.pop(inner.within, None)
 
-    def close(self) -> int:
-        """End the phase's turn, and say how many calls it made."""
-        made = len(self.calls)
-        self.calls, self.used = [], Counter()
-        return made
+    def was_asked_before(self, scope: Scope, key: str) -> bool:
+        if scope.within not in self._marked:
+            self._marked[scope.within] = {mark[1] for mark in self.runtime.recorded_marks(scope.within)}
+        return key in self._marked[scope.within]
 
-    def reset(self) -> None:
-        self.readings, self._failures = {}, {}
-        self.supplied = SuppliedSecrets(self.secrets, self.view)
+    # Calls
 
-    def halt(self, why: BaseException) -> BaseException:
-        """The first reason to halt stands, whatever the phase does with the exception."""
-        self.halting = self.halting or why
-        return self.halting
-
-    def tick(self) -> int:
-        return next(self._clock)
-
-    def _numbered(self, name: str) -> str:
-        with self.lock:
-            self.used[name] += 1
-            return f"{name}.{self.used[name]}"
-
-    def begin(self, effect: Effect[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def begin(
+        self, scope: Scope, effect: Effect[..., Any], args: Any, kwargs: Any, child: ChildTerms | None = None
+    ) -> Call:
         """A call is known by its step, its function's name, its arguments and its count among equal calls."""
-        step, uid = self.view.steps, self.view.uid
-        if (current_key.get() or "").startswith(uid[:_STEM]):
-            raise BadInput("a called function cannot itself use ctx.call. Make both calls from the phase.")
+        scope.check()
+        if not self.used:
+            self._first_use()
         _ = effect.result_type  # refused now, before any money is spent
-        with self.lock:
-            arguments, secret = self.supplied.arguments(effect, args, kwargs)
-            digest = self.matcher.digest(effect, arguments, (args, kwargs))
-        if effect.cache and (code := anonymous_code(effect)) and self._cached_code.setdefault(digest, code) != code:
-            raise BadInput("two different lambdas with cache=True would share their results. Give each a name=.")
-        key = self._numbered(digest)
-        call = Call(effect, args, kwargs, arguments, digest, key, _idempotency_key(uid, step, key), step, self.tick())
-        call.secret = secret
-        self.calls.append(call)
+        with self._naming:
+            clear, arguments, hidden = self.supplied.arguments(effect, args, kwargs)
+            if effect.key:
+                digest = digest_of(
+                    effect.name, "key", self.supplied.arguments(effect, [effect.key(*args, **kwargs)], {})[1]
+                )
+            else:
+                digest = self.runtime.matcher.digest(effect, arguments, (args, kwargs))
+            key = scope.numbered(digest)
+            call = Call(effect, copied(args), copied(kwargs), clear, arguments, digest, key, scope, hidden, child)
+            call.began = self.failures.begin(call)
+            self.asked.add(key)
+            self.calls += not scope.outer
+        if effect.cache:
+            values = effect.key(*args, **kwargs) if effect.key else [list(args), dict(sorted(kwargs.items()))]
+            call.fingerprint = Fingerprint(effect, values, hidden or [], self.runtime.secrets)
         return call
 
-    def answered(self, call: Call) -> bool:
-        record = self.view.open_step.calls.get(call.key)
-        if record and record.status in ("ok", "failed"):
-            return True
-        return call.effect.cache and call.digest in self.view.open_step.cache
+    def prepare(self, call: Call, *, awaited: bool) -> None:
+        """Find the call's place in the record, and its reserve. That is the user's code, so a replay runs it too."""
+        step = self.view.open_step
+        is_new = self._had_calls and call.key not in step.calls and not self.was_asked_before(call.scope, call.key)
+        if is_new and not self._cached_at(call):
+            self._find_forerunner(call, awaited)
+        record = step.calls.get(call.key)
+        call.place = (record and record.place) or call.place or call.key
+        call.idempotency_key = idempotency_key_of(self.view.uid, call.scope.step, call.key)
+        if not ((record and record.answered) or self._cached_at(call)):
+            try:
+                call.reserve = reserve_for(call.effect, call.args, call.kwargs)
+            except Exception as error:
+                call.refusal = error
 
-    def admit(self, call: Call) -> Wait | bool:
-        """True if an attempt must be made now, and False once `outcome` has the answer."""
-        raise NotImplementedError
+    def _find_forerunner(self, call: Call, awaited: bool) -> None:
+        """The recorded call that this one has drifted from, if the phase should have asked for that by now."""
+        step, scope = self.view.open_step, call.scope
+        with self._naming:
+            groups, name = self._forerunners.setdefault(scope.within, {}), call.effect.name
+            if name not in groups:
+                found = decisions.forerunners(step, scope.within, name)
+                groups[name] = deque(key for key in found if step.calls[key].seq <= self._on_record_upto)
+            left = groups[name]
+        deadline = time.monotonic() + _GRACE * (not (awaited or scope.outer) and scope.thread != threading.get_ident())
+        while any(key not in self.asked for key in list(left)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        with self._naming:
+            while left and left[0] in self.asked:
+                left.popleft()
+            unclaimed = (key for key in left if key not in self.asked)
+            if awaited:
+                order = scope.sequencer()
+                unclaimed = (key for key in unclaimed if order.expects(step.calls[key].place or key))
+            if key := next(unclaimed, None):
+                left.remove(key)
+                call.forerunner, call.place = key, step.calls[key].place or key
+                self.settle_drift(call)
 
-    def finish_attempt(self, call: Call, result: Any, error: Exception | None) -> None:
-        """Take the end of an attempt that `admit` asked for."""
+    def settle_drift(self, call: Call) -> None:
+        """It keeps its `forerunner` only if a person has to judge."""
+        step, key = self.view.open_step, call.forerunner
+        has_inner = any(each.within.startswith(f"{key}#") for each in list(step.calls.values()))
+        verdict = decisions.after_drift(step.calls[key], is_child=key in step.children, has_inner=has_inner)
+        if verdict == "same":
+            call.key, call.idempotency_key = key, idempotency_key_of(self.view.uid, call.scope.step, key)
+            self.asked.add(key)
+        if verdict != "ask":
+            call.forerunner = ""
 
-    def cut(self, call: Call, began: bool = True) -> None:
-        """The call was cancelled or interrupted. It costs its reserve, unless it is certain that it never began."""
+    def _cached_at(self, call: Call) -> int | None:
+        """The event with a result that this call may reuse. A hit goes on record, since another process may not see it."""
+        if not call.fingerprint:
+            return None
+        if seq := self.recorded_reading(f"cached:{call.key}"):
+            return seq
+        return self.look_in_cache(call, self.view.open_step.cache.get(call.digest, {}))
 
-    def outcome(self, call: Call) -> Any:
+    def is_answered(self, call: Call) -> bool:
+        return decisions.standing(self.view.open_step, call.key) == "answered" or bool(self._cached_at(call))
+
+    async def outcome(self, branch: Branch, call: Call, attempt: Attempt) -> Outcome:
         """The call's result as the log gives it back, or its failure."""
-        with self.lock:
-            if call.step != self.view.steps:
-                raise Halt(Paused())
+        was_on_record = decisions.standing(self.view.open_step, call.key) == "answered"
+        while True:
+            await self.make(branch, call, attempt)
             record = self.view.open_step.calls.get(call.key)
-            cached = self.view.open_step.cache.get(call.digest)
-        if record and record.status == "failed" and record.error:
-            failure = CallFailed(call.effect.name, record.error.type, record.error.message)
-            self._failures[failure] = (call, self.tick())
-            raise failure from call.error
-        if record and record.status == "ok":
-            source = record
-        else:
-            source = cast(CallFinished, self.store.event(self.view.id, cached or 0))
+            if not (record and record.answered):
+                record = None
+            took = record.waited / 1e6 if record and was_on_record else None
+            if record and record.error and record.status == "failed":
+                failure = CallFailed(call.effect.name, record.error.type, record.error.message)
+                self.failures.add(failure, call.key, call, call.error)
+                return Outcome(error=failure, took=took)
+            try:
+                return Outcome(await self._result(branch, call, record), took=took)
+            except ValueRefused as refusal:
+                if not (record and record.vouched):
+                    why = f"{refusal.why}. It was recorded for another return type: restore that, or rename the call"
+                    return Outcome(error=ValueRefused(why, f"the result of {call.effect.name}{refusal.path}"))
+                await self.doubt(branch, call.key, f" The last answer's result did not fit: {refusal.why}.")
+
+    async def _result(self, branch: Branch, call: Call, record: CallRecord | None) -> Any:
+        store = self.runtime.store
+        source = record or cast(
+            CallFinished, await branch.io.offload(store.event, self.view.id, self._cached_at(call) or 0)
+        )
+        if call.child:
+            return await branch.io.offload(store.run_of, source.result["id"], call.child.loop)
         tree = self.supplied.restore(source.result, source.supplied) if source.supplied else source.result
         declared = call.effect.result_type
-        try:
-            return decode(tree) if declared is Any else codec_for(declared).read(tree)
-        except ValueRefused as refusal:
-            if record and record.vouched:
-                raise self.halt(
-                    self.doubt(call.key, f" The last answer's result did not fit: {refusal.why}.")
-                ) from None
-            why = f"{refusal.why}. It was recorded for another return type: restore that, or rename the call"
-            raise ValueRefused(why, f"the result of {call.effect.name}{refusal.path}") from None
+        return decode(tree) if declared is Any else codec_for(declared).read(tree)
 
-    def escaped(self, error: BaseException) -> list[str]:
-        """The failed calls that this error carried out of the phase, and those that were in flight beside them."""
-        began: list[int] = []
-        errors, seen = [error], set[int]()
-        while errors:
-            each: Any = errors.pop()
-            if each is not None and id(each) not in seen:
-                seen.add(id(each))
-                errors += [each.__cause__, each.__context__, *getattr(each, "exceptions", ())]
-                if isinstance(each, CallFailed) and each in self._failures:
-                    began.append(self._failures[each][0].began)
-        return [call.key for call, ended in self._failures.values() if began and ended > min(began)]
+    # Readings and waits
 
-    def read(self, name: str, look: Callable[[], Tree]) -> Tree:
+    def read(self, scope: Scope, key: str, look: Callable[[], Tree]) -> Tree:
         """A reading of something that changes by itself. Once on record, it is the same for every attempt."""
-        key = self._numbered(name)
-        recorded = self.view.open_step.readings
-        return recorded[key] if key in recorded else self.first_reading(key, look)
+        readings = self.view.open_step.readings
+        return readings[key] if key in readings else self.first_reading(scope, key, look)
 
-    def first_reading(self, key: str, look: Callable[[], Tree]) -> Tree:
+    def recorded_reading(self, key: str) -> Tree:
+        return self.runtime.readings.get(key) or self.view.open_step.readings.get(key)
+
+    def waiting_for(self, wait: Waitable) -> Callable[[Branch], Coroutine[Any, Any, Outcome]]:
+        if not self.used:
+            self._first_use()
+        return lambda branch: self._wait(branch, wait)
+
+    async def _wait(self, branch: Branch, wait: Waitable) -> Outcome:
+        """What resolved the wait. A value that the type refuses opens it again, with the same deadline."""
+        resolution, refused = self.view.open_step.resolved.get(wait.id), None
+        while True:
+            resolution = resolution if resolution and not refused else await self.resolve(branch, wait, refused)
+            if resolution.expired:
+                value, error = wait.on_expiry()
+                if error:
+                    self.failures.add(error, wait.id, None, None)
+                return Outcome(value, error, seq=resolution.seq)
+            value, refused = wait.read(resolution.value)
+            if not refused:
+                return Outcome(value, seq=resolution.seq)
+
+    # For a subclass
+
+    async def make(self, branch: Branch, call: Call, attempt: Attempt) -> None:
+        """Return once the call is answered, and that is committed."""
         raise NotImplementedError
 
-    def ask(self, text: str, kind: Any) -> Any:
-        text = self.secrets.mask_text(text)
-        question = "q" + digest_of(self.view.steps, self._numbered("ask:" + text))[:8]
-        try:
-            adapter = TypeAdapter[Any](kind)
-            schema = _closed(adapter.json_schema())
-        except PydanticUserError:
-            raise BadInput(f"nobody could answer with a {kind!r}: ask for a type that JSON can express") from None
-        if question in self.view.open_step.answers:
-            try:
-                return adapter.validate_json(json.dumps(decode(self.view.open_step.answers[question])))
-            except ValidationError as error:  # a check that the schema could not state
-                text += f" (The last answer was refused: {error.errors()[0]['msg']}.)"
-        raise self.halt(Halt(Asked(question=question, text=text, answer_schema=encode(schema))))
+    async def resolve(self, branch: Branch, wait: Waitable, refused: str | None) -> Resolution:
+        raise NotImplementedError
 
-    def _maker(self, key: str) -> str:
-        """The uid of the run that last started this call, which for a fork may be an ancestor."""
-        uids = {parent.run_id: parent.uid for parent in self.view.ancestors}
-        for seq in range(self.view.seq, 0, -1) if uids else ():
-            if isinstance(event := self.store.event(self.view.id, seq), CallStarted) and event.key == key:
-                return uids.get(event.run_id, self.view.uid)
-        return self.view.uid
+    async def doubt(self, branch: Branch, key: str, note: str = "") -> None:
+        raise NotImplementedError
 
-    def doubt(self, key: str, note: str = "") -> Halt:
-        """The question that settles an `at_most_once` call whose end is not on record."""
-        record = self.view.open_step.calls[key]
-        fate = "was cut off"
-        if record.error and not record.vouched:
-            fate = f"left no result ({record.error.type}: {record.error.message:.300})"
-        text = (
-            f"The call to {record.name} {fate} and may not run twice. Did it happen? "
-            'Answer {"happened": true, "result": ...}, or {"happened": false} to have it made again. '
-            f"Its idempotency key is {_idempotency_key(self._maker(key), self.view.steps, key)}.{note}"
-        )
-        properties = {"happened": {"type": "boolean"}, "result": {}}
-        schema = {"type": "object", "properties": properties, "required": ["happened"], "additionalProperties": False}
-        return Halt(Asked(question="q" + digest_of(key, self.view.seq)[:8], text=text, answer_schema=schema, call=key))
+    def first_reading(self, scope: Scope, key: str, look: Callable[[], Tree]) -> Tree:
+        raise NotImplementedError
 
+    def look_in_cache(self, call: Call, entries: dict[str, int]) -> int | None:
+        raise NotImplementedError
 
-def _idempotency_key(uid: str, step: int, key: str) -> str:
-    return uid[:_STEM] + digest_of(step, key)
-
-
-def _closed(schema: dict[str, Any]) -> dict[str, Any]:
-    """A model drops a key that it does not know, so a misspelt one would silently leave a field at its default."""
-    for part in (schema, *schema.get("$defs", {}).values()):
-        if "properties" in part:
-            part.setdefault("additionalProperties", False)
-    return schema
+    async def finish(self, io: Driver) -> None:
+        """After a phase that was `used`."""

@@ -22,8 +22,8 @@ class SuppliedSecrets:
         self.values: dict[str, str] = {}  # by a name that is unique in the step
         self.given_back: Secrets | None = None
 
-    def arguments(self, effect: Effect[..., Any], args: Any, kwargs: Any) -> tuple[Tree, bool]:
-        """A call's arguments as they are recorded, and whether they held a secret."""
+    def arguments(self, effect: Effect[..., Any], args: Any, kwargs: Any) -> tuple[Tree, Tree, list[str] | None]:
+        """A call's arguments before and after masking, and the secrets that they held, if any."""
         secrets, held = self._secrets, list[tuple[str, str]]()
 
         def declared(name: str, value: str) -> None:
@@ -39,12 +39,13 @@ class SuppliedSecrets:
         clear = arguments_of(effect, args, kwargs, declared)
         masked = masked_arguments(effect, clear, _NONE, found)
         if not held and masked == clear and secrets.mask(clear) is clear:
-            return clear, False
+            return clear, clear, None
         # Named by their variable or their place among the arguments, which every process sees alike.
-        for name, value in [*Secrets().found_in(clear), *held, *secrets.found_in(clear)]:
+        hidden = [*Secrets().found_in(clear), *held, *secrets.found_in(clear)]
+        for name, value in hidden:
             if value not in self.values.values():
                 self.values[f"{name} {len(self.values) + 1}" if name in self.values else name] = value
-        return masked_arguments(effect, clear, secrets, found), True
+        return clear, masked_arguments(effect, clear, secrets, found), list(dict.fromkeys(value for _, value in hidden))
 
     def _is_on_record(self, value: str) -> bool:
         """Such as the token that a login gave. To search for it now would only make the state unstorable."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from ...events.errors import BadInput
 from ...events.models import Rule
 from ...projections.spend import NOTHING, Spend, units_of
+from ..loop import Loop
 from .effect import Effect, as_spend
 
 
@@ -17,9 +18,43 @@ class Reserve(NamedTuple):
         return len(self.unbounded) == 2
 
 
+FREE = Reserve()
+
+
+class ChildTerms(NamedTuple):
+    loop: Loop[Any]
+    budget: Spend | None
+
+
+def child_limits(child: ChildTerms, left: Spend | None) -> tuple[dict[str, int], bool]:
+    """A child's budget in each unit that it or its caller limits, and whether that is all that the caller has left."""
+    own = [rule for rule in child.loop.stop if rule.kind == "budget"]
+    wanted = {
+        "usd": [int(r.limit) for r in own if r.limit is not None],
+        "tokens": [r.tokens for r in own if r.tokens is not None],
+    }
+    limits, takes_the_rest = _by_unit(child.budget), False
+    for unit, rest in _by_unit(left).items():
+        if unit not in limits:
+            limits[unit] = min([rest, *wanted[unit]])
+            takes_the_rest |= limits[unit] not in wanted[unit]
+    return limits, takes_the_rest
+
+
+def _by_unit(amount: Spend | None) -> dict[str, int]:
+    return (
+        {} if amount is None else {unit: amount.nanos if unit == "usd" else amount.tokens for unit in units_of(amount)}
+    )
+
+
+def child_reserve(child: ChildTerms, left: Spend | None) -> tuple[Reserve, bool]:
+    limits, takes_the_rest = child_limits(child, left)
+    return Reserve(Spend.exactly(limits.get("usd", 0), limits.get("tokens", 0))), takes_the_rest
+
+
 def reserve_for(terms: Effect[..., Any], args: Any, kwargs: Any) -> Reserve:
     if terms.reserve is None and terms.cost is None and terms.failed_cost is None:
-        return Reserve()
+        return FREE
     declared = terms.reserve(*args, **kwargs) if callable(terms.reserve) else terms.reserve
     fixed = None if callable(terms.cost) else terms.cost  # a fixed price is its own reserve
     amounts = [as_spend(amount) for amount in (declared, fixed) if amount is not None]
@@ -33,7 +68,7 @@ def reserve_for(terms: Effect[..., Any], args: Any, kwargs: Any) -> Reserve:
 def check_bounded(name: str, reserve: Reserve, rules: list[Rule]) -> None:
     """No budget could hold against a call that may cost any amount."""
     for rule in rules if reserve.unbounded else ():
-        if rule.kind != "budget" or rule.assumed:
+        if rule.kind not in ("budget", "account") or rule.assumed:
             continue
         if rule.limit is not None and "usd" in reserve.unbounded:
             unit, how = "dollars", "effect(reserve=USD), or for a shipped loop --reserve or reserve_usd"
@@ -41,13 +76,14 @@ def check_bounded(name: str, reserve: Reserve, rules: list[Rule]) -> None:
             unit, how = "tokens", "effect(reserve=Spend(usd=, tokens=)), or --reserve-tokens or reserve_tokens"
         else:
             continue
+        limit = "a budget" if rule.kind == "budget" else "an account"
         raise BadInput(
-            f"the run has a budget in {unit}, but the most that {name} can cost in {unit} is not known, so it was not "
+            f"the run has {limit} in {unit}, but the most that {name} can cost in {unit} is not known, so it was not "
             f"called. Declare that, or 0 if it is free: {how}."
         )
 
 
-def cost_of(terms: Effect[..., Any], result: Any, error: Exception | None) -> Spend | None:
+def cost_of(terms: Effect[..., Any], result: Any, error: BaseException | None) -> Spend | None:
     """None where the terms do not say, and then the reserve stands."""
     price: Any = terms.cost if error is None else terms.failed_cost
     amount: Any = price(result if error is None else error) if callable(price) else price

@@ -1,75 +1,96 @@
-"""What any process can do to a run without its code: pause it, cancel it or answer it."""
+"""What any process can do to a run without its code: pause it, cancel it or queue it."""
 
-import getpass
-import time
 from contextlib import suppress
-from typing import Any
-
-from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from ...events.errors import BadInput, RunHeld
-from ...events.models import Answered, Paused
+from ...events.lifecycle import WAITS
+from ...events.models import CallFinished, Paused, Queued
 from ...events.storage.log import Request
 from ...events.values.masking import Secrets
-from ...events.values.tree import decode
 from ...projections import LoopState
 from ...projections.endings import CANCEL
+from ...projections.spend import NOTHING, Spend
+from ..journal import Journal, holding
 from ..store import RunStore
-from .journal import Journal, holding
-from .schema_check import check_against, tree_of
+from .lessons import dream_of, with_lessons
+from .readiness import status_now
 
-
-def cancel(journal: Journal) -> None:
-    if journal.view.status != "finished":
-        journal.write(CANCEL.event())
+_PAUSABLE = {"running", "ready", *WAITS}
 
 
 def request(store: RunStore, run_id: str, action: Request) -> None:
-    """Leave the request for the run's holder, or carry it out if there is none."""
-    log = store.log
-    status = store.load(run_id).status
-    if status == "finished" or (action == "pause" and status != "running"):
+    """Leave the request for the run's holder, or carry it out if there is none. A child pauses with its caller."""
+    view = store.load(run_id)
+    if action == "pause" and view.caller and view.status != "finished" and store.exists(view.caller[0]):
+        view = store.load(view.caller[0])
+    _request(store, view, action)
+    if action == "cancel" and view.caller:
+        store.log.schedule.nudge(view.caller[0])
+
+
+def _request(store: RunStore, view: LoopState, action: Request) -> None:
+    if view.status != "finished" and (action == "cancel" or view.status in _PAUSABLE):
+        store.log.holds.request(view.id, action)  # first, so that a runner who is just leaving cannot miss it
+        with suppress(RunHeld), holding(store.log, view.id):
+            honour_request(store, store.journal(view.id))
+
+
+def honour_request(store: RunStore, journal: Journal) -> bool:
+    """For the holder of a run that is not going. False if nothing was asked."""
+    view, action = journal.view, store.log.holds.requested(journal.view.id)
+    if action == "cancel" and view.status != "finished":
+        end_children(store, journal)
+        journal.write(with_lessons(store, view, dream_of(view), Secrets(), CANCEL.event()))
+    elif action == "pause" and view.status in _PAUSABLE:
+        pause_children(store, view)
+        journal.write(Paused())
+    return action is not None
+
+
+def queue(store: RunStore, run_id: str) -> None:
+    view = store.load(run_id)
+    if view.status == "finished":
+        raise BadInput(f"run {run_id!r} has finished ({view.reason}), so there is nothing to queue. Fork it to go on.")
+    if view.caller:
+        queue(store, view.caller[0])
         return
-    log.holds.request(run_id, action)  # first, so that a runner who is just leaving cannot miss it
-    with suppress(RunHeld), holding(log, run_id):
-        journal = Journal.open(store, run_id)
-        if log.holds.requested(run_id) == "cancel":
-            cancel(journal)
-        elif journal.view.status == "running":
-            journal.write(Paused())
+    if status_now(store, view) != "ready":
+        with holding(store.log, run_id):
+            store.log.holds.request(run_id, None)
+            store.journal(run_id).write(Queued())
 
 
-def answer(store: RunStore, run_id: str, value: Any, question: str | None, by: str | None, why: str) -> None:
-    question = _open_question(store.load(run_id), question)
-    for _ in range(100):  # the runner that asked may still be letting go
-        if not store.log.holds.held(run_id):
-            break
-        time.sleep(0.01)
-    with holding(store.log, run_id):
-        journal, secrets = Journal.open(store, run_id), Secrets()
-        _open_question(journal.view, question)
-        asked = journal.view.question
-        try:
-            plain = to_jsonable_python(value, round_trip=True)
-        except (PydanticSerializationError, ValueError) as error:
-            raise BadInput(f"an answer must be JSON, or a model, within 100 levels of nesting: {error}") from None
-        tree = tree_of(plain, "the answer")  # first, since a schema's check follows any depth
-        check_against(decode(asked and asked.answer_schema), plain, f"the answer to question {question}")
-        by, why = secrets.mask_text(by or _user()), secrets.mask_text(why)
-        journal.write(Answered(question=question, value=secrets.mask(tree), by=by, why=why))
+def pause_children(store: RunStore, view: LoopState) -> None:
+    for child in view.open_step.children.values():
+        if store.exists(child.id):
+            _request(store, store.load(child.id), "pause")
 
 
-def _open_question(view: LoopState, named: str | None) -> str:
-    if view.question is None:
-        raise BadInput(f"run {view.id!r} is {view.status}, not waiting for an answer.")
-    if named not in (None, view.question.question):
-        now = f"{view.question.question}: {view.question.text}"
-        raise BadInput(f"run {view.id!r} is not waiting on question {named}, but on {now}")
-    return view.question.question
+def cancel_children(store: RunStore, view: LoopState) -> list[str]:
+    """Those that a step leaves behind, whose keys it gives. One that failed stays to be seen."""
+    step = view.open_step
+    keys = [key for key in step.children if not (key in step.calls and step.calls[key].answered)]
+    for child in (step.children[key].id for key in keys):
+        if store.exists(child):
+            _request(store, store.load(child), "cancel")
+    return keys
 
 
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return "unknown"
+def end_children(store: RunStore, journal: Journal) -> None:
+    for key in cancel_children(store, journal.view):
+        release_child(store, journal, key)
+
+
+def release_child(store: RunStore, journal: Journal, key: str) -> None:
+    """Charge what it has spent so far, and free the rest of its reserve."""
+    view = journal.view
+    child, record = view.open_step.children[key], view.open_step.calls.get(key)
+    owed = uncharged(view, key, store.load(child.id) if store.exists(child.id) else None)
+    if record and (owed or key in view.spending.children):
+        about = {"name": record.name, "key": key, "within": record.within}
+        journal.add(CallFinished.model_validate(about | {"outcome": "cut", "nanos": owed.nanos, "tokens": owed.tokens}))
+
+
+def uncharged(view: LoopState, key: str, child: LoopState | None) -> Spend:
+    charged = view.open_step.children[key]
+    return child.spending.total - Spend.exactly(charged.nanos, charged.tokens) if child else NOTHING

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from pydantic import BaseModel
 
@@ -12,12 +13,14 @@ from ...events.values.codec import json_only
 from ...events.values.masking import Secrets
 from ...events.values.state import StateCodec, Trees
 from ...events.values.tree import decode
-from ...projections import LoopState
+from ...projections import LoopState, dream
+from ..calls.fingerprint import code_of
 from ..loop import Loop, checked_rules, internals, phase_table
-from .fingerprint import code_of, schema_of
 from .source import reference_to
+from .state_schema import schema_of
 
 S = TypeVar("S", bound=BaseModel)
+_known: WeakValueDictionary[tuple[str, str], Loop[Any]] = WeakValueDictionary()
 
 
 def definition_of(loop: Loop[Any]) -> Definition:
@@ -25,12 +28,18 @@ def definition_of(loop: Loop[Any]) -> Definition:
     if not loop.objectives and any(rule.kind == "pareto_stable" for rule in loop.stop):
         raise BadInput(f"loop {loop.name!r} stops on a stable Pareto front, but declares no objectives=")
     if known.code is None:
-        known.code, known.schema = code_of(loop.phases.values()), schema_of(loop.state)
+        known.code, known.schema = (
+            code_of([*loop.phases.values(), *filter(None, [known.closing_function])]),
+            schema_of(loop.state),
+        )
         loop.source = loop.source or reference_to(loop, known.scopes)
+    _known[loop.name, known.code] = loop
     return Definition(
         name=loop.name,
         version=loop.version,
         phases=table,
+        closing=known.closing,
+        dreams=None if loop.dream is None else "standard" if loop.dream is dream else "own",
         ends=loop.ends,
         stop=checked_rules(loop.stop),
         objectives=loop.objectives,
@@ -40,6 +49,11 @@ def definition_of(loop: Loop[Any]) -> Definition:
         source=loop.source,
         config=json_only(loop.config),
     )
+
+
+def known_loop(definition: Definition) -> Loop[Any] | None:
+    """The loop with that name and code, if this process has used it."""
+    return _known.get((definition.name, definition.code))
 
 
 def codec_of(loop: Loop[S]) -> StateCodec[S]:

@@ -23,10 +23,10 @@ S = TypeVar("S", bound=BaseModel)
 def new_overrides(view: LoopState, stop: Sequence[Rule], own: Sequence[Rule]) -> list[Rule]:
     """A limit set for this run stands until the loop's own limit of that kind changes."""
 
-    def of_kind(rules: Sequence[Rule], kind: str) -> list[Rule]:
-        return [rule for rule in rules if rule.kind == kind]
+    def like(one: Rule, rules: Sequence[Rule]) -> list[Rule]:
+        return [rule for rule in rules if (rule.kind, rule.name) == (one.kind, one.name)]
 
-    standing = [rule for rule in view.overrides if of_kind(own, rule.kind) == of_kind(view.definition.stop, rule.kind)]
+    standing = [rule for rule in view.overrides if like(rule, own) == like(rule, view.definition.stop)]
     return overridden(standing, checked_rules(stop))
 
 
@@ -38,7 +38,7 @@ def revision(
     if new.source is None:
         new = new.model_copy(update={"source": old.source})
     refusal = f"run {view.id!r} cannot go on with this code, and stays as it was"
-    if view.phase not in new.phases:
+    if view.phase not in ([new.closing and new.closing.name] if view.ending else new.phases):
         raise BadInput(f"{refusal}: it is at the phase {view.phase!r}, which the loop no longer has. Put that back.")
     if view.finishing and view.finishing not in new.ends:
         raise BadInput(f"{refusal}: it is about to end as {view.finishing!r}, which is no longer in ends=.")

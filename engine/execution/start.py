@@ -3,7 +3,7 @@
 import secrets as randomness
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any, TypeVar, cast
 
@@ -33,6 +33,8 @@ class Start:
     stop: Sequence[Rule] = ()
     tags: Mapping[str, str] | None = None
     bank: str | None = None
+    caller: list[str] = field(default_factory=list[str])  # for a child: the runs that it is beneath, from the top
+    queued: bool = False  # if it is only recorded, it is ready and not paused
 
 
 def new_uid() -> str:
@@ -82,6 +84,7 @@ def first_event(log: Log, run_id: str, loop: Loop[S], start: Start, secrets: Sec
         tags=tags,
         bank=bank,
         shared_bank=start.bank is not None,
+        caller=start.caller,
         origin=origin(log, uid, definition),
     )
     return started, state
@@ -99,10 +102,10 @@ def _initial(loop: Loop[S], initial: Any) -> tuple[Trees, S, list[str]]:
     named: Any = given.model_fields_set if isinstance(given, BaseModel) else given
     defaulted = [
         name
-        for name, field in codec.fields.items()
+        for name, info in codec.fields.items()
         if name not in named
-        and field.validation_alias not in list(named)
-        and (field.default_factory not in (list, dict, set) or not getattr(state, name))
+        and info.validation_alias not in list(named)
+        and (info.default_factory not in (list, dict, set) or not getattr(state, name))
     ]
     return trees, state, defaulted
 

@@ -1,53 +1,83 @@
 """Runs one phase and works out its step event. The runner writes that event; a replay compares it with the record."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from inspect import isawaitable
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from ...events.models import Step
-from ..calls.recorder import CallRecorder
+from ...events.errors import LedgerError
+from ...events.models import Step, new_step
+from ..calls.decisions import unused_money
+from ..calls.recorder import Recorder
+from ..calls.scope import current_scope
 from ..context import Context, Decisions
-from ..loop import Loop
+from ..drivers import BLOCKING, Driver
 from ..run import Run
+from ..threads import on_loop
 from .live_state import LiveState
 
 S = TypeVar("S", bound=BaseModel)
+Aside = Callable[..., Awaitable[Any]]  # calls a plain function where it cannot block an event loop
 
 
-def perform(loop: Loop[S], state: LiveState[S], run: Run[S], recorder: CallRecorder, deps: Any) -> Step:
-    view = recorder.view
-    decided = Decisions()
-    context = Context(run, recorder, decided, deps)
+class PhaseCancelled(LedgerError):
+    """A `CancelledError` that came out of a phase, though nobody cancelled its run."""
+
+
+PhaseCancelled.__name__ = "CancelledError"
+
+
+async def perform(
+    io: Driver,
+    phase: Callable[..., Any],
+    state: LiveState[S],
+    run: Run[S],
+    recorder: Recorder,
+    aside: Aside | None = None,
+) -> Step:
+    view, scope, decided = recorder.view, recorder.phase, Decisions()
+    context = scope.context = Context(run, recorder, decided)
+    token, returned, error = current_scope.set(scope), None, None
     try:
-        returned = loop.phases[view.phase](state.value, context)
+        returned = await aside(phase, state.value, context) if aside else phase(state.value, context)
         if type(returned) is not dict and isawaitable(returned):
-            returned = recorder.awaiter.wait(returned)
-    except BaseException as error:
-        if isinstance(error, KeyboardInterrupt | SystemExit):
-            raise  # at once, without waiting for calls in flight
-        recorder.close()
-        if recorder.halting is None or recorder.halting is error:
-            raise
-        returned = None
-    calls = recorder.close() if recorder.used else 0
-    if recorder.halting:
-        raise recorder.halting
-
+            loop = recorder.runtime.loop_for_plain_code() if io is BLOCKING else asyncio.get_running_loop()
+            returned = await io.result(on_loop(loop, scope.run(returned)))
+    except (KeyboardInterrupt, SystemExit):
+        raise  # at once, without waiting for calls in flight
+    except BaseException as raised:
+        error = raised
+    finally:
+        current_scope.reset(token)
+    scope.close()
+    given_back, unused = None, 0
+    if recorder.used:
+        await recorder.finish(io)
+        recorder.failures.attach_originals()
+        given_back = recorder.supplied.given_back
+    if scope.stopping:
+        raise scope.stopping
+    if isinstance(error, asyncio.CancelledError):
+        raise PhaseCancelled(
+            "the phase was cancelled from within, as when it awaits a task that it has cancelled"
+        ) from error
+    if error:
+        raise error
+    if view.open_step.calls:
+        unused = unused_money(view.open_step, recorder.asked if recorder.used else ())
     table = view.definition.phases
     first = next(iter(table))
-    following = first if decided.finish else decided.next or table[view.phase][0]
-    step = Step(
+    following = view.phase if view.ending else first if decided.finish else decided.next or table[view.phase][0]
+    return new_step(
         next=following,
         closes=following == first,
         finish=decided.finish,
-        changes=state.advance(returned, view.state, recorder.supplied.given_back) or None,
+        changes=state.advance(returned, view.state, given_back) or None,
         observations=decided.observations or None,
-        calls=calls,
-        readings=recorder.readings or None,
+        calls=recorder.calls,
+        unused=unused,
         memories=decided.memories or None,
         bank=view.bank if decided.memories else None,
     )
-    if calls or recorder.readings:
-        recorder.reset()
-    return step

@@ -8,10 +8,10 @@ from ...events.models import Forked, Parent, Rule
 from ...events.values.masking import Secrets, refuse_secret
 from ...events.values.tree import decode
 from ...events.values.untagged import jsonable
-from ..execution.journal import Journal, holding
 from ..execution.revision import new_overrides
 from ..execution.schema_check import check_against, tree_of
 from ..execution.start import checked_seed, new_uid
+from ..journal import Journal, holding
 from .reader import Reader
 
 
@@ -25,8 +25,8 @@ def fork(
     seed: int | None,
 ) -> None:
     view = reader.load(run_id, at)
-    if view.status == "finished":  # nothing follows an end, so the fork parts just before it
-        view = reader.load(run_id, view.seq - 1)
+    if view.status == "finished" or view.ending:  # nothing follows an end, so the fork parts just before it
+        view = reader.load(run_id, (view.closing_at or view.seq) - 1)
     schema = decode(view.definition.state_schema)
     if "$ref" in schema:  # a model that contains itself
         schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]

@@ -8,7 +8,7 @@ from ...events.export_file import ExportFile
 from ...events.models import Event, Finished, Forked, Parent, Started, Step
 from ...events.reader import check_id
 from ...projections import LoopState
-from ..execution.journal import check_not_cut, holding
+from ..journal import check_not_cut, holding
 from .reader import Reader
 from .snapshots import SnapshotMaker
 from .verify import Audit

@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args
 
 from ...events.chain import Row, payload_of
 from ...events.errors import BadInput, Damaged, LedgerError
-from ...events.lifecycle import KINDS, Status
+from ...events.lifecycle import KINDS, WAITS, Status
 from ...events.storage.log import Log
 from ..run import Run
 
@@ -42,7 +42,11 @@ def _may_match(log: Log, first: Row, status: str | None, tags: Mapping[str, str]
     if not last or last.kind not in KINDS:
         return True
     kind = KINDS[last.kind]
+    with suppress(LedgerError):
+        kind = KINDS.get(payload_of(last).get("also", ""), kind) if last.version < kind.version else kind
     after = kind.status or kind.during
+    if (status == "ready" and after in WAITS) or (status == "paused" and after == "ready"):
+        return True  # that hangs on what has arrived, and on where the run came from
     return after in ("unfinished", "running" if status == "interrupted" else status)
 
 

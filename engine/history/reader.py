@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import contextmanager
+from typing import Any
 
 from ...events.errors import BadInput
 from ...events.reader import LAST, check_id
@@ -9,6 +10,9 @@ from ...events.storage.connect import open_log
 from ...events.storage.log import Log
 from ...projections import LoopState
 from ...projections.loop_state import fold
+from ..execution.definition import typed_reader
+from ..loop import Loop
+from ..run import Run
 from ..store import Loaded, RunStore
 from .bank import Bank
 from .snapshots import usable_snapshot
@@ -22,6 +26,7 @@ class Reader(RunStore):
 
     def close(self) -> None:
         self._closed = True
+        self.threads.close()
         self.log.close()
 
     @contextmanager
@@ -46,6 +51,10 @@ class Reader(RunStore):
             last = self.log.events.last(run_id)
             raise BadInput(f"run {run_id!r} has no event {at}: its events are 1 to {last and last.seq}.")
         return Loaded(view, snapshot_bytes, event_bytes)
+
+    def run_of(self, run_id: str, loop: Loop[Any]) -> Run[Any]:
+        view = self.load(run_id)
+        return Run(view, self, typed_reader(loop, view))
 
     def bank_of(self, view: LoopState) -> Bank:
         return Bank(self.log, view.bank, view.hidden, None if view.shared_bank else view.definition.name)

@@ -1,9 +1,6 @@
 """Runs each completed step's code again, with every call answered from the log, and stops at the first difference."""
 
-import time
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -11,27 +8,25 @@ from pydantic import BaseModel
 
 from ...events.errors import Damaged, ValueRefused
 from ...events.lifecycle import KINDS
-from ...events.models import Asked, CallEvent, Definition, Event, Revised, Step
+from ...events.models import CallEvent, Closing, Definition, Event, Revised, Step
 from ...events.values.delta import difference, patch
 from ...events.values.masking import Secrets
 from ...events.values.state import Trees
-from ...events.values.tree import Tree, decode, identical
-from ...projections import LoopState
+from ...events.values.tree import decode, identical
 from ...projections.loop_state import fold
-from ..calls.call import Call
 from ..calls.failure import failure_of
-from ..calls.recorder import CallRecorder, Halt, Wait
-from ..calls.threads import Awaiter
+from ..calls.recorder import Recorder
+from ..calls.scope import Halt
+from ..drivers import BLOCKING, run_blocking
 from ..execution.definition import check_loop, codec_of, definition_of, typed_reader
 from ..execution.live_state import LiveState
 from ..execution.step import perform
-from ..loop import Loop, check_is_loop
+from ..loop import Loop, check_is_loop, function_of
 from ..run import Run
 from .reader import Reader
+from .replay_recorder import Differs, ReplayRecorder, ReplayRuntime
 
 S = TypeVar("S", bound=BaseModel)
-
-_GRACE = 5.0  # seconds that a phase gets, beyond the recorded time, to cancel a call as it did before
 
 
 @dataclass(frozen=True)
@@ -55,42 +50,6 @@ class Replay:
         return self.ok
 
 
-class _Differs(BaseException):
-    """Takes control out of a phase that has done something else than the record says."""
-
-    def __init__(self, path: str, recorded: Any, replayed: Any, seq: int | None = None) -> None:
-        self.path, self.recorded, self.replayed, self.seq = path, recorded, replayed, seq
-
-
-class _ReplayRecorder(CallRecorder):
-    def __init__(self, view: LoopState, reader: Reader) -> None:
-        super().__init__(view, reader, Secrets(), Awaiter())
-        self.recorded: dict[str, tuple[int, str, Tree]] = {}  # this step's calls: seq, name and arguments, by key
-        self.late_readings: dict[str, Tree] = {}  # those that the step event itself holds
-        self.made: set[str] = set()
-
-    def admit(self, call: Call) -> Wait | bool:
-        self.made.add(call.key)
-        if self.answered(call):
-            return False
-        if record := self.view.open_step.calls.get(call.key):  # the phase cancelled it, and should again
-            call.not_before = call.not_before or time.monotonic() + record.took / 1e6 + _GRACE
-            if time.monotonic() < call.not_before:
-                return Wait(Future(), _GRACE)
-        begun = {other.key for other in self.calls}
-        unused = [entry for key, entry in self.recorded.items() if key not in begun]
-        name, arguments = call.effect.name, decode(call.arguments)
-        for seq, recorded_name, recorded in unused:
-            if recorded_name == name and (found := difference(decode(recorded), arguments, f"call.{name}")):
-                raise self.halt(_Differs(*found, seq))
-        raise self.halt(_Differs("call", unused[0][1] if unused else None, name, unused[0][0] if unused else None))
-
-    def first_reading(self, key: str, look: Callable[[], Tree]) -> Tree:
-        if key not in self.late_readings:
-            raise self.halt(_Differs("reading", None, key.partition(".")[0].partition(":")[0]))
-        return self.late_readings[key]
-
-
 class Replayer(Generic[S]):
     def __init__(self, reader: Reader, loop: Loop[S], run_id: str, deps: Any) -> None:
         check_is_loop(loop)
@@ -106,28 +65,27 @@ class Replayer(Generic[S]):
             view = self._reader.load(self._id, max((start or 1) - 1, 1))
             check_loop(view, self._loop)
             self._run = Run(view, self._reader, typed_reader(self._loop, view))
-            self._recorder = recorder = _ReplayRecorder(view, self._reader)
-            with closing(recorder.awaiter):
-                for event in self._reader.events(self._id, view.seq):
-                    if isinstance(event, Step) and (report := self._step(event)) is not None:
-                        return self._with_later_change(report, view.definition, event.seq)
-                    self._follow(event)
+            self._runtime = ReplayRuntime(view, self._reader, self._deps)
+            for event in self._reader.events(self._id, view.seq):
+                if isinstance(event, Step) and (report := self._step(event)) is not None:
+                    return self._with_later_change(report, view.definition, event.seq)
+                self._follow(event)
         except Damaged as damage:
             return Replay(self._id, False, self._steps, damage.seq, problem=f"The record is damaged: {damage.why}.")
         return Replay(self._id, True, self._steps)
 
     def _follow(self, event: Event) -> None:
-        recorder = self._recorder
-        fold(recorder.view, event)
-        if isinstance(event, Step):
-            recorder.recorded, recorder.made = {}, set()
-        elif isinstance(event, CallEvent) and event.arguments is not None:
-            recorder.recorded[event.key] = event.seq, event.name, recorder.view.arguments.latest(event.name)
+        runtime = self._runtime
+        fold(runtime.view, event)
+        if isinstance(event, Step | Closing):
+            runtime.recorded = {}
+        elif isinstance(event, CallEvent) and event.arguments is not None and not event.within:
+            runtime.recorded[event.key] = event.seq, event.name, runtime.view.arguments.latest(event.name)
         elif KINDS[event.kind].redefines:
             self._state = None
 
     def _step(self, event: Step) -> Replay | None:
-        view, recorder = self._recorder.view, self._recorder
+        view, runtime = self._runtime.view, self._runtime
         if (made_by := view.definition.version) != self._loop.version:
             problem = (
                 f"Version {made_by} of the loop {self._loop.name!r} made this run's step at event {event.seq}, "
@@ -135,24 +93,26 @@ class Replayer(Generic[S]):
             )
             return Replay(self._id, False, self._steps, event.seq, event.iteration, event.phase, problem=problem)
         recorded, view.definition = view.definition, self._definition  # the moves are those of today's code
-        recorder.late_readings = event.readings or {}
-        recorder.matcher.note_earlier_calls()
+        runtime.forget_notes()
+        runtime.readings, runtime.last_marks = dict(event.readings or {}), (event.order or {}).get("", [])
+        runtime.matcher.note_earlier_calls()
+        recorder, closing = ReplayRecorder(runtime), self._definition.closing
         try:
-            if event.phase not in self._loop.phases:
-                raise _Differs("phase", event.phase, None)
+            if event.phase not in ([closing and closing.name] if view.ending else self._loop.phases):
+                raise Differs("phase", event.phase, None)
             if self._state is None:
                 self._state = LiveState(
                     codec_of(self._loop), codec_of(self._loop).read(view.state), Secrets(empty=True)
                 )
-            self._compare(event, perform(self._loop, self._state, self._run, recorder, self._deps))
-        except _Differs as differs:
+            phase = function_of(self._loop, event.phase)
+            self._compare(event, run_blocking(perform(BLOCKING, phase, self._state, self._run, recorder)), recorder)
+        except Differs as differs:
             found = differs
         except Halt as halt:
-            asked = halt.event.text if isinstance(halt.event, Asked) else None
-            found = _Differs("question", None, asked) if asked is not None else _Differs("halt", None, str(halt))
+            found = recorder.unanswered or Differs("halt", None, str(halt))
         except Exception as error:
-            failure = failure_of(error, recorder.secrets)
-            found = _Differs("error", None, f"{failure.type}: {failure.message}")
+            failure = failure_of(error, runtime.secrets)
+            found = Differs("error", None, f"{failure.type}: {failure.message}")
         else:
             self._steps += 1
             return None
@@ -165,24 +125,23 @@ class Replayer(Generic[S]):
         place = found.seq or event.seq, event.iteration, event.phase
         return Replay(self._id, False, self._steps, *place, found.path, found.recorded, found.replayed, problem)
 
-    def _compare(self, recorded: Step, replayed: Step) -> None:
-        recorder = self._recorder
+    def _compare(self, recorded: Step, replayed: Step, recorder: Recorder) -> None:
         if recorded.calls > replayed.calls:
-            for key, (seq, name, _) in recorder.recorded.items():
-                if key not in recorder.made:
-                    raise _Differs("call", name, None, seq)
-            raise _Differs("calls", recorded.calls, replayed.calls)
+            for key, (seq, name, _) in self._runtime.recorded.items():
+                if not (recorder.used and key in recorder.asked):
+                    raise Differs("call", name, None, seq)
+            raise Differs("calls", recorded.calls, replayed.calls)
         self._compare_changes(recorded.changes or {}, replayed.changes or {})
         for path in ("observations", "memories"):
             old, new = ([dict(each) for each in getattr(step, path) or ()] for step in (recorded, replayed))
             if found := difference(old, new, path):
-                raise _Differs(*found)
+                raise Differs(*found)
         for path in ("finish", "next"):
             if getattr(recorded, path) != getattr(replayed, path):
-                raise _Differs(path, getattr(recorded, path), getattr(replayed, path))
+                raise Differs(path, getattr(recorded, path), getattr(replayed, path))
 
     def _compare_changes(self, recorded: Trees, replayed: Trees) -> None:
-        stored = self._recorder.view.state
+        stored = self._runtime.view.state
         old, new = (
             stored | {name: patch(stored.get(name), delta) for name, delta in changes.items()}
             for changes in (recorded, replayed)
@@ -197,7 +156,7 @@ class Replayer(Generic[S]):
         start = None
         for event in self._reader.events(self._id, after):
             if isinstance(event, Revised) and event.definition:
-                unchanged = {"stop": definition.stop, "source": definition.source}
+                unchanged = {"stop": definition.stop, "source": definition.source, "dreams": definition.dreams}
                 if event.definition.model_copy(update=unchanged) != definition:
                     start = event.seq
                 definition = event.definition
@@ -207,8 +166,8 @@ class Replayer(Generic[S]):
         return replace(report, problem=f"{report.problem}{hint}", start=start)
 
 
-def _first_difference(recorded: Trees, replayed: Trees) -> _Differs | None:
+def _first_difference(recorded: Trees, replayed: Trees) -> Differs | None:
     for name in {**recorded, **replayed}:
         if not identical(old := recorded.get(name), new := replayed.get(name)):
-            return _Differs(*difference(decode(old), decode(new), f"state.{name}") or (f"state.{name}", old, new))
+            return Differs(*difference(decode(old), decode(new), f"state.{name}") or (f"state.{name}", old, new))
     return None

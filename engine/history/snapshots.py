@@ -9,7 +9,7 @@ from ...events.reader import EventReader
 from ...events.storage.log import Log
 from ...projections import LoopState, snapshots
 from ...projections.loop_state import fold
-from ..execution.journal import check_not_cut
+from ..journal import check_not_cut
 from ..store import Loaded
 
 

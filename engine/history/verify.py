@@ -10,15 +10,15 @@ import orjson
 from ...events.chain import Row
 from ...events.errors import Damaged
 from ...events.lifecycle import KINDS
-from ...events.models import CallEvent, CallStarted, Event, Finished, Step
+from ...events.models import CallEvent, CallStarted, Closing, Event, Finished, Step
 from ...events.reader import LAST
 from ...events.storage.indexing import memories_in
 from ...events.storage.log import IndexedMemory, Log
 from ...events.storage.refusals import OutOfReach
 from ...projections import LoopState, Spend, snapshots
-from ...projections.endings import CANCELLED, due, unaffordable
+from ...projections.endings import CANCELLED, Ending, due, unaffordable
 from ...projections.loop_state import fold
-from ..execution.journal import check_not_cut
+from ..journal import check_not_cut
 from ..machine import IllegalMove, RunMachine
 from .reader import Reader
 
@@ -62,14 +62,21 @@ class Audit:
 
 def _check_decision(view: LoopState, event: Event) -> None:
     ending = due(view)
-    if isinstance(event, Finished):
-        if event.cause == "call":
+    if isinstance(event, Finished | Closing):
+        if view.ending:
+            ending = Ending(*view.ending[:3])
+        elif event.cause == "call":
             ending = unaffordable(view, Spend.exactly(event.nanos, event.tokens))
+        elif event.cause == "account":  # what other runs had spent is in its explanation, and cannot be checked here
+            reasons = [rule.reason for rule in view.rules if rule.kind == "account"]
+            ending = Ending(event.reason, "account", "") if event.reason in reasons else None
         expected = (CANCELLED, "cancel") if event.cause == "cancel" else ending and ending[:2]
         if expected != (event.reason, event.cause):
             raise IllegalMove(
                 f"it ends the run as {event.reason!r}, but the stop rules give {ending and ending.reason!r}"
             )
+        if isinstance(event, Finished) and view.definition.closing and not view.ending and event.cause != "cancel":
+            raise IllegalMove("it ends the run without its closing phase")
     elif ending and isinstance(event, Step | CallEvent):
         raise IllegalMove(f"the run went on, though it had to end as {ending.reason!r}")
     elif isinstance(event, CallStarted):

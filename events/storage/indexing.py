@@ -1,6 +1,7 @@
 """What the index of the ReasoningBank holds for an event, whichever database keeps it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -21,24 +22,35 @@ class Entry(NamedTuple):
     outcomes: list[tuple[str, str, bool]]  # bank or part, strategy and success, if it counts towards a success rate
 
 
-class LoopNames:
-    """The loop of each run, from its first event or an ancestor's."""
+class Runs:
+    """What the indexes need to know of a run, from its first event or an ancestor's."""
 
-    def __init__(self) -> None:
-        self._known: dict[str, str] = {}
+    def __init__(
+        self, first_row: Callable[[str], Row | None], known: dict[str, tuple[str, bool]] | None = None
+    ) -> None:
+        self._first_row, self._known = first_row, {} if known is None else known
 
-    def of(self, run_id: str, first_row: Callable[[str], Row | None]) -> str | None:
-        if (name := self._known.get(run_id)) is None:
-            row = first_row(run_id)
-            while row and row.kind == "forked":
-                parent = first_row(payload_of(row)["parent"]["run_id"])
-                row = parent if parent and parent.seq < row.seq else None
-            if row and row.kind == "started":
-                name = payload_of(row)["definition"]["name"]
-                if len(self._known) > 10_000:
-                    self._known = {}
-                self._known[run_id] = name
-        return name
+    def loop(self, run_id: str) -> str | None:
+        return (found := self._look_up(run_id)) and found[0]
+
+    def loop_unless_child(self, run_id: str) -> str | None:
+        found = self._look_up(run_id)
+        return found[0] if found and not found[1] else None
+
+    def _look_up(self, run_id: str) -> tuple[str, bool] | None:
+        if (found := self._known.get(run_id)) is None:
+            row = self._first_row(run_id)
+            with suppress(LedgerError, LookupError, TypeError):  # damage is for `verify` to report
+                while row and row.kind == "forked":
+                    parent = self._first_row(payload_of(row)["parent"]["run_id"])
+                    row = parent if parent and parent.seq < row.seq else None
+                if row and row.kind == "started":
+                    started = payload_of(row)
+                    if len(self._known) > 10_000:
+                        self._known.clear()
+                    found = started["definition"]["name"], "caller" in started and row.run_id == run_id
+                    self._known[run_id] = found
+        return found
 
 
 def part_of(bank: str, loop: str | None) -> str:
@@ -75,8 +87,3 @@ def memories_in(row: Row) -> tuple[str, list[dict[str, Any]]]:
         return "", []
     payload = payload_of(row)
     return payload.get("bank") or "", payload.get("memories") or []
-
-
-def is_one_statement(rows: Iterable[Row], snapshot: object) -> bool:
-    """True of nearly every append: a lone row with nothing to cache, which needs no transaction around it."""
-    return isinstance(rows, list) and len(rows) == 1 and snapshot is None and rows[0].payload.find(b'"memories"') < 0

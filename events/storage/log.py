@@ -1,9 +1,14 @@
 """What the engine needs of a database, job by job. One contract suite holds both back ends to it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from ..chain import MAX_EVENT_BYTES, Row
+from ..errors import LedgerError
+from .accounts import Accounts
+from .inbox import Inbox
+from .schedule import Schedule
+from .sql import Execute
 
 Request = Literal["pause", "cancel"]
 
@@ -21,6 +26,13 @@ class IndexedMemory(NamedTuple):
     body: str  # the memory's JSON, as in its event
 
 
+class Commit(NamedTuple):
+    """Some of one run's rows, and with them its snapshot, if there is a new one."""
+
+    rows: list[Row]
+    snapshot: tuple[str, bytes] | None = None
+
+
 class Events(Protocol):
     """The rows, which are only ever added to."""
 
@@ -29,6 +41,14 @@ class Events(Protocol):
 
         Raises `RunHeld` if a row's `(run_id, seq)` is taken.
         """
+        ...
+
+    def append_each(self, commits: Sequence[Commit]) -> list[LedgerError | None]:
+        """For many runs, with as few syncs as can be. Gives the error of each, if it had one."""
+        ...
+
+    def append_if(self, run_id: str, decide: Callable[[Execute], Commit | None]) -> None:
+        """Commit what `decide` gives, in the transaction in which it looked."""
         ...
 
     def read(self, run_id: str, after: int, limit: int) -> list[Row]:
@@ -41,8 +61,8 @@ class Events(Protocol):
         """The first row of each run, newest first, going on from the run `before`."""
         ...
 
-    def has_imported(self, run_id: str) -> bool:
-        """Whether any of the run's own rows was appended as `imported`."""
+    def has_imported(self, run_id: str, since: int = 0) -> bool:
+        """Whether any of the run's own rows, from event `since` on, was appended as `imported`."""
         ...
 
     def run_ids(self) -> list[str]:
@@ -65,6 +85,8 @@ class Snapshots(Protocol):
 class Holds(Protocol):
     """Who runs a run, and what others ask of them."""
 
+    def check_writable(self) -> None: ...
+
     def take(self, run_id: str) -> bool:
         """Become the run's one runner, until `release` or the end of the process. Never waits."""
         ...
@@ -84,6 +106,18 @@ class Holds(Protocol):
         ...
 
     def requested(self, run_id: str) -> Request | None: ...
+
+    def is_undisturbed(self, run_id: str, *, files: bool) -> bool:
+        """True if it is plain at once that `requested` has nothing, and with `files`, that `confirm` would pass."""
+        ...
+
+
+class Listener(Protocol):
+    def wait(self, seconds: float) -> bool:
+        """Until the schedule may have changed since the last time, which it says, or for that long."""
+        ...
+
+    def close(self) -> None: ...
 
 
 class BankIndex(Protocol):
@@ -123,6 +157,15 @@ class Log(Protocol):
     def holds(self) -> Holds: ...
     @property
     def bank(self) -> BankIndex: ...
+
+    @property
+    def schedule(self) -> Schedule: ...
+    @property
+    def inbox(self) -> Inbox: ...
+    @property
+    def accounts(self) -> Accounts: ...
+
+    def listener(self) -> Listener: ...
 
     def identity(self) -> str:
         """Differs between this ledger and any copy of it."""

@@ -49,8 +49,8 @@ class Progress:
 
     def step(self, typed: Run) -> None:
         if self._run is None:
-            self._run = Records(self._ledger).run_at(view_of(typed))  # it moves on with the runner's own
-            self._step_line = hook(self._run, "step_line")
+            self._step_line = hook(typed, "step_line")
+        self._run = Records(self._ledger).run_at(view_of(typed))
         if self._lines and (line := self._line(self._run)):
             with suppress(BrokenPipeError):  # nobody is watching, which is no reason to stop
                 self._print(line)

@@ -20,10 +20,11 @@ def backup(db: Connection, path: str) -> None:
             schema.migrate(copy)
             events = ((position, *row) for position, row in rows.scan(db))
             copy.executemany(schema.INSERT_AT, events)
-            index.add_all(copy)
-            for table in ("requests", "imported", "snapshots"):
+            for table in ("requests", "imported", "inbox", "snapshots"):
                 lost = errors.UndefinedTable, errors.InsufficientPrivilege
                 with suppress(*lost), db.transaction(), db.cursor(table) as cursor:
-                    copy.executemany(f"INSERT INTO {table} VALUES (?, ?)", cursor.execute(f"SELECT * FROM {table}"))
+                    for row in cursor.execute(f"SELECT * FROM {table}"):
+                        copy.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+            index.add_all(copy)
     except sqlite3.Error as error:
         raise file.backup_failed(error, path) from error

@@ -12,13 +12,16 @@ from psycopg import errors
 
 from ...errors import BadInput
 from .. import refusals
+from ..sql import Execute
 from ..url import Url
 from . import schema
-from .server import Connection, explained
+from .listener import CHANNEL
+from .server import Connection, executing, explained, spelt, transaction
 from .session import Hold, Session
 
 T = TypeVar("T")
 
+WAKE = f"NOTIFY {CHANNEL}"
 _CONNECTIONS = 8  # at most; beyond that, held runs share them
 
 
@@ -26,6 +29,7 @@ class Database:
     def __init__(self, url: Url, *, readonly: bool, create: bool) -> None:
         self.url, self.location = url, url.shown
         self._readonly, self._closed = readonly, False
+        self.known_runs: dict[str, tuple[str, bool]] = {}
         self.forget()
         _open.add(self)
         try:
@@ -74,6 +78,21 @@ class Database:
             return self.query(sql, *values, run_id=run_id)
         except refusals.OutOfReach:
             return []
+
+    def select(self, statement: str, /, *values: object) -> list[Any]:
+        return self.optional(spelt(statement), *values)
+
+    def change(self, work: Callable[[Execute], T], /, *, wake: bool = False) -> T:
+        self.check_writable()
+
+        def attempt(db: Connection) -> T:
+            with transaction(db):
+                result = work(executing(db))
+                if wake:
+                    db.execute(WAKE)
+            return result
+
+        return self.use(attempt)
 
     def check_writable(self) -> None:
         if self._readonly:

@@ -1,60 +1,117 @@
 """The events and snapshots of a PostgreSQL ledger."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from tempfile import TemporaryFile
-from typing import LiteralString
+from typing import LiteralString, NamedTuple
 
 from ...chain import Row
-from ..indexing import LoopNames, is_one_statement
+from ...errors import LedgerError, StorageFailed
+from .. import tables
+from ..log import Commit
+from ..sql import Execute
 from . import index, schema
-from .database import Database
-from .rows import Spool, insert, is_stored, select
-from .server import Connection, transaction
+from .database import WAKE, Database
+from .rows import Spool, insert, insert_all, is_stored, select
+from .server import Connection, executing, transaction
 
 _SNAPSHOT = "INSERT INTO snapshots VALUES (%s, %s) ON CONFLICT (run_id) DO UPDATE SET body = excluded.body"
-_IMPORTED = "INSERT INTO imported VALUES (%s, %s) ON CONFLICT DO NOTHING"
 # One step down the index for each run, where DISTINCT would read every event.
 _RUN_IDS = """WITH RECURSIVE ids(id) AS (SELECT min(run_id) FROM events
         UNION ALL SELECT (SELECT min(run_id) FROM events WHERE run_id > id) FROM ids WHERE id IS NOT NULL
     ) SELECT id FROM ids WHERE id IS NOT NULL"""
 
 
+class _Part(NamedTuple):
+    """One run's part of a transaction."""
+
+    rows: Iterable[Row]
+    last: Row
+    snapshot: tuple[str, bytes] | None
+
+
 class PostgresEvents:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._loops = LoopNames()
 
     def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None, *, imported: bool = False) -> None:
         self._database.check_writable()
-        if isinstance(rows, Sequence):
-            self._append(rows, rows[-1] if rows else None, snapshot, imported)
-        else:
-            with TemporaryFile() as file:
-                spool = Spool(rows, file)
-                self._append(spool, spool.last, snapshot, imported)
+        with nullcontext() if isinstance(rows, list) else TemporaryFile() as file:
+            batch = Spool(rows, file) if file else list(rows)
+            if last := batch.last if isinstance(batch, Spool) else next(reversed(batch), None):
+                self._append([_Part(batch, last, snapshot)], imported)
 
-    def _append(
-        self, batch: Iterable[Row], last: Row | None, snapshot: tuple[str, bytes] | None, imported: bool
-    ) -> None:
-        run_id = last.run_id if last else ""
-        sent = False
+    def append_each(self, commits: Sequence[Commit]) -> list[LedgerError | None]:
+        """One transaction on each connection, since a run's events go through the one that holds it."""
+        errors: list[LedgerError | None] = [None] * len(commits)
+        sessions: defaultdict[object, list[int]] = defaultdict(list)
+        for place, commit in enumerate(commits):
+            sessions[self._database.holders.get(commit.rows[-1].run_id)].append(place)
+        groups = list(sessions.values())
+        while groups:
+            group = groups.pop()
+            try:
+                self._append([_Part(commits[at].rows, commits[at].rows[-1], commits[at].snapshot) for at in group])
+            except LedgerError as error:
+                if len(group) == 1:
+                    errors[group[0]] = error
+                else:
+                    groups += [[place] for place in group]
+        return errors
+
+    def _append(self, parts: Sequence[_Part], imported: bool = False) -> None:
+        database, sent = self._database, False
+        first = parts[0]
+        alone = len(parts) == 1 and first.rows == [first.last] and not (first.snapshot or imported)
 
         def work(db: Connection) -> None:
             nonlocal sent
-            hold = self._database.hold_of(run_id)
-            if not (sent and last and is_stored(db, last)):  # the connection may have broken after the commit
-                sent, hold.writing = True, last and last.hash
-                with nullcontext() if is_one_statement(batch, snapshot or imported or None) else transaction(db):
-                    if imported:
-                        db.cursor().executemany(_IMPORTED, (row[:2] for row in batch))
-                    index.add(db, ((insert(db, row), row) for row in batch), self._loops)
-                    if snapshot:
-                        db.execute(_SNAPSHOT, snapshot)
+            holds = [database.hold_of(part.last.run_id) for part in parts]
+            if not (sent and is_stored(db, first.last)):  # the connection may have broken after the commit
+                sent = True
+                for hold, part in zip(holds, parts, strict=True):
+                    hold.writing = part.last.hash
+                if alone and tables.changes_none(first.last):
+                    insert(db, first.last)
+                else:
+                    with transaction(db):
+                        self._write(db, parts, imported)
+            for hold in holds:
+                hold.written = hold.writing
+
+        database.hold_of(first.last.run_id)
+        database.use(work, first.last.run_id)
+
+    def append_if(self, run_id: str, decide: Callable[[Execute], Commit | None]) -> None:
+        database = self._database
+        commit: Commit | None = None
+
+        def work(db: Connection) -> None:
+            nonlocal commit
+            hold = database.hold_of(run_id)
+            if commit and not is_stored(db, commit.rows[-1]):  # what was decided may no longer hold
+                raise StorageFailed(f"run {run_id!r} lost its connection while it reserved a call. Resume it.")
+            if not commit:
+                with transaction(db):
+                    if commit := decide(executing(db)):
+                        hold.writing = commit.rows[-1].hash
+                        self._write(db, [_Part(commit.rows, commit.rows[-1], commit.snapshot)], False)
             hold.written = hold.writing
 
-        self._database.hold_of(run_id)
-        self._database.use(work, run_id)
+        database.use(work, run_id)
+
+    def _write(self, db: Connection, parts: Sequence[_Part], imported: bool) -> None:
+        execute, runs, wake = executing(db), index.runs_in(db, self._database.known_runs), False
+        for placed in insert_all(db, (row for part in parts for row in part.rows)):
+            indexed = [(position, row) for position, row in placed if imported or not tables.changes_none(row)]
+            index.add(db, indexed, runs)
+            for _, row in indexed:
+                wake |= tables.add(execute, row, runs, imported=imported)
+        if snapshots := [part.snapshot for part in parts if part.snapshot]:
+            db.cursor().executemany(_SNAPSHOT, snapshots)
+        if wake:
+            db.execute(WAKE)
 
     def read(self, run_id: str, after: int, limit: int) -> list[Row]:
         return self._select(run_id, "run_id = %s AND seq > %s", "seq", run_id, after, limit)
@@ -66,8 +123,8 @@ class PostgresEvents:
         bound = "coalesce((SELECT pos FROM events WHERE run_id = %s ORDER BY seq LIMIT 1), 1::bigint << 62)"
         return self._select("", f"{schema.IS_FIRST} AND pos < {bound}", "pos DESC", before, limit)
 
-    def has_imported(self, run_id: str) -> bool:
-        return bool(self._database.optional("SELECT 1 FROM imported WHERE run_id = %s LIMIT 1", run_id))
+    def has_imported(self, run_id: str, since: int = 0) -> bool:
+        return bool(self._database.select(tables.HAS_IMPORTED, run_id, since))
 
     def run_ids(self) -> list[str]:
         return [run_id for (run_id,) in self._database.query(_RUN_IDS)]

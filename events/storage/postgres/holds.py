@@ -12,7 +12,7 @@ _WITHDRAW = "DELETE FROM requests WHERE run_id = %s AND action = 'pause'"
 
 class PostgresHolds:
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self._database, self.check_writable = database, database.check_writable
 
     def take(self, run_id: str) -> bool:
         database = self._database
@@ -64,3 +64,6 @@ class PostgresHolds:
         found = self._database.optional("SELECT action FROM requests WHERE run_id = %s", run_id, run_id=run_id)
         self._database.hold_of(run_id)
         return found[0][0] if found else None
+
+    def is_undisturbed(self, run_id: str, *, files: bool) -> bool:
+        return False  # only the server knows

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 from hashlib import sha256
 
 from ...chain import Row
-from ..indexing import TOKENIZER, LoopNames, entries, scope
+from ..indexing import TOKENIZER, Runs, entries, scope
 from .rows import select
 from .server import Connection
 
@@ -52,15 +52,15 @@ def keys(scopes: Iterable[str], words: Collection[bytes]) -> str:
     return "{" + ",".join(str(int.from_bytes(digest[:8], signed=True)) for digest in digests) + "}"
 
 
-def add(db: Connection, rows: Iterable[tuple[int, Row]], loops: LoopNames) -> None:
+def runs_in(db: Connection, known: dict[str, tuple[str, bool]] | None = None) -> Runs:
+    return Runs(lambda run_id: next((row for _, row in select(db, "run_id = %s", "seq", run_id, 1)), None), known)
+
+
+def add(db: Connection, rows: Iterable[tuple[int, Row]], runs: Runs) -> None:
     """Inside the transaction that writes the rows, so that they are found from the moment it commits."""
-
-    def first_row(run_id: str) -> Row | None:
-        return next((row for _, row in select(db, "run_id = %s", "seq", run_id, 1)), None)
-
     outcomes: Counter[tuple[str, str, bool]] = Counter()
     for position, row in rows:
-        if found := entries(row, lambda run_id: loops.of(run_id, first_row)):
+        if found := entries(row, runs.loop):
             scopes, numbers, bodies, texts, counted = map(list, zip(*found, strict=True))
             ids = [position * _PER_EVENT + count for count in range(len(found))]
             arrays = [keys(within, {ANY, *words}) for within, words in zip(scopes, terms(texts), strict=True)]

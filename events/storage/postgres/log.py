@@ -5,6 +5,10 @@ from contextlib import closing
 import psycopg
 
 from ...values.masking import declare
+from ..accounts import Accounts
+from ..inbox import Inbox
+from ..log import Listener
+from ..schedule import Schedule
 from ..url import Url
 from . import schema
 from .backup import backup
@@ -12,6 +16,7 @@ from .bank import PostgresBankIndex
 from .database import Database
 from .events import PostgresEvents, PostgresSnapshots
 from .holds import PostgresHolds
+from .listener import PostgresListener
 from .server import explained
 from .session import Session
 
@@ -30,6 +35,10 @@ class PostgresLog:
         self.snapshots = PostgresSnapshots(database)
         self.holds = PostgresHolds(database)
         self.bank = PostgresBankIndex(database)
+        self.schedule, self.inbox, self.accounts = Schedule(database), Inbox(database), Accounts(database)
+
+    def listener(self) -> Listener:
+        return PostgresListener(self._database.url)
 
     def identity(self) -> str:
         self._identity = self._identity or self._database.query(_IDENTITY)[0][0]

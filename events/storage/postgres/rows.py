@@ -24,6 +24,31 @@ def insert(db: Connection, row: Row) -> int:
         raise refusals.taken(row) from None
 
 
+def insert_all(db: Connection, rows: Iterable[Row]) -> Iterator[list[tuple[int, Row]]]:
+    """Gives the rows with their positions, a page at a time. Each page is one trip to the server."""
+    for page in _pages(rows):
+        cursor, placed = db.cursor(), list[tuple[int, Row]]()
+        try:
+            cursor.executemany(_INSERT, page, returning=True)
+        except errors.UniqueViolation:
+            raise refusals.taken(page[0]) from None
+        for row in page:
+            placed.append((cursor.fetchall()[0][0], row))
+            cursor.nextset()
+        yield placed
+
+
+def _pages(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    page, room = list[Row](), PAGE_BYTES
+    for row in rows:
+        page.append(row)
+        if (room := room - len(row.payload)) < 0 or len(page) == 500:
+            yield page
+            page, room = [], PAGE_BYTES
+    if page:
+        yield page
+
+
 def is_stored(db: Connection, row: Row) -> bool:
     query = "SELECT FROM events WHERE run_id = %s AND seq = %s AND hash = %s"
     return db.execute(query, [row.run_id, row.seq, row.hash]).rowcount > 0

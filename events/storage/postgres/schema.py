@@ -8,17 +8,17 @@ from psycopg import errors, sql
 
 from ...errors import BadInput
 from ...lifecycle import FIRST_KINDS
-from .. import refusals
-from ..indexing import LoopNames
+from .. import refusals, tables
 from ..log import COLUMNS, SCHEMA
 from . import index, rows
-from .server import Connection, transaction
+from .server import Connection, executing, spelt, transaction
 from .session import GRANTED_LOCKS, LOCK
 
 IS_FIRST = cast(LiteralString, f"kind IN {FIRST_KINDS}")
 
 _MARK = "loopledger "  # with the schema's number, the comment on `events`
 
+_TYPES = {"text": 'text COLLATE "C"', "bytes": "bytea", "serial": "bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY"}
 # Each part by its name, with the statement that makes it.
 _PARTS: dict[str, LiteralString] = {
     "events": """CREATE TABLE events (
@@ -33,8 +33,7 @@ _PARTS: dict[str, LiteralString] = {
         CREATE TRIGGER events_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON events
             FOR EACH STATEMENT EXECUTE FUNCTION events_append_only();
         ALTER TABLE events ENABLE ALWAYS TRIGGER events_append_only""",
-    "requests": """CREATE TABLE requests (run_id text COLLATE "C" PRIMARY KEY, action text NOT NULL)""",
-    "imported": """CREATE TABLE imported (run_id text COLLATE "C", seq bigint, PRIMARY KEY (run_id, seq))""",
+    **{name: spelt(statement.format(**_TYPES)) for name, statement in tables.TABLES.items()},
     "memories": """CREATE TABLE memories (
             id bigint, scope text COLLATE "C", run_id text COLLATE "C", seq bigint, number bigint, body text,
             terms bigint[], PRIMARY KEY (scope, id)
@@ -102,10 +101,12 @@ def migrate(db: Connection, location: str, *, reindex: bool = False) -> None:
             if found in ("empty", "old"):
                 db.execute(sql.SQL("COMMENT ON TABLE events IS {}").format(f"{_MARK}{SCHEMA}"))
                 _give_identity(db, found)
-            if reindex or found == "old" or made & {"memories", "tallies"}:
-                # This waits for those who are writing memories, and keeps out the rest, so that none is missed.
+            if reindex or found == "old" or made & {"memories", "tallies", *tables.CACHES}:
+                db.execute("LOCK events IN SHARE MODE")  # waits for those who are writing, so that nothing is missed
                 db.execute("TRUNCATE memories, tallies")
-                index.add(db, rows.scan(db, index.WRITTEN), LoopNames())
+                runs = index.runs_in(db)
+                index.add(db, rows.scan(db, index.WRITTEN), runs)
+                tables.add_all(executing(db), (row for _, row in rows.scan(db, spelt(tables.INDEXED))), runs)
     except errors.InsufficientPrivilege:
         if found == "empty":
             raise

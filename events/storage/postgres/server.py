@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
-from typing import Any, Literal
+from typing import Any, Literal, LiteralString, cast
 
 import psycopg
 from psycopg import errors
@@ -13,6 +13,7 @@ from psycopg.pq import TransactionStatus
 
 from ...errors import BadInput, LedgerError, StorageFailed
 from ..log import COLUMNS
+from ..sql import Execute
 from ..url import Url
 from .pooling import backend, check_own_session
 
@@ -74,6 +75,19 @@ def transaction(db: Connection) -> Generator[None]:
     finally:
         if db.pgconn.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
             db.rollback()
+
+
+def spelt(statement: str) -> LiteralString:
+    """A statement that both databases share, as psycopg takes it."""
+    return cast(LiteralString, statement.replace("?", "%s"))
+
+
+def executing(db: Connection) -> Execute:
+    def execute(statement: str, /, *values: object) -> list[Any]:
+        cursor = db.execute(spelt(statement), values)
+        return cursor.fetchall() if cursor.description else []
+
+    return execute
 
 
 def explained(error: psycopg.Error, location: str) -> LedgerError:

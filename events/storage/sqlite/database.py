@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from ...errors import BadInput, StorageFailed
 from .. import refusals
+from ..sql import Execute
 from . import file, index, schema
 from .locks import PER_DESCRIPTOR, InUse, LockFile
 from .rescue import Rescue
@@ -19,6 +20,7 @@ T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
 
 _UNLOCKED = nullcontext()
+REQUESTS, SCHEDULE = range(2)  # what a signal is about
 
 
 class Database:
@@ -36,6 +38,7 @@ class Database:
         self._files: InUse | None = None
         self._rescue = Rescue(self.path, where)
         self._inode = 0
+        self._signals = [b"", b""]  # where there is no lock file to hold them
         self._unchanging: object = None  # how the files looked, for a connection that assumes they never change
         try:
             with _fork:
@@ -115,9 +118,16 @@ class Database:
         if not self._files and not self._unchanging and os.path.exists(self.path + "-shm"):
             self._files = InUse(self.path)
 
+    def is_plainly_in_place(self) -> bool:
+        """Takes no lock, so that an event loop can ask."""
+        files, locks = self._files, self.locks
+        return self.in_memory or bool(
+            PER_DESCRIPTOR and files and locks and files.is_in_place() and locks.is_in_place()
+        )
+
     def check_in_place(self) -> None:
         """Commits to a file that was deleted would succeed, and be lost."""
-        if self.in_memory:
+        if self.is_plainly_in_place():
             return
         with self.mutex:
             connection = self.use(lambda db: db)
@@ -165,8 +175,25 @@ class Database:
             except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
                 raise file.explained(error, self.location) from error
 
-    def query(self, sql: str, *values: object) -> list[Any]:
+    def query(self, sql: str, /, *values: object) -> list[Any]:
         return self.use(lambda db: db.execute(sql, values).fetchall())
+
+    select = query
+
+    def change(self, work: Callable[[Execute], T], /, *, wake: bool = False) -> T:
+        result = self.write(lambda db: work(index.executing(db)))
+        if wake:
+            self.signal()
+        return result
+
+    def signal(self, about: int = SCHEDULE) -> None:
+        self._signals[about] = os.urandom(8)
+        if locks := self.locks:
+            self.use(lambda _: locks.signal(about))
+
+    def last_signal(self, about: int) -> bytes:
+        locks = self.locks
+        return locks.last_signal(about) if locks else self._signals[about]
 
     def write(self, work: Work[T], retry: bool = True) -> T:
         """Do the work in one transaction."""

@@ -1,13 +1,14 @@
 """The events and snapshots of a SQLite ledger."""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ...chain import Row, as_row
-from .. import refusals
-from ..indexing import LoopNames, is_one_statement
-from ..log import PAGE_BYTES
+from ...errors import LedgerError
+from .. import refusals, tables
+from ..log import PAGE_BYTES, Commit
+from ..sql import Execute
 from . import file, index, schema
 from .database import Database
 
@@ -18,30 +19,62 @@ _SNAPSHOT = "INSERT OR REPLACE INTO snapshots VALUES (?, ?)"
 class SqliteEvents:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._loops = LoopNames()
+        self._runs = index.runs_in(database.connection)
         self._queue: dict[int, Row] = {}
         database.in_child.append(self._queue.clear)
 
     def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None, *, imported: bool = False) -> None:
-        database = self._database
-        batch: Any = rows if isinstance(rows, list) else None
-        if not imported and is_one_statement(rows, snapshot):
-            return self._append_one(batch[0])
+        batch: Any = rows
+        is_list = batch.__class__ is list
+        if is_list and len(batch) == 1 and not (snapshot or imported) and tables.changes_none(batch[0]):
+            self._append_one(batch[0])
+        else:
+            self._commit(lambda _: [(rows, snapshot)], retry=is_list, imported=imported)
+
+    def append_each(self, commits: Sequence[Commit]) -> list[LedgerError | None]:
+        try:
+            self._commit(lambda _: commits)
+        except LedgerError as error:
+            return [error] if len(commits) == 1 else [self.append_each([commit])[0] for commit in commits]
+        return [None] * len(commits)
+
+    def append_if(self, run_id: str, decide: Callable[[Execute], Commit | None]) -> None:
+        decided: list[Commit] = []
+
+        def once(execute: Execute) -> list[Commit]:
+            decided.extend(filter(None, [] if decided else [decide(execute)]))
+            return decided
+
+        self._commit(once)
+
+    def _commit(
+        self,
+        commits: Callable[[Execute], Sequence[tuple[Iterable[Row], tuple[str, bytes] | None]]],
+        *,
+        retry: bool = True,
+        imported: bool = False,
+    ) -> None:
+        database, wake, ended = self._database, False, False
 
         def work(db: sqlite3.Connection) -> None:
-            for row in rows:
-                _insert(db, row)
-                if imported:
-                    db.execute("INSERT OR IGNORE INTO imported VALUES (?, ?)", row[:2])
-                index.add(db, row, self._loops)
-            if snapshot:
-                db.execute(_SNAPSHOT, snapshot)
+            nonlocal wake, ended
+            execute = index.executing(db)
+            for rows, snapshot in commits(execute):
+                for row in rows:
+                    _insert(db, row)
+                    if imported or not tables.changes_none(row):
+                        index.add(db, row, self._runs)
+                        wake |= tables.add(execute, row, self._runs, imported=imported)
+                        ended |= row.kind == "finished"
+                if snapshot:
+                    db.execute(_SNAPSHOT, snapshot)
 
-        database.write(work, retry=batch is not None)
-        if batch and batch[-1].kind == "finished":
+        database.write(work, retry=retry)
+        if wake:
+            database.signal()
+        if ended:
             with database.mutex, database.writing():
                 file.checkpoint(database.connection())
-        return None
 
     def _append_one(self, row: Row) -> None:
         """Rows that queue up while one thread commits go in the next commit together, and so share one sync."""
@@ -82,8 +115,8 @@ class SqliteEvents:
         bound = "coalesce((SELECT pos FROM events WHERE run_id = ? ORDER BY seq LIMIT 1), 1 << 62)"
         return self._select(f"({schema.IS_FIRST}) AND pos < {bound} ORDER BY pos DESC LIMIT ?", before, limit)
 
-    def has_imported(self, run_id: str) -> bool:
-        return bool(self._database.query("SELECT 1 FROM imported WHERE run_id = ? LIMIT 1", run_id))
+    def has_imported(self, run_id: str, since: int = 0) -> bool:
+        return bool(self._database.query(tables.HAS_IMPORTED, run_id, since))
 
     def run_ids(self) -> list[str]:
         query = "SELECT DISTINCT CAST(run_id AS TEXT) FROM events ORDER BY run_id"

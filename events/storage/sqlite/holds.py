@@ -5,13 +5,13 @@ import sqlite3
 from ...errors import RunHeld
 from ..log import Request
 from . import index
-from .database import Database
+from .database import REQUESTS, Database
 from .locks import PER_DESCRIPTOR, LockFile
 
 
 class SqliteHolds:
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self._database, self.check_writable = database, database.check_writable
         self._own: dict[str, bytes | None] = {}  # for each, the last signal after which it had no request
         database.in_child.append(self._own.clear)
 
@@ -58,13 +58,15 @@ class SqliteHolds:
                 db.execute("INSERT OR IGNORE INTO requests VALUES (?, ?)", (run_id, action))
 
         self._database.write(work)
-        if locks := self._database.locks:
-            self._database.use(lambda _: locks.signal())
+        self._database.signal(REQUESTS)
+
+    def is_undisturbed(self, run_id: str, *, files: bool) -> bool:
+        database = self._database
+        return self._own.get(run_id) == database.last_signal(REQUESTS) and (not files or database.is_plainly_in_place())
 
     def requested(self, run_id: str) -> Request | None:
-        locks = self._database.locks
-        signal = locks.last_signal() if locks else None
-        if signal is not None and self._own.get(run_id) == signal:
+        signal = self._database.last_signal(REQUESTS)
+        if self._own.get(run_id) == signal:
             return None
         query = "SELECT action FROM requests WHERE run_id = ? AND action IN ('pause', 'cancel')"
         found = self._database.query(query, run_id)

@@ -1,9 +1,13 @@
 """Writes the index of the memories in a SQLite ledger: a cache of what the events hold."""
 
 import sqlite3
+from collections.abc import Callable
+from typing import Any
 
 from ...chain import Row
-from ..indexing import LoopNames, entries
+from .. import tables
+from ..indexing import Runs, entries
+from ..sql import Execute
 
 ROW = "run_id, seq, kind, version, at, active, iteration, phase, CAST(ifnull(payload, '') AS BLOB), hash"
 
@@ -32,12 +36,23 @@ def is_intact(connection: sqlite3.Connection) -> bool:
         raise
 
 
-def add(connection: sqlite3.Connection, row: Row, loops: LoopNames) -> None:
+def executing(connection: sqlite3.Connection) -> Execute:
+    def execute(statement: str, /, *values: object) -> list[Any]:
+        return connection.execute(statement, values).fetchall()
+
+    return execute
+
+
+def runs_in(connection: Callable[[], sqlite3.Connection]) -> Runs:
     def first_row(run_id: str) -> Row | None:
-        found = connection.execute(f"SELECT {ROW} FROM events WHERE run_id = ? ORDER BY seq LIMIT 1", [run_id])
+        found = connection().execute(f"SELECT {ROW} FROM events WHERE run_id = ? ORDER BY seq LIMIT 1", [run_id])
         return next(map(Row._make, found.fetchall()), None)
 
-    for entry in entries(row, lambda run_id: loops.of(run_id, first_row)):
+    return Runs(first_row)
+
+
+def add(connection: sqlite3.Connection, row: Row, runs: Runs) -> None:
+    for entry in entries(row, runs.loop):
         values = (entry.scopes[0], row.run_id, row.seq, entry.number, entry.body)
         rowid = connection.execute("INSERT INTO memories VALUES (NULL, ?, ?, ?, ?, ?)", values).lastrowid
         connection.execute(_SEARCHABLE, (rowid, " ".join(entry.scopes), entry.text))
@@ -45,6 +60,8 @@ def add(connection: sqlite3.Connection, row: Row, loops: LoopNames) -> None:
 
 
 def add_all(connection: sqlite3.Connection) -> None:
-    loops = LoopNames()
+    runs = runs_in(lambda: connection)
     for row in connection.execute(f"""SELECT {ROW} FROM events WHERE instr(payload, '"memories"') ORDER BY pos"""):
-        add(connection, Row(*row), loops)
+        add(connection, Row(*row), runs)
+    rows = connection.execute(f"SELECT {ROW} FROM events WHERE {tables.INDEXED} ORDER BY pos")
+    tables.add_all(executing(connection), map(Row._make, rows), runs)

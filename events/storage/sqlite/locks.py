@@ -152,12 +152,12 @@ class LockFile(SharedFile):
         finally:
             self._writer.release()
 
-    def signal(self) -> None:
-        """Tell runners that there is a request. Listening costs them far less than a query after every step."""
-        os.pwrite(self.descriptor, os.urandom(8), 0)
+    def signal(self, about: int) -> None:
+        """Tell other processes that a table has changed. Listening costs them far less than a query would."""
+        os.pwrite(self.descriptor, os.urandom(8), 8 * about)
 
-    def last_signal(self) -> bytes:
-        return os.pread(self.descriptor, 8, 0)
+    def last_signal(self, about: int) -> bytes:
+        return os.pread(self.descriptor, 8, 8 * about)
 
     def hold(self, run_id: str) -> bool:
         byte = _byte(run_id)

@@ -5,11 +5,16 @@ import socket
 import sqlite3
 from contextlib import closing
 
+from ..accounts import Accounts
+from ..inbox import Inbox
+from ..log import Listener
+from ..schedule import Schedule
 from . import file, schema
 from .bank import SqliteBankIndex
 from .database import Database
 from .events import SqliteEvents, SqliteSnapshots
 from .holds import SqliteHolds
+from .listener import SqliteListener
 
 
 class SqliteLog:
@@ -20,6 +25,10 @@ class SqliteLog:
         self.snapshots = SqliteSnapshots(database)
         self.holds = SqliteHolds(database)
         self.bank = SqliteBankIndex(database)
+        self.schedule, self.inbox, self.accounts = Schedule(database), Inbox(database), Accounts(database)
+
+    def listener(self) -> Listener:
+        return SqliteListener(self._database)
 
     def identity(self) -> str:
         if self._database.in_memory:

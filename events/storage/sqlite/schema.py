@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from ...errors import BadInput
 from ...lifecycle import FIRST_KINDS
-from .. import refusals
+from .. import refusals, tables
 from ..indexing import TOKENIZER
 from ..log import COLUMNS, SCHEMA
 from . import index
@@ -36,8 +36,7 @@ _NAMES = {
     "events",
     "events_by_run",
     "events_openings",
-    "requests",
-    "imported",
+    *tables.TABLES,
     "snapshots",
     *_INDEX,
 }
@@ -87,10 +86,11 @@ def migrate(connection: sqlite3.Connection) -> None:
     db["events"].create(types, pk="pos", not_null=COLUMNS[1:], if_not_exists=True)
     db["events"].create_index(["run_id", "seq"], "events_by_run", unique=True, if_not_exists=True)
     db.execute(f"CREATE INDEX IF NOT EXISTS events_openings ON events (pos) WHERE {IS_FIRST}")
-    db["requests"].create({"run_id": str, "action": str}, pk="run_id", if_not_exists=True)
-    db.execute(
-        "CREATE TABLE IF NOT EXISTS imported (run_id TEXT, seq INTEGER, PRIMARY KEY (run_id, seq)) WITHOUT ROWID"
-    )
+    for name, statement in tables.TABLES.items():
+        if name in tables.CACHES:
+            db.execute(f"DROP TABLE IF EXISTS {name}")
+        statement = statement.format(text="text", bytes="blob", serial="integer PRIMARY KEY")
+        db.execute(statement.replace(f" {name} ", f" IF NOT EXISTS {name} ", 1))
     if _columns(connection, "snapshots") != ["run_id", "body"]:
         db["snapshots"].create({"run_id": str, "body": bytes}, pk="run_id", replace=True)
     _make_index(db, connection)

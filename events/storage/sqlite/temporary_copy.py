@@ -3,7 +3,6 @@
 import sqlite3
 
 from ...chain import Row
-from ..indexing import LoopNames
 from . import file, index, schema
 
 
@@ -30,7 +29,7 @@ class TemporaryCopy:
             (last,) = copy.execute("SELECT ifnull(max(pos), 0) FROM events").fetchone()
             for position, *row in original.execute(f"SELECT pos, {index.ROW} FROM events WHERE pos > ?", [last]):
                 copy.execute(schema.INSERT_AT, (position, *row))
-                index.add(copy, Row(*row), LoopNames())
+                index.add(copy, Row(*row), index.runs_in(lambda: copy))
         self._version = version
 
     def close(self) -> None:

@@ -4,7 +4,6 @@ import pytest
 from pydantic import BaseModel
 
 from loopledger.engine import Ledger, Loop, stop
-from loopledger.engine.execution.journal import Journal
 from loopledger.engine.ledger import reader_of
 from loopledger.engine.machine import IllegalMove
 from loopledger.events.errors import BadInput, RunHeld
@@ -59,7 +58,7 @@ def test_an_illegal_move_fails_the_run_and_writes_no_step(ledger, move, hint):
 def test_the_machine_refuses_an_event_before_it_is_written(ledger, steps, event):
     run = ledger.run(two_phases(), id="a", steps=steps)
     with pytest.raises(IllegalMove):
-        Journal.open(reader_of(ledger), "a").write(event)
+        reader_of(ledger).journal("a").write(event)
     assert ledger.get("a").head == run.head
 
 

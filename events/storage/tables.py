@@ -1,0 +1,65 @@
+"""The tables that are alike on both databases, and how an event changes them."""
+
+from collections.abc import Iterable
+
+from ..chain import Row
+from ..errors import LedgerError
+from . import accounts, inbox, schedule
+from .indexing import Runs
+from .sql import Execute
+
+# A back end spells {text}, {bytes} and {serial} in its own way.
+TABLES = {
+    "requests": "CREATE TABLE requests (run_id {text} PRIMARY KEY, action text NOT NULL)",
+    "imported": "CREATE TABLE imported (run_id {text}, seq bigint, PRIMARY KEY (run_id, seq))",
+    "inbox": """CREATE TABLE inbox (
+        number {serial}, run_id {text}, key {text}, topic {text}, at bigint, body {bytes}, sending text,
+        UNIQUE (run_id, key))""",
+    "inbox_unread": "CREATE INDEX inbox_unread ON inbox (run_id, topic, number) WHERE body IS NOT NULL",
+    "schedule": "CREATE TABLE schedule (run_id {text} PRIMARY KEY, loop {text}, due bigint, nudged integer)",
+    "schedule_due": "CREATE INDEX schedule_due ON schedule (loop, due)",
+    "accounts": "CREATE TABLE accounts (name {text} PRIMARY KEY, per text)",
+    "charges": """CREATE TABLE charges (
+        account {text}, day bigint, nanos bigint, tokens bigint, PRIMARY KEY (account, day))""",
+    "reserves": """CREATE TABLE reserves (
+        run_id {text}, key {text}, account {text}, day bigint, nanos bigint, tokens bigint,
+        PRIMARY KEY (run_id, key, account))""",
+    "reserves_by_account": "CREATE INDEX reserves_by_account ON reserves (account, key)",
+}
+HAS_IMPORTED = "SELECT 1 FROM imported WHERE run_id = ? AND seq >= ? LIMIT 1"
+CACHES = ("schedule", "accounts", "charges", "reserves")
+
+_KINDS = frozenset({*schedule.STATUS_KINDS, *inbox.TAKING_KINDS, *accounts.RELEASING_KINDS})
+# The rows that `add_all` needs. A run that an older version or another ledger wrote is in none of these tables.
+INDEXED = f"""version > 1 AND (kind IN {tuple(sorted(_KINDS))} OR payload LIKE '%%{accounts.MARK.decode()}%%')
+    AND NOT EXISTS (SELECT 1 FROM imported WHERE imported.run_id = events.run_id AND imported.seq = events.seq)"""
+
+
+def changes_none(row: Row) -> bool:
+    """True of nearly every row, which then needs no transaction around it."""
+    return row.kind not in _KINDS and b'"memories"' not in row.payload and accounts.MARK not in row.payload
+
+
+def add(execute: Execute, row: Row, runs: Runs, *, imported: bool = False) -> bool:
+    """Inside the transaction that writes the row. Says whether workers should look at the schedule."""
+    if imported:
+        execute("INSERT INTO imported VALUES (?, ?) ON CONFLICT DO NOTHING", *row[:2])
+        if row.kind in _KINDS:
+            execute("DELETE FROM schedule WHERE run_id = ?", row.run_id)
+        return False
+    if row.kind in accounts.RELEASING_KINDS or (row.kind.startswith("call_") and accounts.MARK in row.payload):
+        accounts.index(execute, row)
+    if row.kind in inbox.TAKING_KINDS:
+        inbox.index(execute, row)
+    return row.kind in schedule.STATUS_KINDS and schedule.index(execute, row, runs.loop_unless_child)
+
+
+def add_all(execute: Execute, rows: Iterable[Row], runs: Runs) -> None:
+    for table in CACHES:
+        execute(f"DELETE FROM {table}")
+    for row in rows:
+        try:
+            add(execute, row, runs)
+        except (LedgerError, ValueError, TypeError, LookupError, AttributeError):
+            continue  # a damaged event is for `verify` to report
+    schedule.nudge_all(execute)
