@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from ..events import lifecycle, models
 from ..events.errors import BadInput, Damaged
-from ..events.export_file import Header, line_of, open_export
+from ..events.export_file import Header, line_of, message_line, open_export
 from ..events.reader import LAST, check_id
 from ..events.storage.url import is_url, without_password
 from ..events.values.delta import difference
@@ -24,10 +24,13 @@ from ..projections.limits import rule_text
 from ..projections.loop_state import fold
 from ..projections.rule_trial import RuleTrial
 from ..projections.spend import dollars
+from .drivers import run_blocking
+from .execution.children import DEEPEST
 from .execution.definition import definition_of
 from .execution.finished import AlreadyFinished, check_same_terms
 from .execution.origin import began_here
 from .execution.source import loading
+from .execution.worker import Worker
 from .history.imports import add_export, verified_export
 from .history.listing import Unreadable, candidates, read_each
 from .ledger import Ledger, reader_of
@@ -131,9 +134,35 @@ class Records:
         return trial.view, ending, trial.doubt
 
     def write_export(self, run: Run, stream: BinaryIO) -> None:
-        stream.write(Header(id=run.id, events=run.seq, head=run.head).model_dump_json().encode() + b"\n")
-        for row, _ in self._reader.rows(run.id, 0, run.seq):
-            stream.write(line_of(row))
+        """With its unread messages and its descendants, those that a fork inherited too."""
+        views = [view_of(run)]
+        for view in views:
+            pasts = [view, *(self._reader.load(past.run_id, past.seq) for past in view.ancestors)]
+            views += [self._reader.load(id) for past in pasts for id in past.children if self._reader.exists(id)]
+        for view in views:
+            unread, descendants = self._log.inbox.unread(view.id), (len(views) - 1) * (view is views[0])
+            stream.write(
+                Header(
+                    id=view.id, events=view.seq, head=view.head.hex(), unread=len(unread), descendants=descendants
+                ).line()
+            )
+            for row, _ in self._reader.rows(view.id, 0, view.seq):
+                stream.write(line_of(row))
+            for message in unread:
+                stream.write(message_line(message))
+
+    def descendants(self, run: Run, depth: int = 1) -> Iterator[tuple[int, Run]]:
+        """Each with how deep it is, and before its own children."""
+        for id in filter(self._reader.exists, run.children):
+            yield depth, (child := self._ledger.get(id))
+            yield from self.descendants(child, depth + 1) if depth < DEEPEST else ()
+
+    def work(
+        self, loops: list[Loop[Any]], concurrency: int, until_idle: bool, on_halt: Callable[[Run], object]
+    ) -> None:
+        """`Ledger.work`, which tells of each run that it lets go."""
+        worker = Worker(self._reader, loops, concurrency, None, None, awaiting=False, on_halt=on_halt)
+        run_blocking(worker.work(until_idle))
 
     @staticmethod
     def read_export(
@@ -141,9 +170,9 @@ class Records:
     ) -> tuple[LoopState, int]:
         """The one write: gives the run and how many events were added. A path is opened only if the export holds."""
         with open_export(stream, name) as export:
-            view, snapshot = verified_export(export, head)
+            sections = verified_export(export, head)
             with nullcontext(into) if isinstance(into, Ledger) else Ledger(into) as ledger:
-                return view, add_export(reader_of(ledger), export, view, snapshot)
+                return sections[0].view, add_export(reader_of(ledger), sections)
 
 
 def shown_url(where: str) -> str | None:

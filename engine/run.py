@@ -135,6 +135,11 @@ class Run(Generic[S]):
         return self._view.spending.unknown
 
     @property
+    def unused(self) -> Spend:
+        """What was paid for results that changed code then no longer asked for."""
+        return Spend.exactly(self._view.spending.unused, 0)
+
+    @property
     def inherited(self) -> Spend:
         return self._view.spending.inherited
 

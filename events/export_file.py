@@ -1,4 +1,8 @@
-"""The export format: a header that says how many events follow, then one line for each, with its payload as stored."""
+"""The export format: a header that says how many events follow, then one line for each, with its payload as stored.
+
+In version 2 the run's unread messages follow its events, and then each of its descendants, in a section of the same
+form.
+"""
 
 import tempfile
 from codecs import BOM_UTF8
@@ -12,8 +16,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from .chain import GENESIS, MAX_EVENT_BYTES, Row, link
 from .errors import BadInput
+from .storage.inbox import ANSWERS, Message
+from .values.tree import decode
 
-_VERSION = 1
+_VERSION = 2
 _LONGEST_LINE = MAX_EVENT_BYTES + 2**12
 _LONGEST_HEADER = 2**16
 _MOST_BLANK = 2**16  # bytes in a row
@@ -30,10 +36,35 @@ class _Strict(BaseModel):
 
 class Header(_Strict):
     format: Literal["loopledger-export"] = "loopledger-export"
-    version: int = _VERSION
+    version: int = 1
     id: str
     events: Annotated[int, Field(ge=1)]
     head: _Hash
+    unread: _Int = 0
+    descendants: _Int = 0
+
+    def line(self) -> bytes:
+        """A run with neither messages nor children is written in version 1."""
+        if self.unread or self.descendants:
+            return self.model_copy(update={"version": _VERSION}).model_dump_json().encode() + b"\n"
+        return self.model_dump_json(exclude={"unread", "descendants"}).encode() + b"\n"
+
+
+class _MessageLine(_Strict):
+    key: Annotated[str, Field(pattern="^[^\x00]{1,300}$")]
+    topic: Annotated[str, Field(pattern="^[^\x00]{0,200}$")]
+    at: Annotated[int, Field(ge=0, lt=_YEAR_9999)]
+    value: Any
+
+
+class _AnswerValue(_Strict):
+    value: Any
+    by: str
+    why: str
+
+
+def message_line(message: Message) -> bytes:
+    return orjson.dumps(message._asdict()) + b"\n"
 
 
 class _Line(_Strict):
@@ -57,12 +88,22 @@ def line_of(row: Row) -> bytes:
 class ExportFile:
     """Reads an export one line at a time, as often as need be. `line` is the number of the line last read."""
 
-    def __init__(self, stream: BinaryIO, name: str) -> None:
-        self._stream, self._name, self._start = stream, name, stream.tell()
-        self.line = 1
+    def __init__(self, stream: BinaryIO, name: str, before: "ExportFile | None" = None) -> None:
+        """Reads the section that follows `before`, which must have been read through."""
+        self._stream, self._name = stream, name
+        self._start, self._first_line = (before._end, before._last_line + 1) if before else (stream.tell(), 1)
+        self._end, self._last_line = 0, 0
+        self.line = self._first_line
         self._has_header = False
-        self.header = self._header(next(self._lines(), b""))
+        text = next(self._lines(), b"")
+        if before and not text:
+            raise self.refusal("the export is cut short: it ends before the last of the run's children")
+        self.header = self._header(text)
         self._has_header = True
+        self._following: int = before._following - 1 if before else self.header.descendants
+
+    def next_section(self) -> "ExportFile | None":
+        return ExportFile(self._stream, self._name, self) if self._following else None
 
     def refusal(self, why: str) -> BadInput:
         return BadInput(f"{self._name}, line {self.line}: {why}. Nothing was imported.")
@@ -72,9 +113,7 @@ class ExportFile:
         header, lines, seq, previous = self.header, self._lines(), 0, GENESIS
         next(lines, None)
         header_line = self.line
-        for seq, text in enumerate(lines, 1):
-            if seq > header.events:
-                raise self.refusal(f"the header promises {header.events} events, and this line is one too many")
+        for seq, text in zip(range(1, header.events + 1), lines, strict=False):
             row = self._row(text, seq, previous)
             if seq == header.events and (row.run_id, row.hash.hex()) != (header.id, header.head):
                 last, self.line = self.line, header_line
@@ -84,11 +123,30 @@ class ExportFile:
         if seq < header.events:
             self.line += 1
             raise self.refusal(f"the export is cut short: it ends after {seq} of its {header.events} events")
+        self._messages_at = self._stream.tell(), self.line + 1
 
-    def _lines(self) -> Iterator[bytes]:
-        self._stream.seek(self._start)
+    def messages(self) -> Iterator[Message]:
+        """After `rows` has been read through."""
+        lines = self._lines(*self._messages_at)
+        for _ in range(self.header.unread):
+            try:
+                line = _MessageLine.model_validate(orjson.loads(next(lines, b"")))
+                decode(_AnswerValue.model_validate(line.value).value if line.topic == ANSWERS else line.value)
+                orjson.dumps([[[[[line.value]]]]])
+            except (ValueError, TypeError, BadInput):
+                raise self.refusal("it is not the unread message that the header promises") from None
+            yield Message(line.key, line.topic, line.at, line.value)
+        if not self.header.unread:
+            self._stream.seek(self._messages_at[0])
+            self.line = self._messages_at[1] - 1
+        self._end, self._last_line = self._stream.tell(), self.line
+        if not self._following and next(lines, None) is not None:
+            raise self.refusal(f"the header promises {self.header.events} events, and this line is one too many")
+
+    def _lines(self, start: int | None = None, line: int = 0) -> Iterator[bytes]:
+        self._stream.seek(self._start if start is None else start)
         blank = 0
-        for number in count(1):
+        for number in count(line or self._first_line):
             if not (text := self._stream.readline(_LONGEST_LINE + 1 if self._has_header else _LONGEST_HEADER)):
                 return
             blank = blank + len(text) if text.isspace() else 0
@@ -107,7 +165,7 @@ class ExportFile:
             version = fields["format"] == "loopledger-export" and fields["version"]
             if type(version) is int and version > _VERSION:
                 raise self.refusal(f"a newer loopledger wrote this export, in version {version}. Upgrade to read it")
-            if version == _VERSION:
+            if type(version) is int and version >= 1:
                 return Header.model_validate(fields)
         except (ValueError, LookupError, TypeError):
             pass

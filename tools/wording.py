@@ -10,10 +10,11 @@ from typing import Any, cast
 
 from ..engine import BadInput
 from ..engine.records import Tree, decode, dollars, jsonable, models, tag_of
-from ..projections import Spend
+from ..projections import LoopState, Spend
 
 # Controls other than tab and newline, the marks that reorder or break a line, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_ROUTINE = ("readings", "order", "snapshot")  # fields of any event, which are for the engine alone
 
 
 def safe(text: object) -> str:
@@ -95,7 +96,40 @@ def did_you_mean(name: str, known: Sequence[str]) -> str:
 
 def particulars(event: models.Event) -> str:
     """The payload of an event whose kind has no wording of its own."""
-    return ", ".join(f"{name} {brief(value)}" for name, value in event.stored().items() if name != "readings")
+    return ", ".join(f"{name} {brief(value)}" for name, value in event.stored().items() if name not in _ROUTINE)
+
+
+def about_wait(event: models.Event) -> str | None:
+    """In a few words, an event that opens or resolves a sleep or a wait for a message, or that halts for one."""
+    match event:
+        case models.Slept():
+            return _until(event.expires).lstrip()
+        case models.Listened():
+            refused = f". The last did not fit, and is passed over: {event.refused}" if event.refused else ""
+            return f"for a message on {event.topic!r}{_until(event.expires)}{refused}"
+        case models.Received():
+            return f"on {event.topic!r}: {preview(event.value, 200)}"
+        case models.Expired():
+            return "its sleep is over" if event.wait.startswith("sleep") else "the time for a wait has run out"
+        case models.Waiting():
+            parts = [count(len(event.on), "open wait")] * bool(event.on) + [f"its child {id}" for id in event.children]
+            return f"on {', '.join(parts)}{_until(event.wake_at)}"
+        case models.Closing():
+            return f"before it ends as {event.reason}"
+        case _:
+            return None
+
+
+def other_waits(view: LoopState) -> Iterator[str]:
+    """What a run waits for, besides answers."""
+    for wait in view.open_step.waits.values():
+        if wait.kind != "question":
+            yield f"{f'for a message on {wait.text!r}' * (wait.kind == 'message')}{_until(wait.expires)}".lstrip()
+    yield from (f"for its child {child!r}" for child in view.waiting_for)
+
+
+def _until(time: int | None) -> str:
+    return "" if time is None else f" until {clock(time)}"
 
 
 def figure(value: float | None) -> str:

@@ -25,6 +25,7 @@ from .fingerprint import code_of
 from .identity import digest_of, revealed
 
 _REMEMBERED = 10_000
+_FIXED = tuple, frozenset, Enum
 _Place = tuple[int, str]  # the id of what holds a value, and the value's name there
 _tokens: dict[object, tuple[object, str]] = {}
 # What a function has been seen to change itself, such as a count of its calls, keeps the value that it first had.
@@ -106,7 +107,7 @@ class Fingerprint:
             return _qualified(value) if isinstance(value, type) else value.__name__
         if hasattr(value.__class__, "get_secret_value"):
             return _token(revealed(value), None)
-        if self._effect.named and not (type(value) in SCALARS or isinstance(value, tuple | frozenset | Enum)):
+        if self._effect.named and not (type(value) in SCALARS or issubclass(value.__class__, _FIXED)):
             return _ABSENT
         try:
             tree = encode(value)

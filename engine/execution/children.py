@@ -84,7 +84,7 @@ class Children:
             return await self._settle(recorder, branch, call, results.failed(call, error, 0, recorder.live.secrets))
         child = await io.offload(self._store.load, child_id)
         if child.status == "finished":
-            return await self._settle(recorder, branch, call, Ended("ok", {"id": child_id}))
+            return await self._settle(recorder, branch, call, Ended("ok", {"id": child_id, "head": child.head.hex()}))
         recorder.admission.leave(call)
         if child.status in WAITS:
             if self._view.ending:

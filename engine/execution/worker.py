@@ -244,7 +244,11 @@ class Worker:
         deps = await awaited(deps) if isawaitable(deps) else deps
         if hasattr(deps, "__aenter__"):
             entered = await awaited(deps.__aenter__())
-            stack.push_async_exit(lambda kind, error, trace: awaited(deps.__aexit__(kind, error, trace)))
+
+            async def leave(*error: Any) -> None:
+                await awaited(deps.__aexit__(*error))
+
+            stack.push_async_exit(leave)
             return entered
         return stack.enter_context(deps) if hasattr(deps, "__enter__") else deps
 

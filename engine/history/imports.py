@@ -1,11 +1,13 @@
 """Adds an exported run to a ledger: verified first, and then all of it or nothing."""
 
+from collections import deque
 from contextlib import ExitStack
+from typing import Any, NamedTuple
 
 from ...events.chain import unseal
 from ...events.errors import BadInput, Damaged
 from ...events.export_file import ExportFile
-from ...events.models import Event, Finished, Forked, Parent, Started, Step
+from ...events.models import CallEvent, Event, Finished, Forked, Parent, Started, Step
 from ...events.reader import check_id
 from ...projections import LoopState
 from ..journal import check_not_cut, holding
@@ -14,27 +16,60 @@ from .snapshots import SnapshotMaker
 from .verify import Audit
 
 
-def add_export(reader: Reader, export: ExportFile, view: LoopState, snapshot: bytes) -> int:
-    """Append the events that the ledger lacks, and say how many. `verified_export` gives the last two."""
+class Section(NamedTuple):
+    """One run of an export, verified."""
+
+    export: ExportFile
+    view: LoopState
+    snapshot: bytes
+
+
+def add_export(reader: Reader, sections: list[Section]) -> int:
+    """Append the events that the ledger lacks, and say how many of them are the first run's."""
     with ExitStack() as stack:
-        runs = [*view.ancestors, Parent(run_id=view.id, uid=view.uid, seq=view.seq, hash=view.head.hex())]
-        for run in runs:
-            if _stored(reader, run) < run.seq:
-                stack.enter_context(holding(reader.log, run.run_id))
-        # Looked up again, since a runner may have written before it was shut out.
-        known, holder = max((_stored(reader, run), run.run_id) for run in runs)
-        if known:
-            _check_same_past(export, reader, holder, known)
-        if known < view.seq:
-            check_not_cut(reader.log, view.id, view.seq)
-            reader.log.events.append(
-                (row for row in export.rows() if row.seq > known), (view.id, snapshot), imported=True
-            )
-    return view.seq - known
+        known = [_hold_and_compare(reader, section, stack) for section in sections]
+        new = [(section, seq) for section, seq in zip(sections, known, strict=True) if seq < section.view.seq]
+        if new:
+            rows = (row for section, seq in new for row in section.export.rows() if row.seq > seq)
+            reader.log.events.append(rows, (new[0][0].view.id, new[0][0].snapshot), imported=True)
+        for section, _ in new[1:]:
+            reader.log.snapshots.put(section.view.id, section.snapshot)
+        for export, view, _ in sections:
+            last = reader.log.events.last(view.id)
+            for message in export.messages() if last and last.seq == view.seq else ():
+                reader.log.inbox.put(view.id, [message], view.id)
+    return sections[0].view.seq - known[0]
 
 
-def verified_export(export: ExportFile, head: str | None) -> tuple[LoopState, bytes]:
-    """The run that it holds, and a snapshot for it."""
+def _hold_and_compare(reader: Reader, section: Section, stack: ExitStack) -> int:
+    """Up to which event the ledger has the run already."""
+    export, view, _ = section
+    runs = [*view.ancestors, Parent(run_id=view.id, uid=view.uid, seq=view.seq, hash=view.head.hex())]
+    for run in runs:
+        if _stored(reader, run) < run.seq:
+            stack.enter_context(holding(reader.log, run.run_id))
+    # Looked up again, since a runner may have written before it was shut out.
+    known, holder = max((_stored(reader, run), run.run_id) for run in runs)
+    if known:
+        _check_same_past(export, reader, holder, known)
+    if known < view.seq:
+        check_not_cut(reader.log, view.id, view.seq)
+    return known
+
+
+def verified_export(first: ExportFile, head: str | None) -> list[Section]:
+    children: dict[str, str | None] = {}  # those that the runs so far began, with the head that each finished at
+    sections = [_verified(first, head, children)]
+    while export := sections[-1].export.next_section():
+        if export.header.id not in children:
+            raise export.refusal(f"run {export.header.id!r} is no child of the runs before it")
+        sections.append(_verified(export, children.pop(export.header.id), children))
+        if not sections[-1].view.caller:
+            raise export.refusal(f"run {export.header.id!r} has no caller, so it is no child")
+    return sections
+
+
+def _verified(export: ExportFile, head: str | None, children: dict[str, str | None]) -> Section:
     audit, maker, wanted = Audit(), SnapshotMaker(), head and head.strip().lower()
     for row in export.rows():
         try:
@@ -46,11 +81,15 @@ def verified_export(export: ExportFile, head: str | None) -> tuple[LoopState, by
             raise export.refusal(f"event {row.seq} does not verify: {damage.why}") from None
         except BadInput as error:
             raise export.refusal(str(error).removesuffix(".")) from None
+        if isinstance(event, CallEvent) and (child := audit.view.open_step.children.get(event.key)):
+            result: Any = getattr(event, "result", None)
+            children[child.id] = str(result.get("head")) if result.__class__ is dict else None
         if wanted and wanted == row.hash.hex():
             wanted = None
     if wanted is not None:
         raise export.refusal(f"no event has the hash {head}, so the export was rewritten or cut short")
-    return audit.view, maker.result(audit.view)
+    deque(export.messages(), 0)
+    return Section(export, audit.view, maker.result(audit.view))
 
 
 def _check_belongs(view: LoopState, event: Event) -> None:

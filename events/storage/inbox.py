@@ -16,6 +16,7 @@ ANSWERS = ""  # the topic, which no message can have
 MOST_UNREAD = 10_000
 TAKING_KINDS = ("received", "answered", "finished")
 
+_TAKE = "INSERT INTO inbox (run_id, key) VALUES (?, ?) ON CONFLICT (run_id, key) DO UPDATE SET body = NULL"
 _UNREAD = "FROM inbox WHERE run_id = ? AND body IS NOT NULL"
 
 
@@ -36,7 +37,7 @@ def index(execute: Execute, row: Row) -> None:
     if row.kind == "finished":
         execute("DELETE FROM inbox WHERE run_id = ? AND body IS NULL", row.run_id)
     elif key := payload_of(row).get("message"):
-        execute("UPDATE inbox SET body = NULL WHERE run_id = ? AND key = ?", row.run_id, key)
+        execute(_TAKE, row.run_id, key)
 
 
 class Inbox:

@@ -42,6 +42,8 @@ def changes_none(row: Row) -> bool:
 
 def add(execute: Execute, row: Row, runs: Runs, *, imported: bool = False) -> bool:
     """Inside the transaction that writes the row. Says whether workers should look at the schedule."""
+    if row.kind in inbox.TAKING_KINDS:
+        inbox.index(execute, row)
     if imported:
         execute("INSERT INTO imported VALUES (?, ?) ON CONFLICT DO NOTHING", *row[:2])
         if row.kind in _KINDS:
@@ -49,8 +51,6 @@ def add(execute: Execute, row: Row, runs: Runs, *, imported: bool = False) -> bo
         return False
     if row.kind in accounts.RELEASING_KINDS or (row.kind.startswith("call_") and accounts.MARK in row.payload):
         accounts.index(execute, row)
-    if row.kind in inbox.TAKING_KINDS:
-        inbox.index(execute, row)
     return row.kind in schedule.STATUS_KINDS and schedule.index(execute, row, runs.loop_unless_child)
 
 

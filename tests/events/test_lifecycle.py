@@ -12,7 +12,7 @@ PROGRAM = """
 import loopledger.events.models as models
 from pydantic import BaseModel
 from loopledger.engine import Ledger, Loop, stop
-from loopledger.engine.calls.recorder import Halt
+from loopledger.engine.calls.scope import Halt
 from loopledger.tools import report
 from loopledger.tools.cli import main
 

@@ -10,6 +10,7 @@ import os
 import random
 import shutil
 import signal
+import threading
 import time
 from collections import Counter
 from contextlib import chdir, contextmanager
@@ -21,6 +22,7 @@ import pytest
 
 from loopledger.engine import Ledger
 from loopledger.engine.calls.identity import digest_of
+from loopledger.events.storage.inbox import Inbox
 from loopledger.events.storage.sqlite.events import SqliteEvents
 from loopledger.events.storage.sqlite.holds import SqliteHolds
 
@@ -86,17 +88,27 @@ def check_end(ledger, scenario, expected, finished):
 def watching_writes(notice):
     """Call `notice(rows)` before each write to a ledger, with no rows, and after it, with those that it committed."""
 
-    def watched(write):
-        def call(log, what, *rest):
-            notice([])
-            write(log, what, *rest)
-            notice([] if isinstance(what, str) else what)
+    turn = threading.RLock()  # or a copy of the files could catch another thread's write half done
+
+    def watched(write, rows_of):
+        def call(*args, **kwargs):
+            with turn:
+                notice([])
+                result = write(*args, **kwargs)
+                notice(rows_of(*args))
+            return result
 
         return call
 
     with (
-        patch.object(SqliteEvents, "append", watched(SqliteEvents.append)),
-        patch.object(SqliteHolds, "request", watched(SqliteHolds.request)),
+        patch.object(SqliteEvents, "append", watched(SqliteEvents.append, lambda _, rows, *rest: rows)),
+        patch.object(
+            SqliteEvents,
+            "append_each",
+            watched(SqliteEvents.append_each, lambda _, commits: [row for each in commits for row in each.rows]),
+        ),
+        patch.object(SqliteHolds, "request", watched(SqliteHolds.request, lambda *_: [])),
+        patch.object(Inbox, "put", watched(Inbox.put, lambda *_: [])),
     ):
         yield
 

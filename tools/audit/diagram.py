@@ -10,7 +10,8 @@ def mermaid(run: Run[Any]) -> str:
     """The phases stand in one box, `running`, so that a move which any of them can make is drawn once."""
     view = view_of(run)
     machine: Any = machine_of(view)
-    phases = {name: f"phase{number}" for number, name in enumerate(view.definition.phases, 1)}
+    closing = [view.definition.closing.name] if view.definition.closing else []
+    phases = {name: f"phase{number}" for number, name in enumerate([*view.definition.phases, *closing], 1)}
     others = {name: f"state{number}" for number, name in enumerate(list(machine.states)[len(phases) :], 1)}
     ends = {name: name[len("(end ") : -1] for name in others if name.startswith("(end ")}
     inside: list[str] = []
@@ -19,7 +20,7 @@ def mermaid(run: Run[Any]) -> str:
         verb = trigger.partition(":")[0]
         for move in machine.get_transitions(trigger):
             source, dest = others.get(move.source, "running"), others.get(move.dest, "running")
-            if verb == "goto":
+            if verb == "close" or (verb == "goto" and move.source not in closing):
                 inside.append(f"{phases[move.source]} --> {phases[move.dest]}")
             elif move.dest and source != dest and verb != "fork":  # a fork is a move of another run
                 outside[f"{source} --> {dest}" + ("" if verb == "end" else f": {verb}")] = None

@@ -1,23 +1,40 @@
-"""An answer as a person types it, for `answer` and for an interactive run."""
+"""An answer or a message as a person types it."""
 
 import json
+import re
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any, TypeVar
+
+from typer.core import TyperCommand
 
 from ...engine import BadInput, Ledger, Run
 
+T = TypeVar("T")
 
-def answer_as_typed(
-    ledger: Ledger, run_id: str, typed: str, question: str | None, by: str | None = None, why: str = ""
-) -> Run:
-    """Answer with the JSON that was typed, or with the text itself where only that fits the question."""
+
+class NegativeNumbers(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.ignore_unknown_options = any(re.match(r"-\d", word) for word in args)  # a negative number is no option
+        return super().parse_args(ctx, args)
+
+
+def as_typed(typed: str, give: Callable[[Any], T]) -> T:
+    """Give the JSON that was typed, or the text itself where only that fits."""
     try:
         value = json.loads(typed)
     except (ValueError, RecursionError):
         value = typed
     try:
-        return ledger.answer(run_id, value, question, by=by, why=why)
+        return give(value)
     except BadInput:
         if not isinstance(value, str):
             with suppress(BadInput):
-                return ledger.answer(run_id, typed, question, by=by, why=why)
+                return give(typed)
         raise
+
+
+def answer_as_typed(
+    ledger: Ledger, run_id: str, typed: str, question: str | None, by: str | None = None, why: str = ""
+) -> Run:
+    return as_typed(typed, lambda value: ledger.answer(run_id, value, question, by=by, why=why))

@@ -10,16 +10,20 @@ from rich.text import Text
 from ...engine import Spend
 from ...engine.records import Tree, lifecycle, models, rule_text
 from ...projections import LoopState
-from ..wording import count, loop_text, measured, money, one_line, particulars, preview, safe
+from ..wording import about_wait, count, loop_text, measured, money, one_line, particulars, preview, safe
 from .views import colour_of
 
 _VALUE = 60  # characters of each value; `--json` and `--field` give the whole
+_UNFINISHED = "was cut off", "was suspended"
 
 
 class EventLines:
     def __init__(self, now: LoopState) -> None:
         self._seq = max(len(str(now.seq)), 3)
-        self._phase = max(len("phase"), *(len(one_line(name)) for name in now.definition.phases))
+        self._phase = max(
+            len("phase"),
+            *(len(one_line(name)) for name in [*now.definition.phases, getattr(now.definition.closing, "name", "")]),
+        )
 
     def heading(self, field: str | None) -> Text:
         return Text(self._columns("seq", "time", "iter", "phase") + f"{'kind':13}  {one_line(field or 'what')}", "bold")
@@ -61,7 +65,7 @@ def _details(event: models.Event, view: LoopState) -> Iterator[str]:
             yield f"{event.reason}: {event.explanation}"
             yield count(len(event.memories), "lesson") if event.memories else ""
         case _:
-            yield particulars(event)
+            yield about_wait(event) or particulars(event)
 
 
 def _terms(event: models.Started | models.Forked | models.Revised, view: LoopState) -> Iterator[str]:
@@ -82,11 +86,14 @@ def _call(event: models.CallEvent, view: LoopState) -> Iterator[str]:
     cost = Spend.exactly(event.nanos, event.tokens)
     if not isinstance(event, models.CallFinished):
         yield from (event.name + given, f"reserves {money(cost)}" if cost else "")
+        yield f"as the run {event.child}" if isinstance(event, models.CallStarted) and event.child else ""
         return
     if event.error:
         yield f"{event.name}{given} {event.outcome}: {event.error.type}: {one_line(event.error.message, 200)}"
     else:
-        yield f"{event.name}{given} " + (f"-> {_value(event.result)}" if event.outcome == "ok" else "was cut off")
+        yield f"{event.name}{given} " + (
+            f"-> {_value(event.result)}" if event.outcome == "ok" else _UNFINISHED[event.outcome == "suspended"]
+        )
     yield money(cost) if cost else ""
 
 

@@ -1,13 +1,16 @@
 """Takes runs in turn to their ends, for `run` and `resume`, and tells the user how each went and how to go on."""
 
 import sys
+import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
+
+import typer
 
 from ...engine import BadInput, Damaged, Ledger, LedgerError, Loop, Run, RunHeld, StorageFailed
-from ...engine.records import AlreadyFinished, Records
+from ...engine.records import AlreadyFinished, Records, lifecycle
 from .answers import answer_as_typed
 from .errors import BAD_INPUT, FAILED, HALTED, described, print_error
 from .limits import Limits
@@ -15,11 +18,13 @@ from .many_runs import ExitStatus
 from .progress import Progress
 from .signals import Interruption
 from .terminal import emit, note, say
-from .views import command_for, next_step, position, run_line, run_object, run_view, tally
+from .views import command_for, next_step, position, run_line, run_object, run_view, sentence, tally
 
 T = TypeVar("T")
 
 _LONGEST_ANSWER = 2**20
+_POLL = 0.1
+Wait = Annotated[bool, typer.Option("--wait", help="Stay through sleeps, questions and messages.")]
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,8 @@ class RunRequest:
 
 
 class JobRunner:
-    def __init__(self, ledger: Ledger, db: str, as_json: bool, limits: Limits) -> None:
+    def __init__(self, ledger: Ledger, db: str, as_json: bool, limits: Limits, wait: bool = False) -> None:
+        self._wait = wait
         self.outcome = ExitStatus()
         self._ledger, self._db, self._as_json, self._limits = ledger, db, as_json, limits
         self._records = Records(ledger)
@@ -60,8 +66,8 @@ class JobRunner:
         with self.offering_a_fork(request.id):
             with nullcontext() if self._place else self._interruption:
                 run = self._advance(request)
-                while run.question and self._answered_here(request, run):
-                    run = self._advance(request)
+                while (run.question and self._answered_here(request, run)) or self._waited_for(run):
+                    run = self._advance(request) if self._is_free(run.id) else self._ledger.get(run.id)
             try:
                 self.report(run)
             finally:  # Ctrl-C also ends whatever was reading standard output
@@ -86,7 +92,7 @@ class JobRunner:
         elif self._place:
             say(run_line(run))
         elif not run.error:
-            say(*run_view(run))
+            say(*run_view(run, children=self._records.descendants(run)))
         if run.error:
             note(f"Error: run {run.id!r} failed in {position(run)}: {described(run.error)}")
 
@@ -115,6 +121,24 @@ class JobRunner:
                 note(f"Error: run {request.id!r} was stopped by {described(error)}")
                 self.outcome.worsen(FAILED)
         return self._ledger.get(request.id)
+
+    def _waited_for(self, run: Run) -> bool:
+        """With `--wait`, until something has happened to a run that waits. Ctrl-C leaves it as it is."""
+        if not self._wait or run.status not in ("running", "ready", *lifecycle.WAITS) or self._interruption.signalled:
+            return False
+        if run.status in lifecycle.WAITS:
+            note(sentence(run))
+        while not self._interruption.signalled:
+            time.sleep(_POLL)
+            if self._is_free(run.id) or self._ledger.get(run.id).seq != run.seq:
+                return True
+        return False
+
+    def _is_free(self, run_id: str) -> bool:
+        if not self._wait:
+            return True
+        run = self._ledger.get(run_id)
+        return run.status in ("ready", "interrupted") and not self._records.held(run_id)
 
     def _answered_here(self, request: RunRequest, run: Run) -> bool:
         """Put an interactive loop's question. At the end of the input, or on Ctrl-C, the run is left waiting."""

@@ -42,7 +42,7 @@ import typer
 from ...engine import BadInput, Ledger, Loop
 from ...engine.records import check_id
 from .errors import described
-from .job_runner import JobRunner, RunRequest
+from .job_runner import JobRunner, RunRequest, Wait
 from .limits import Limits
 from .terminal import DEFAULT_DB, Db, Json, is_new, shell_line, writing
 
@@ -57,6 +57,7 @@ class RunOptions:
     seed: Annotated[int | None, typer.Option(metavar="N", help="The seed. By default it follows from the id.")] = None
     tag: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Label the run. May be repeated.")] = None
     bank: Annotated[str | None, typer.Option(metavar="NAME", help="The bank that it remembers in.")] = None
+    wait: Wait = False
     limits: Limits = field(default_factory=Limits)
     context: typer.Context = field(kw_only=True)
 
@@ -103,7 +104,7 @@ def run_jobs(jobs: Sequence[Job], options: RunOptions, *, reference: str | None 
     command, *rest = options.context.obj
     again = shell_line(command, *(["--id", name] if options.id is None else []), *rest) if len(jobs) > 1 else None
     with writing(options.db, create=True) as ledger:
-        runner = JobRunner(ledger, options.db, options.as_json, options.limits)
+        runner = JobRunner(ledger, options.db, options.as_json, options.limits, options.wait)
         runner.take(requests[0]) if again is None else runner.take_all(requests, runner.take, again)
     raise typer.Exit(runner.outcome.status)
 

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -9,14 +11,16 @@ from rich.table import Table
 from rich.text import Text
 
 from ...engine import Best, Run, Spend
-from ...engine.records import lifecycle, rule_text
-from ..wording import brief, count, duration, loop_text, money, one_line, safe, spent_text
+from ...engine.records import lifecycle, rule_text, view_of
+from ..wording import brief, count, duration, loop_text, money, one_line, other_waits, safe, spent_text
 from .errors import described
 from .shipped import hook
 from .terminal import shell_line, table
 
 _COLOURS = {"finished": "green", "running": "cyan", "failed": "red", "interrupted": "red"}
 _FRONT_ROWS = 20
+_CHILD_ROWS = 50
+_QUESTIONS = 10
 
 
 def run_object(run: Run) -> dict[str, Any]:
@@ -34,9 +38,15 @@ def run_object(run: Run) -> dict[str, Any]:
         "spent": spend_object(run.spent),
         "unknown_costs": run.unknown_costs,
         "inherited": spend_object(run.inherited),
+        "unused": spend_object(run.unused),
         "pareto": {"front": run.pareto.front},
         "stall": run.stall,
         "question": run.question,
+        "questions": run.questions,
+        "wake_at": run.wake_at,
+        "unread": run.unread,
+        "children": run.children,
+        "caller": run.caller,
         "error": error and {"type": error.type, "message": error.message},
         "head": run.head,
     }
@@ -89,14 +99,23 @@ def tally(runs: Sequence[Run]) -> list[RenderableType]:
     return [line + (f" Spent {spent_text(spent, unknown)}." if spent or unknown else ""), *([own] if own else [])]
 
 
-def run_view(run: Run, *more_facts: tuple[str, str]) -> Iterator[RenderableType]:
+def run_view(
+    run: Run, *more_facts: tuple[str, str], children: Iterable[tuple[int, Run]] = ()
+) -> Iterator[RenderableType]:
     ending = f": {one_line(run.reason)}" if run.reason else ""
     yield Text.assemble(
         (one_line(run.id), "bold"), f" ({one_line(loop_text(run.loop, run.version))})  ", status_of(run), ending
     )
-    yield _sentence(run)
+    yield sentence(run)
     yield ""
     yield _grid([*_facts(run), *more_facts])
+    if tree := list(islice(children, _CHILD_ROWS + 1)):
+        rows = (
+            [Text("  " * (depth - 1) + one_line(each.id)), each.loop, end_of(each), money(each.spent)]
+            for depth, each in tree[:_CHILD_ROWS]
+        )
+        yield from ("", Text("Children", "bold"), table(["id", "loop", "status", "spent"], rows, right=["spent"]))
+        yield from ["and more, whose ids --json gives"] * (len(tree) > _CHILD_ROWS)
     view = hook(run, "run_view")
     if own := view and view(run):
         # Part by part, so that a command among them stays on one line and can be copied.
@@ -121,15 +140,30 @@ def position(run: Run) -> str:
     return f"phase {run.phase!r}, iteration {run.iterations + 1}"
 
 
-def _sentence(run: Run) -> str:
+def sentence(run: Run) -> str:
     place = position(run)
     if run.explanation:
         return one_line(run.explanation)
     if run.error:
         return f"It failed in {place}: {described(run.error)}"
-    if run.question:
-        return f"It is waiting in {place}, on question {one_line(run.question.id)}:\n{run.question.text}"
+    if run.status in lifecycle.WAITS or (run.question and run.status == "running"):
+        lines = [
+            f"on question {one_line(each.id)}{_asked_by(run, each)}:\n{each.text}"
+            for each in run.questions[:_QUESTIONS]
+        ]
+        lines += [f"on {count(len(run.questions) - _QUESTIONS, 'more question')}"] * (len(run.questions) > _QUESTIONS)
+        lines += [one_line(each) for each in other_waits(view_of(run))][:_QUESTIONS]
+        return f"It is {run.status} in {place}, " + "\nand ".join(lines)
     return f"Its process died in {place}." if run.status == "interrupted" else f"It is {run.status} at {place}."
+
+
+def _asked_by(run: Run, question: Any) -> str:
+    child = f" of its child {question.run_id!r}" if question.run_id != run.id else ""
+    return one_line(child) + (f", until {_local(question.expires)}" if question.expires else "")
+
+
+def _local(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
 def _facts(run: Run) -> Iterator[tuple[str, str]]:
@@ -140,9 +174,17 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     if run.stall:
         yield "Stall", f"{count(run.stall, 'iteration')} without progress"
     yield "Spent", spent_text(run.spent, run.unknown_costs)
+    if run.unused:
+        yield "Unused", f"{money(run.unused)} of that was for results that changed code no longer asked for"
     if run.inherited:
         yield "Inherited", f"{money(run.inherited)} of that; its own is {money(run.spent - run.inherited)}"
-    yield "Time", f"{duration(run.seconds * 1e6)} of work; began {run.started.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+    yield "Time", f"{duration(run.seconds * 1e6)} of work; began {_local(run.started)}"
+    if run.wake_at:
+        yield "Wakes", _local(run.wake_at)
+    if unread := run.unread:
+        yield "Unread", count(unread, "message")
+    if run.caller:
+        yield "Child of", one_line(run.caller)
     yield "Limits", ", ".join(map(rule_text, run.stop)) or "none"
     if parent := run.parent:
         yield "Fork of", f"{one_line(parent.run_id)} at event {parent.seq}"
@@ -172,10 +214,15 @@ def command_for(
 
 def next_step(run: Run, db: str, loop: str | None = None) -> list[str]:
     """How to go on with a run that has halted."""
-    resume = command_for("resume", run.id, db=db, loop=loop)
+    view = view_of(run)
+    resume = command_for("resume", view.caller[0] if view.caller else run.id, db=db, loop=loop)
     if run.question:
-        answer = command_for("answer", run.id, "--question", run.question.id, db=db, value="ANSWER")
-        return [f"To answer: {answer}", f"To resume: {resume}"]
+        answers = [
+            command_for("answer", run.id, "--question", each.id, db=db, value="ANSWER") for each in run.questions
+        ]
+        return [*(f"To answer: {answer}" for answer in answers[:_QUESTIONS]), f"To resume: {resume}"]
+    if run.status in lifecycle.WAITS:
+        return [f"To wait for it, unless a worker does: {command_for('resume', run.id, '--wait', db=db, loop=loop)}"]
     if run.error:
         traceback = command_for("log", run.id, "--kind", "failed", db=db)
         return [f"For the traceback: {traceback}", f"Mend the cause, then: {resume}"]

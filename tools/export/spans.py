@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from ...engine import Ledger, Run, StorageFailed
-from ...engine.records import models, view_of
+from ...engine.records import lifecycle, models, view_of
 from ...loops.extras import needs_extra
 from ...projections import Spend
 
@@ -73,7 +73,11 @@ class _Tracer:
             self._run.start = self._run.start or event.at
             if isinstance(event, models.CallEvent):
                 yield from self._call(event)
-            elif isinstance(event, models.InStep | models.Failed):
+            elif lifecycle.KINDS[event.kind].trigger in ("open", "resolve") and not event.also:
+                pass  # the phase goes on, or has halted already
+            elif isinstance(event, models.InStep) and (
+                self._phase or event.kind not in ("queued", "closing", "paused")
+            ):
                 yield from self._phase_ended(event)
             else:
                 yield from self._left()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...engine.records import Tree, models, rule_text
 from ...projections import LoopState, Spend
-from ..wording import clip, count, measured, particulars, preview, prose, shortened
+from ..wording import about_wait, clip, count, measured, particulars, preview, prose, shortened
 from .changes import Change, changes
 
 _CALLS = 20  # shown for a step, and as many again that went wrong
@@ -135,6 +135,8 @@ def _summary_and_notes(event: models.Event) -> tuple[str, list[tuple[str, str]]]
                 ("Why", clip(event.why, _TEXT)),
             ]
             return preview(event.value, 200), [note for note in notes if note[1]]
+        case models.Received():
+            return about_wait(event) or "", [("Message", prose(event.value, _TEXT))]
         case models.Failed():
             return f"in {event.phase}: {failure(event.error)}", [("Error", traceback(event.error))]
         case models.Finished():
@@ -142,7 +144,7 @@ def _summary_and_notes(event: models.Event) -> tuple[str, list[tuple[str, str]]]
         case models.CallEvent():
             return "the step has not completed", []
         case _:
-            return ": ".join(filter(None, [f"at {event.phase}", particulars(event)])), []
+            return about_wait(event) or ": ".join(filter(None, [f"at {event.phase}", particulars(event)])), []
 
 
 def _some(label: str, texts: list[str]) -> list[tuple[str, str]]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ...engine.records import rule_text
 from ...engine.stop import Rule
 from ...projections import LoopState
-from ..wording import duration, figure, round_dollars
+from ..wording import duration, figure, round_dollars, shortened
 
 
 class LimitUse(NamedTuple):
@@ -42,6 +43,8 @@ def _read(rule: Rule, view: LoopState) -> Iterator[tuple[str, str, float | None]
                 )
             if rule.tokens is not None:
                 yield counted("Tokens", spent.tokens, rule.tokens)
+        case "account":
+            yield "Account", shortened(rule_text(rule).removeprefix("account "), 100), None
         case "patience":
             yield counted("Patience", view.stall.count(rule.min_delta), limit)
         case "pareto_stable":

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _CITED = 3  # experiences quoted under a lesson
 _FIELDS = 60
+_LISTED = 10  # open questions, and other waits
+_CHILDREN = 100
 _STATE = 30_000  # characters, shared among a state's fields
 
 
@@ -48,6 +50,9 @@ def run_page(ledger: Ledger, id: str, start: int = 1, live: str | None = None) -
         status = "damaged"
     elif status == "running" and not (held or records.held(id)):
         status = "interrupted"
+    run = records.run_at(view)
+    if verification.ok and status in ("ready", *lifecycle.WAITS) and (latest := ledger.get(id)).seq == view.seq:
+        run, status = latest, latest.status
     entries = summary.timeline.entries()
     best_state = view.best_state
     if view.stall.best and best_state is None and verification.ok:
@@ -59,6 +64,11 @@ def run_page(ledger: Ledger, id: str, start: int = 1, live: str | None = None) -
         status=status,
         halted=status in lifecycle.HALTED,
         summary=summary,
+        questions=run.questions[:_LISTED] if verification.ok else [],
+        other_waits=list(islice(wording.other_waits(view), _LISTED)),
+        unread=run.unread,
+        children=list(islice(records.descendants(run), _CHILDREN + 1)) if verification.ok else [],
+        most_children=_CHILDREN,
         score=score_chart(summary),
         spend=spend_chart(summary),
         front=Front(view.pareto) if view.pareto.leading else None,

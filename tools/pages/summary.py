@@ -87,7 +87,9 @@ class RunSummary:
         self.timeline.apply(event, view, cost)
         self.time_in[event.phase] += event.active - active
         # A run's last step names a next phase too, so a move counts only once something has happened there.
-        if self._leaving and isinstance(event, models.InStep | models.Failed):
+        if isinstance(event, models.Closing):
+            self._leaving = self.last_phase or event.phase, view.phase
+        elif self._leaving and isinstance(event, models.InStep):
             self.moves[self._leaving] += 1
             self.last_phase, self._leaving = event.phase, None
         if isinstance(event, models.Step):
@@ -118,7 +120,7 @@ class RunSummary:
         usage.calls += event.arguments is not None
         usage.cost += cost
         if isinstance(event, models.CallFinished):
-            usage.failures += event.outcome != "ok"
+            usage.failures += event.outcome not in ("ok", "suspended")
             usage.took += event.took
 
     def _remember(self, memory: Memory) -> None:

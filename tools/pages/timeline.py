@@ -12,7 +12,7 @@ from ...projections import LoopState, Spend
 from .entries import Calls, Entry, EntrySource, entry
 
 _TAIL = 2000  # how many of the last events may reach the page, besides those that stand out
-_ROUTINE = ("step", "paused", "resumed")
+_ROUTINE = ("step", "paused", "resumed", "queued", "waiting", "sleeping", "slept", "listened", "expired")
 
 
 class Gap(NamedTuple):

@@ -30,8 +30,9 @@ def insert_all(db: Connection, rows: Iterable[Row]) -> Iterator[list[tuple[int, 
         cursor, placed = db.cursor(), list[tuple[int, Row]]()
         try:
             cursor.executemany(_INSERT, page, returning=True)
-        except errors.UniqueViolation:
-            raise refusals.taken(page[0]) from None
+        except errors.UniqueViolation as error:
+            said = error.diag.message_detail or ""
+            raise refusals.taken(next((row for row in page if f"({row.run_id}, {row.seq})" in said), page[0])) from None
         for row in page:
             placed.append((cursor.fetchall()[0][0], row))
             cursor.nextset()

@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from loopledger.engine import CallFailed, LedgerError, Loop, effect, idempotency_key, stop
-from loopledger.events.storage.sqlite.events import SqliteEvents
+from loopledger.engine.ledger import reader_of
 
 
 class Out(BaseModel):
@@ -42,9 +42,9 @@ def test_async_phases_run_from_plain_code_from_a_notebook_and_with_arun(ledger):
         assert ledger.replay(doing(doubles), run.id).ok
 
 
-def test_many_runs_share_an_event_loop_that_never_touches_the_disk(ledger, monkeypatch):
-    writers, append = set(), SqliteEvents.append
-    monkeypatch.setattr(SqliteEvents, "append", lambda *args: writers.add(threading.current_thread()) or append(*args))
+def test_many_runs_share_an_event_loop_that_never_touches_the_disk(ledger):
+    writers = set()
+    reader_of(ledger).log._database.connection().set_trace_callback(lambda _: writers.add(threading.current_thread()))
 
     async def main():
         everyone = asyncio.Barrier(40)
@@ -56,7 +56,7 @@ def test_many_runs_share_an_event_loop_that_never_touches_the_disk(ledger, monke
         return await asyncio.gather(*(ledger.arun(doing(meet)) for _ in range(40)))
 
     assert [run.state.out for run in asyncio.run(main())] == [8] * 40
-    assert threading.main_thread() not in writers
+    assert writers and threading.main_thread() not in writers
 
 
 def test_cancelling_arun_pauses_and_keeps_what_was_paid_for(ledger):

@@ -366,9 +366,7 @@ def test_ctrl_c_in_a_map_starts_no_more_items_while_the_phase_closes_its_pool(le
 
 def test_two_cached_lambdas_never_share_a_result(ledger):
     one, two = effect(lambda n: n + 1, cache=True), effect(lambda n: n - 1, cache=True)
-    with pytest.raises(BadInput, match="Give each a name="):
-        ledger.run(doing(lambda ctx: [ctx.call(one, 1), ctx.call(two, 1)]))
-    run = ledger.run(doing(lambda ctx: [ctx.call(one, 1), ctx.call(effect(two, name="two"), 1)], iterations=2))
+    run = ledger.run(doing(lambda ctx: [ctx.call(one, 1), ctx.call(two, 1)], iterations=2))
     assert run.state.out == [2, 0]
 
 

@@ -37,7 +37,7 @@ class Lifecycle(RuleBasedStateMachine):
         super().__init__()
         self.ledger, self.loop = Ledger(":memory:"), stepping()
         self.ledger.start(self.loop, id="a")
-        self.steps, self.paid, self.status = 0, 0, "paused"
+        self.steps, self.paid, self.status = 0, 0, "ready"
 
     def teardown(self):
         assert self.ledger.verify("a").ok
@@ -83,7 +83,7 @@ class Lifecycle(RuleBasedStateMachine):
     @rule()
     def pause_from_outside(self):
         self.ledger.pause("a")
-        self.status = "paused" if self.status == "interrupted" else self.status
+        self.status = "paused" if self.status in ("interrupted", "ready") else self.status
 
     @precondition(lambda self: self.steps > 7)
     @rule()

@@ -107,7 +107,7 @@ def test_a_known_id_with_another_loop_or_start_is_an_error(ledger):
     ]:
         with pytest.raises(BadInput, match=problem):
             ledger.run(loop, initial, id="a", **options)
-    assert ledger.get("a").status == "paused"
+    assert ledger.get("a").status == "ready"
 
 
 def test_an_unknown_id_names_the_near_ones(ledger):

@@ -8,7 +8,7 @@ import typer
 from ....engine import BadInput, Ledger, Run, RunHeld
 from ....engine.records import Records
 from ..confirmation import confirm
-from ..job_runner import JobRunner, RunRequest
+from ..job_runner import JobRunner, RunRequest, Wait
 from ..limits import Limits
 from ..loop_loader import LoopLoader, is_local
 from ..many_runs import readable_runs
@@ -24,6 +24,7 @@ def command(
         str | None, typer.Option(metavar="REF", help="The loop's code, in place of the recorded reference.")
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Trust the commands in a run that began elsewhere.")] = False,
+    wait: Wait = False,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
@@ -32,7 +33,7 @@ def command(
         raise BadInput("give either a run's id or --all.")
     loops = LoopLoader()
     with writing(db) as ledger:
-        runner = JobRunner(ledger, db, as_json, limits)
+        runner = JobRunner(ledger, db, as_json, limits, wait)
 
         def take(run: Run) -> None:
             found = loops.of(ledger, run, loop)
@@ -50,7 +51,10 @@ def command(
 
         if run_id is None:
             runs = _without_imported_ancestors(
-                ledger, loops.only_of(loop, readable_runs(ledger, runner.outcome, "interrupted"))
+                ledger,
+                loops.only_of(
+                    loop, [run for run in readable_runs(ledger, runner.outcome, "interrupted") if not run.caller]
+                ),
             )
             runner.take_all(runs[::-1], take_if_free) if runs else note("No run is interrupted.")
         elif (run := ledger.get(run_id)).status == "finished":  # which needs none of its code

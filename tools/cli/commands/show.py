@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from ....engine import Damaged, Ledger, Run
+from ....engine.records import Records
 from ...audit import diagram
 from ..errors import print_error
 from ..terminal import DEFAULT_DB, At, Db, Json, RunId, emit, note, reading, say
@@ -37,7 +38,7 @@ def command(
             say(*run_view(run))
         else:
             verified, record = _record(ledger, run, db)
-            say(*run_view(run, ("Record", record)))
+            say(*run_view(run, ("Record", record), children=Records(ledger).descendants(run)))
             note(
                 *next_step(run, db)
                 if verified

@@ -1,0 +1,34 @@
+"""`loopledger send`."""
+
+from typing import Annotated
+
+import typer
+
+from ..answers import NegativeNumbers, as_typed
+from ..terminal import DEFAULT_DB, Db, Json, RunId, emit, say, writing
+from ..views import run_object
+
+command_class = NegativeNumbers
+
+
+def command(
+    run_id: RunId,
+    topic: Annotated[str, typer.Argument(metavar="TOPIC", help="What the run gives to ctx.receive.")],
+    value: Annotated[str, typer.Argument(metavar="JSON", help="The message. Text needs no quotes of its own.")],
+    key: Annotated[
+        str | None, typer.Option("--key", metavar="KEY", help="A message with this key is sent once.")
+    ] = None,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Send a message to a run, which keeps it until a phase receives it."""
+    with writing(db) as ledger:
+        is_new = as_typed(value, lambda message: ledger.send(run_id, topic, message, key=key))
+        run = ledger.get(run_id)
+        if as_json:
+            emit(run_object(run) | {"sent": is_new})
+        else:
+            say(
+                f"{'Sent' if is_new else 'That key was sent before'}. Run {run.id!r} is {run.status}, with "
+                f"{run.unread:,} unread."
+            )
