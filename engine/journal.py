@@ -153,7 +153,7 @@ class Journal:
         self.committed = commit.rows[-1].seq
 
     def check(self) -> None:
-        if isinstance(self.failure, LedgerError):
+        if isinstance(self.failure, LedgerError | KeyboardInterrupt):
             raise copy(self.failure)
         if self.failure:
             raise StorageFailed(f"run {self._id!r} cannot go on after a failed write. Resume it.") from self.failure

@@ -36,11 +36,11 @@ from .history.listing import Unreadable, candidates, read_each
 from .ledger import Ledger, reader_of
 from .loop import Loop, checked_rules
 from .machine import machine_of
-from .run import Run, view_of
+from .run import Run, live_view_of, view_of
 
 __all__ = ["AlreadyFinished", "Records", "rule_text"]
 __all__ += ["lifecycle", "models"]  # the table of what each kind of event does, and the typed events
-__all__ += ["machine_of", "view_of"]  # the fold behind a `Run`, and its machine
+__all__ += ["live_view_of", "machine_of", "view_of"]  # the fold behind a `Run`, and its machine
 __all__ += ["Tree", "decode", "difference", "dollars", "identical", "jsonable", "tag_of"]  # stored values
 __all__ += ["check_id", "imported_loop", "shown_url"]  # what a user types, before any ledger is open
 

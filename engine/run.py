@@ -169,9 +169,9 @@ class Run(Generic[S]):
     @cached_property
     def _questions(self) -> list[Question]:
         view = self._view
-        needs_log = view.spending.children or (view.questions and view.status == "running")
+        needs_log = view.spending.children or (view.questions and (self._status or view.status == "running"))
         with self._store.reopened() if needs_log else nullcontext(self._store) as store:
-            found = open_questions(store, view)
+            found = open_questions(store, view, check_inbox=self._status is not None)
         listed = [
             Question(id, wait.text, decode(wait.schema), decode(wait.data), _time(wait.expires), asker.id)
             for id, asker, wait in found
@@ -283,3 +283,8 @@ def frozen(run: Run[S]) -> Run[S]:
 def view_of(run: Run[Any]) -> LoopState:
     """For loopledger's own tools."""
     return run._view  # pyright: ignore[reportPrivateUsage]
+
+
+def live_view_of(run: Run[Any]) -> LoopState:
+    """Of a `Run` that `on_step` was given: the runner's own fold, which moves on."""
+    return run._live or run._view  # pyright: ignore[reportPrivateUsage]

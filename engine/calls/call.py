@@ -15,7 +15,7 @@ from ..threads import in_thread
 from .caching import Fingerprint
 from .effect import Effect
 from .failure import ExecutorFault, TimedOut
-from .identity import digest_of
+from .identity import copied, digest_of
 from .scope import Scope
 from .terms import FREE, ChildTerms, Reserve
 
@@ -71,7 +71,8 @@ class Call:
 
     def invocation(self) -> Callable[[], Any]:
         """One attempt. Its result may be an awaitable."""
-        return partial(_invoke, self.effect.fn, self.args, self.kwargs, self.idempotency_key, self.effect.timeout)
+        args, kwargs = copied((self.args, self.kwargs)) if self.effect.mutates else (self.args, self.kwargs)
+        return partial(_invoke, self.effect.fn, args, kwargs, self.idempotency_key, self.effect.timeout)
 
     def for_worker(self) -> Callable[[], Any]:
         """One attempt on an executor's worker, which has no event loop to hand an awaitable to."""

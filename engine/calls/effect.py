@@ -42,6 +42,7 @@ class Effect(Generic[P, R]):
     at_most_once: bool = False
     cache: bool = False
     key: Callable[..., Any] | None = None
+    mutates: bool = False
     named: bool = False  # its name was given
     returns: Any = None
     readers: tuple[Callable[[Any], Any], ...] = ()
@@ -77,6 +78,7 @@ def effect(
     at_most_once: bool | None = None,
     cache: bool | None = None,
     key: Callable[..., Any] | None = None,
+    mutates: bool | None = None,
     returns: Any = None,
     name: str | None = None,
 ) -> Effect[P, R]:

@@ -47,7 +47,7 @@ class NoVerdict(Exception):
 def judge_with(validate: Validate | None, threshold: float) -> Judge:
     """A function that judges a draft through `ctx.call`, and gives the fields of its `Attempt`."""
     if validate is None or callable(validate):
-        single = effect(validate).then(read_verdict) if validate else read_verdict
+        single = effect(validate, mutates=True).then(read_verdict) if validate else read_verdict
         return lambda draft, ctx: _fields(ctx.call(single, draft))
     named = validate.items() if hasattr(validate, "items") else ()
     validators = {name: each if isinstance(each, Validator) else Validator(each) for name, each in named}
@@ -57,7 +57,7 @@ def judge_with(validate: Validate | None, threshold: float) -> Judge:
         raise BadInput("at least one validator needs a weight and a reliability above 0")
     # They all get the same argument, so only the name keeps one's recorded result from another.
     calls = {
-        name: effect(each.fn, name=f"{name}:{effect(each.fn).name}").then(read_dimension)
+        name: effect(each.fn, name=f"{name}:{effect(each.fn).name}", mutates=True).then(read_dimension)
         for name, each in validators.items()
     }
 

@@ -154,7 +154,7 @@ def _writers(generate: Function | None, refine: Function | None) -> tuple[Any, F
                 raise ValueError(f"{role} returned None: it must return the draft")
             return draft
 
-        return effect(effect(fn).then(some), returns=kind)
+        return effect(effect(fn).then(some), returns=kind, mutates=True)
 
     return kind, generate and writer("generate", generate), writer("refine", refine)
 

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from copy import deepcopy
 from typing import Any, cast
 
 from ...engine import BadInput, CallFailed, Context, Effect, LedgerError, Spend, effect
@@ -85,7 +84,7 @@ class Evaluator:
             asked = [tasks[place] for place in places] if self.settings.batch else tasks[places[0]]
             names.append(name := hashlib.sha256(key([given, as_data(asked), seed]).encode()).hexdigest()[:20])
             if name not in self.purse.failures:  # the engine's cache holds successes only
-                wanted[name] = deepcopy((given, asked, seed))  # no attempt can change what another is given
+                wanted[name] = given, asked, seed
 
         first = [] if self.purse.opened else [*wanted][:1]  # alone, in case the system cannot run at all
         results: dict[str, Any] = {}
@@ -132,7 +131,8 @@ class Evaluator:
                 sum(attempt.usd or 0 for attempt in attempts), sum(attempt.tokens or 0 for attempt in attempts)
             )
 
-        return effect(terms, reserve=reserve, cost=cost if terms.cost is None else None, cache=True).then(_recorded)
+        priced = effect(terms, reserve=reserve, cost=cost if terms.cost is None else None)
+        return effect(priced, name=terms.name, cache=True, mutates=True).then(_recorded)
 
 
 def declared_price(terms: Effect[..., Any]) -> float | None:

@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any, cast
 
-from ...engine import BadInput, CallFailed, Context
+from ...engine import BadInput, CallFailed, Context, effect
 from .ablation import Finding, ablations, verdict
 from .architect import Brief, Measured, default_architect
 from .attempt import Candidate, changes, key, spell
@@ -87,7 +87,7 @@ class Phases:
             seed=ctx.random.randrange(2**31),
         ).model_copy(deep=True)
         try:
-            answer = ctx.call(self.propose, brief) if self.propose else default_architect(brief)
+            answer = ctx.call(effect(self.propose, mutates=True), brief) if self.propose else default_architect(brief)
             proposals = self._proposals(answer, search.candidate)
         except CallFailed as failure:
             why = f"the architect raised {failure.type}: {failure.message}"

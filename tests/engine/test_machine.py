@@ -26,10 +26,12 @@ def confirm(state, ctx):
 
 
 MOVES = [
-    ("call", "add"),
+    ("settle", "add"),
     ("goto:confirm", "confirm"),
-    ("ask", "(waiting)"),
-    ("answer", "(paused)"),
+    ("open", "confirm"),
+    ("wait", "(waiting)"),
+    ("resolve", "(waiting)"),
+    ("queue", "(ready)"),
     ("resume:confirm", "confirm"),
     ("goto:add", "add"),
     ("end:max_iterations", "(end max_iterations)"),

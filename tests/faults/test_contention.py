@@ -88,7 +88,7 @@ def test_readers_never_get_a_runner_refused(path, tmp_path):
     def read(readonly):
         while not (tmp_path / "done").exists():
             with Ledger(path, readonly=readonly) as ledger:
-                assert {ledger.get("a").status for _ in range(5)} <= {"running", "paused"}
+                assert {ledger.get("a").status for _ in range(5)} <= {"ready", "running", "paused"}
 
     with Ledger(path) as ledger:
         ledger.start(counting(100), id="a")

@@ -71,7 +71,7 @@ app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    epilog="Exit status: 0 finished, or the check holds; 1 a run or a check failed; 2 bad input; 3 paused, waiting or asleep.",
+    epilog="Exit status: 0 finished, or the check holds; 1 a run or a check failed; 2 bad input; 3 paused or waiting.",
 )
 
 

@@ -11,7 +11,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from ...engine import Ledger, Run
-from ...engine.records import Records, view_of
+from ...engine.records import Records, live_view_of, view_of
 from ..wording import one_line
 from .terminal import console, escaped, note
 from .views import figures, hook
@@ -49,8 +49,8 @@ class Progress:
 
     def step(self, typed: Run) -> None:
         if self._run is None:
-            self._step_line = hook(typed, "step_line")
-        self._run = Records(self._ledger).run_at(view_of(typed))
+            self._run = Records(self._ledger).run_at(live_view_of(typed))
+            self._step_line = hook(self._run, "step_line")
         if self._lines and (line := self._line(self._run)):
             with suppress(BrokenPipeError):  # nobody is watching, which is no reason to stop
                 self._print(line)

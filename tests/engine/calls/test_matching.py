@@ -45,7 +45,8 @@ def calls_made_again(ledger, old, new):
     service = Service()
     ledger.run(service.loop(lambda: old), State(), id="a")
     ledger.answer("a", True)
-    run = ledger.resume(service.loop(lambda: new), "a", steps=1)
+    while (run := ledger.resume(service.loop(lambda: new), "a", steps=1)).question:
+        ledger.answer("a", {"reuse": False})
     assert run.spent.usd == len(service.keys)
     assert ledger.replay(service.loop(lambda: new), "a").ok
     return len(service.keys) - len(old)

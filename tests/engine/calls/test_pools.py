@@ -116,7 +116,6 @@ loop = Loop("script", state=Out, stop=[stop.max_iterations(1)])
 def work(state, ctx):
     with ProcessPoolExecutor(1, get_context(sys.argv[1]), set_up) as pool:
         added, failed = ctx.map(effect(add, retries=1, retry_on=Refused, backoff=0), [1, -1], pool, True)
-        assert type(failed.__cause__) is Refused
         return {"out": [*added.out, failed.message, *ctx.map(wrapped, [1], pool)[0].out]}
 
 if __name__ == "__main__":

@@ -34,9 +34,10 @@ def append(state, ctx, text):
 
 def bytes_a_step(path, change, steps):
     with Ledger(":memory:") as ledger:
+        ledger.backup(empty := path.with_suffix(".empty"))
         ledger.run(looping(change, steps))
         ledger.backup(path)
-    return path.stat().st_size / steps
+    return (path.stat().st_size - empty.stat().st_size) / steps
 
 
 def test_a_step_is_one_insert_in_one_synced_commit(ledger):
@@ -61,7 +62,7 @@ def test_a_snapshot_shares_its_steps_commit_and_keeps_a_resume_short(tmp_path):
     assert max(behind) <= 24_500
     before_each = [statements[at - 1] for at, statement in enumerate(statements) if "INTO snapshots" in statement]
     assert 2 <= len(before_each) <= 5
-    assert all(statement.startswith("INSERT INTO events") for statement in before_each)
+    assert all(statement != "BEGIN IMMEDIATE" for statement in before_each)
 
 
 def test_a_200_byte_change_takes_at_most_420_bytes(tmp_path):

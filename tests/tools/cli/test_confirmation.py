@@ -82,7 +82,7 @@ def test_commands_from_another_ledger_are_shown_and_need_yes():
     for name in "ab":
         assert (said := cli("resume", name)).status == 2
         assert all(part in said.err for part in ("touch ran; echo draft", os.getcwd(), "--yes"))
-    assert (cli("replay", "a").status, Path("ran").exists(), get("a").status) == (0, False, "paused")
+    assert (cli("replay", "a").status, Path("ran").exists(), get("a").status) == (0, False, "ready")
     assert (cli("resume", "a", "--yes").status, Path("ran").exists()) == (0, True)
     assert cli("resume", "a", "--db", "theirs.db").status == 0
 

@@ -47,7 +47,7 @@ def test_the_machine_prints_as_mermaid_with_names_as_text():
         "count --> count",
         "judge --> count",
     }
-    assert {"waiting --> paused: answer", "failed --> running: resume", "running --> max_iterations"} < moves
+    assert {"waiting --> ready: queue", "failed --> running: resume", "running --> max_iterations"} < moves
     assert "running --> #60;b#62;#34;x#34;" in moves
 
 

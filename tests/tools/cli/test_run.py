@@ -40,6 +40,12 @@ def test_run_resume_show_and_list_print_the_same_object():
         "pareto": {"front": [{"iteration": 3, "candidate": None, "objectives": {"high": 3}}]},
         "stall": 0,
         "question": None,
+        "questions": [],
+        "wake_at": None,
+        "unread": 0,
+        "children": [],
+        "caller": None,
+        "unused": {"usd": 0, "tokens": 0},
         "error": None,
         "head": get("a").head,
     }
@@ -242,7 +248,7 @@ def test_a_waiting_run_is_answered_and_resumed():
     assert "not waiting on question" in cli("answer", "a", "30", "--question", name["id"]).err
     assert (said := cli("answer", "a", "old")).status == 2
     assert "does not fit its type" in said.err
-    assert cli("answer", "a", "-3", "--json").object["status"] == "paused"
+    assert cli("answer", "a", "-3", "--json").object["status"] == "ready"
     assert cli("resume", "a", "--json").object["state"] == {"name": "1984", "age": -3}
     first = cli("log", "a", "--kind", "answered", "--json").objects[0]
     assert (first["by"], first["why"]) == ("ops", "ticket")
@@ -258,9 +264,9 @@ def test_an_interactive_loop_reads_its_answers_and_waits_when_they_run_out(monke
     assert cli("resume", "a", "--json").object["state"] == {"name": "Ann Lee", "age": 30}
 
 
-def test_cancel_ends_a_halted_run_and_pause_leaves_it():
+def test_a_waiting_run_can_be_paused_and_cancelled():
     cli("run", "asker.py", "--id", "a")
-    assert cli("pause", "a", "--json").object["status"] == "waiting"
+    assert cli("pause", "a", "--json").object["status"] == "paused"
     assert (cli("cancel", "a").out, get("a").reason) == ("Run 'a' is cancelled.\n", "cancelled")
     assert cli("resume", "a").status == 0
 

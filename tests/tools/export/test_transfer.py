@@ -137,7 +137,7 @@ DAMAGE = {
     "an added key": (changed(3, b'"seq"', b'"x":1,"seq"'), "line 3: it is not an event at 'x'"),
     "a type": (changed(2, b'"seq":1', b'"seq":true'), "line 2: it is not an event at 'seq'"),
     "the header's id": (changed(1, b'"a"', b'"b"'), "line 1: the header's run and head"),
-    "a newer format": (changed(1, b'"version":1', b'"version":2'), "line 1: a newer loopledger"),
+    "a newer format": (changed(1, b'"version":1', b'"version":3'), "line 1: a newer loopledger"),
     "a lost line": (lambda lines: lines[:4] + lines[5:], "line 5: it holds event 5 where event 4 belongs"),
     "a doubled line": (lambda lines: lines[:5] + lines[4:], "line 6: it holds event 4 where event 5 belongs"),
     "a lost end": (lambda lines: lines[:-1], "line 27: the export is cut short: it ends after 25 of its 26"),
