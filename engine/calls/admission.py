@@ -91,7 +91,11 @@ class Admission:
         if (left := decisions.budget_left(view)) is None and not call.child:
             return "go"
         if call.child:
-            call.reserve, takes_the_rest = child_reserve(call.child, decisions.budget_left(view, assumed=False))
+            earlier = view.open_step.children.get(call.key)
+            charged = Spend.exactly(earlier.nanos, earlier.tokens) if earlier else NOTHING
+            call.reserve, takes_the_rest = child_reserve(
+                call.child, decisions.budget_left(view, assumed=False), charged
+            )
         if left is None or not (call.reserve.amount or call.reserve.is_unknown or takes_the_rest):
             return "go"
         woken = self._join_line(call)

@@ -91,7 +91,7 @@ class LiveRecorder(Recorder):
         scope, io, _ = branch
         try:
             while not self.is_answered(call):
-                scope.check()
+                branch.check()
                 if call.forerunner:
                     await self._ask_about(branch, call.forerunner, lambda: self._about_drift(call))
                     self.settle_drift(call)
@@ -135,7 +135,7 @@ class LiveRecorder(Recorder):
         inner.close()
         self._scopes.discard(inner)
         is_cancelled = ticket and (task := asyncio.current_task()) and task.cancelling()
-        if isinstance(inner.stopping, Halt) and not inner.stopping.event and not is_cancelled:
+        if isinstance(inner.stopping, Halt) and not inner.stopping.event:
             self.end(branch, call, NOTHING, Ended("suspended"))
             await self.live.commit(scope, io)
             await branch.park(inner.waiting_on)

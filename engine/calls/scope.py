@@ -232,11 +232,18 @@ class Branch(NamedTuple):
     io: Driver
     ticket: Ticket | None = None
 
+    def check(self) -> None:
+        """A called function may have swallowed the cancellation with which the phase gave it up."""
+        if self.ticket and self.ticket.state == "dropped":
+            raise asyncio.CancelledError
+        self.scope.check()
+
     async def park(self, waits: Iterable[str]) -> None:
         """Until one of these is resolved. Plain code cannot wait, so its scope is suspended."""
         scope, ticket = self.scope, self.ticket
-        if not (ticket and scope.order) or scope.stopping:
+        if not (ticket and scope.order) or (scope.stopping and ticket.state != "dropped"):
             raise scope.suspend(waits)
+        self.check()
         scope.parked[ticket] = parked = Parked(frozenset(waits), Future())
         scope.order.set_parked(ticket, True)
         scope.on_park(scope)

@@ -26,18 +26,17 @@ class ChildTerms(NamedTuple):
     budget: Spend | None
 
 
-def child_limits(child: ChildTerms, left: Spend | None) -> tuple[dict[str, int], bool]:
-    """A child's budget in each unit that it or its caller limits, and whether that is all that the caller has left."""
-    own = [rule for rule in child.loop.stop if rule.kind == "budget"]
-    wanted = {
-        "usd": [int(r.limit) for r in own if r.limit is not None],
-        "tokens": [r.tokens for r in own if r.tokens is not None],
-    }
-    limits, takes_the_rest = _by_unit(child.budget), False
+def child_limits(child: ChildTerms, left: Spend | None, charged: Spend = NOTHING) -> tuple[dict[str, int], bool]:
+    """What a child may still spend in each unit that it or its caller limits, and whether that is all the caller has."""
+    spent = _by_unit(charged)
+    limits = {unit: max(0, amount - spent[unit]) for unit, amount in _by_unit(child.budget).items()}
+    takes_the_rest = False
     for unit, rest in _by_unit(left).items():
         if unit not in limits:
-            limits[unit] = min([rest, *wanted[unit]])
-            takes_the_rest |= limits[unit] not in wanted[unit]
+            own = [rule.limit if unit == "usd" else rule.tokens for rule in child.loop.stop if rule.kind == "budget"]
+            wanted = [max(0, int(limit) - spent[unit]) for limit in own if limit is not None]
+            limits[unit] = min([rest, *wanted])
+            takes_the_rest |= limits[unit] not in wanted
     return limits, takes_the_rest
 
 
@@ -47,8 +46,8 @@ def _by_unit(amount: Spend | None) -> dict[str, int]:
     )
 
 
-def child_reserve(child: ChildTerms, left: Spend | None) -> tuple[Reserve, bool]:
-    limits, takes_the_rest = child_limits(child, left)
+def child_reserve(child: ChildTerms, left: Spend | None, charged: Spend) -> tuple[Reserve, bool]:
+    limits, takes_the_rest = child_limits(child, left, charged)
     return Reserve(Spend.exactly(limits.get("usd", 0), limits.get("tokens", 0))), takes_the_rest
 
 

@@ -1,10 +1,11 @@
 """What any process can do to a run without its code: pause it, cancel it or queue it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from ...events.errors import BadInput, RunHeld
 from ...events.lifecycle import WAITS
-from ...events.models import CallFinished, Paused, Queued
+from ...events.models import CallFinished, Event, Paused, Queued
 from ...events.storage.log import Request
 from ...events.values.masking import Secrets
 from ...projections import LoopState
@@ -39,7 +40,7 @@ def honour_request(store: RunStore, journal: Journal) -> bool:
     """For the holder of a run that is not going. False if nothing was asked."""
     view, action = journal.view, store.log.holds.requested(journal.view.id)
     if action == "cancel" and view.status != "finished":
-        end_children(store, journal)
+        end_children(store, journal, journal.add)
         journal.write(with_lessons(store, view, dream_of(view), Secrets(), CANCEL.event()))
     elif action == "pause" and view.status in _PAUSABLE:
         pause_children(store, view)
@@ -76,19 +77,22 @@ def cancel_children(store: RunStore, view: LoopState) -> list[str]:
     return keys
 
 
-def end_children(store: RunStore, journal: Journal) -> None:
+def end_children(store: RunStore, journal: Journal, add: Callable[[Event], None]) -> None:
+    """Their reserves are given up first. After a crash, the phase must not await a child that was cancelled for it."""
+    for key in list(journal.view.spending.children):
+        release_child(store, journal.view, key, add)
+    journal.commit()
     for key in cancel_children(store, journal.view):
-        release_child(store, journal, key)
+        release_child(store, journal.view, key, add)
 
 
-def release_child(store: RunStore, journal: Journal, key: str) -> None:
+def release_child(store: RunStore, view: LoopState, key: str, add: Callable[[Event], None]) -> None:
     """Charge what it has spent so far, and free the rest of its reserve."""
-    view = journal.view
     child, record = view.open_step.children[key], view.open_step.calls.get(key)
     owed = uncharged(view, key, store.load(child.id) if store.exists(child.id) else None)
     if record and (owed or key in view.spending.children):
         about = {"name": record.name, "key": key, "within": record.within}
-        journal.add(CallFinished.model_validate(about | {"outcome": "cut", "nanos": owed.nanos, "tokens": owed.tokens}))
+        add(CallFinished.model_validate(about | {"outcome": "cut", "nanos": owed.nanos, "tokens": owed.tokens}))
 
 
 def uncharged(view: LoopState, key: str, child: LoopState | None) -> Spend:

@@ -126,7 +126,7 @@ class Stepper(Generic[S]):
             if resolution.topic is not None and ".in-" not in wait and not (recorder.used and wait in recorder.asked):
                 self._runtime.note("", ("drop", wait, 0))
         if step.children:
-            await self._io.offload(control.end_children, self._store, self._journal)
+            await self._io.offload(control.end_children, self._store, self._journal, self._runtime.add)
 
     async def _fail(self, error: Exception) -> None:
         view, recorder = self._view, self._recorder
@@ -145,7 +145,11 @@ class Stepper(Generic[S]):
         """Write the halt, unless the run can or must go on after all, which it then says."""
         view, io = self._view, self._io
         event = event or await io.offload(self._waiting)
-        if isinstance(event, Finished) and event.cause == "call" and not unaffordable(view, _reserve(event)):
+        if (
+            isinstance(event, Finished)
+            and event.cause == "call"
+            and not (view.closed or unaffordable(view, _reserve(event)))
+        ):
             event = None  # a call that was in flight has cost less than it reserved
         if event is None:
             self._runtime.add(Queued())
@@ -166,7 +170,7 @@ class Stepper(Generic[S]):
         keys = {wait.removeprefix(CHILD) for wait in scope.waiting_on if wait.startswith(CHILD)}
         waits = {wait for wait in scope.waiting_on if not wait.startswith(CHILD)}
         for key in keys.intersection(view.spending.children) - self._recorder.asked:  # it only holds a reserve
-            control.release_child(self._store, self._journal, key)
+            control.release_child(self._store, view, key, self._runtime.add)
         if not waits.issubset(step.waits) or not keys.issubset(view.spending.children):
             return None
         children = [self._store.load(step.children[key].id) for key in sorted(keys)]
@@ -179,12 +183,12 @@ class Stepper(Generic[S]):
     async def _end(self, finished: Finished) -> bool:
         view, io = self._view, self._io
         if view.open_step.children and finished.cause != "call":
-            await io.offload(control.end_children, self._store, self._journal)
+            await io.offload(control.end_children, self._store, self._journal, self._runtime.add)
         elif view.open_step.children:  # they hold no reserve, and what they give back must not make the call fit
             await io.offload(control.cancel_children, self._store, view)
-        if view.ending and not view.closed and finished.cause != "cancel":
+        if view.ending and finished.cause != "cancel":
             reason, cause, why, nanos, tokens = view.ending
-            why += f" Its closing phase was cut short. {finished.explanation}"
+            why += "" if view.closed else f" Its closing phase was cut short. {finished.explanation}"
             finished = Finished(reason=reason, cause=cause, explanation=why, nanos=nanos, tokens=tokens)
         elif view.definition.closing and not view.ending and finished.cause != "cancel":
             await self._write(Closing.model_validate(finished.stored()))

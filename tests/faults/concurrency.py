@@ -123,7 +123,7 @@ class World:
 
 def cut_at_every_write(seed, *, resumable=False, simulated=True, stride=1):
     """Gives the number of cuts."""
-    program = Program(seed, resumable=resumable, unit=1.0 if simulated else 0.004)
+    program = Program(seed, resumable=resumable, unit=1.0 if simulated else 0.03)
     world, images = World(program, simulated), []
 
     def keep(rows):

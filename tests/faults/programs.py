@@ -37,7 +37,7 @@ class Program:
             if depth and (depth == 3 or chance.random() < 0.3 * depth):
                 return chance.choice(leaves), chance.random() * unit, []
             form = chance.choice(FORMS) if depth else FORMS[seed % len(FORMS)]
-            return form, chance.random() * 1.5 * unit, [node(depth + 1) for _ in range(chance.randint(2, 3))]
+            return form, (0.1 + chance.random() * 1.4) * unit, [node(depth + 1) for _ in range(chance.randint(2, 3))]
 
         self.tree = node(0)
         self.loop, self.helper = (Loop(name, state=Trail, stop=[stop.max_iterations(1)]) for name in ("main", "helper"))
