@@ -48,6 +48,9 @@ class _Transition(Transition):
 class _Machine(Machine):
     transition_cls = _Transition
 
+    def callbacks(self, funcs: Any, event_data: EventData) -> None:
+        """There are none."""
+
 
 class RunMachine:
     """One run's place in its machine. Set it from the fold, and again after an event that redefines the run."""

@@ -329,16 +329,20 @@ class Finished(Event):
     bank: str | None = None
 
 
-_set = object.__setattr__
 _STEP = {name: field.default for name, field in Step.model_fields.items()}
+_STEP_FIELDS = set(_STEP)
+_set_values, _set_fields, _set_extra, _set_private = (
+    vars(BaseModel)[slot].__set__
+    for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+)
 
 
 def _unchecked_step(**fields: Any) -> Step:
-    step = Step.__new__(Step)
-    _set(step, "__dict__", _STEP | fields)
-    _set(step, "__pydantic_fields_set__", set(fields))
-    _set(step, "__pydantic_extra__", None)
-    _set(step, "__pydantic_private__", None)
+    step = object.__new__(Step)
+    _set_values(step, _STEP | fields)
+    _set_fields(step, _STEP_FIELDS)
+    _set_extra(step, None)
+    _set_private(step, None)
     return step
 
 

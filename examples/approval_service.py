@@ -1,22 +1,15 @@
-"""A web service that embeds the engine: it streams a run's progress, cancels it, and waits for an approval.
+"""A support agent for many customers: a web service, and workers that run its tickets. See `docs/workers.md`.
 
-    pip install starlette uvicorn
-    python examples/approval_service.py service.db 8000
+    python examples/approval_service.py support.db 8000                       the web service
+    loopledger worker examples/approval_service.py:ticket --db support.db     a worker; start as many as you like
 
-    curl -X PUT localhost:8000/acme/runs/spring -d '{"goal": 40}'     start a run
-    curl localhost:8000/acme/runs/spring/events                       stream its steps
-    curl localhost:8000/acme/runs/spring                              see its question
-    curl localhost:8000/acme/runs/spring/answer -d '{"question": "q…", "value": true}'
-    curl -X DELETE localhost:8000/acme/runs/spring                    cancel it
-
-It can be stopped or killed at any moment. It has no log-in, so it listens on loopback alone.
+Any of them can be killed at any moment. The service has no log-in, so it listens on loopback alone.
 """
 
 import asyncio
 import json
 import sys
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator
 from typing import Any
 
 import uvicorn
@@ -28,69 +21,99 @@ from starlette.routing import Route
 
 from loopledger.engine import Context, Ledger, LedgerError, Loop, effect, stop
 
-
-class Pricing(BaseModel):
-    goal: float
-    price: float = 10
+DAILY_CAP = 0.50  # dollars of model calls, for each customer
 
 
-async def trial(price: float) -> float:
-    """Stands for a slow, paid experiment. Gives the profit at a price."""
-    await asyncio.sleep(0.05)
-    return price * max(0, 4 - price / 12)
+async def ask_model(prompt: str) -> str:
+    """Stands for a slow, paid call to a language model."""
+    await asyncio.sleep(0.2)
+    return f"[model] {prompt}"
 
 
-loop = Loop("pricing", state=Pricing, ends=["approved"], stop=[stop.budget(usd=5), stop.max_iterations(200)])
+async def pay_refund(ticket_id: str) -> str:
+    """Stands for a payment, which must never be made twice."""
+    return f"Refund paid for {ticket_id}."
 
 
-@loop.phase
-async def experiment(state: Pricing, ctx: Context[Pricing]) -> dict[str, Any]:
-    prices = [state.price - 1, state.price + 1]
-    profits = await asyncio.gather(*(ctx.acall(effect(trial, reserve=0.01), price) for price in prices))
-    profit, price = max(zip(profits, prices, strict=True))
-    ctx.observe(score=profit)
-    if profit >= state.goal and ctx.ask(f"Set the price to {price:g}?", bool):
-        ctx.finish("approved")
-    return {"price": price}
+model, refund = effect(ask_model, reserve=0.05, retries=2), effect(pay_refund, at_most_once=True)
+
+
+class Inquiry(BaseModel):
+    complaint: str
+    finding: str = ""
+
+
+inquiry = Loop("inquiry", state=Inquiry, stop=[stop.max_iterations(1)])
+
+
+@inquiry.phase
+async def look_up_order(state: Inquiry, ctx: Context[Inquiry]) -> dict[str, Any]:
+    return {"finding": await ctx.acall(model, f"Look up the order behind: {state.complaint}")}
+
+
+class Ticket(BaseModel):
+    approval_seconds: float = 3600
+    idle_seconds: float = 86_400
+    chat: list[str] = []
+    summary: str = ""
+
+
+ticket = Loop("ticket", state=Ticket, ends=["solved", "abandoned"])
+
+
+@ticket.phase
+async def listen(state: Ticket, ctx: Context[Ticket]) -> dict[str, Any] | None:
+    text = await ctx.areceive("customer", str, timeout=state.idle_seconds, default="")
+    if text.lower() in ("", "thanks"):
+        return ctx.finish("solved" if text else "abandoned")
+    return {"chat": [*state.chat, text]}
+
+
+@ticket.phase
+async def reply(state: Ticket, ctx: Context[Ticket]) -> dict[str, Any]:
+    text = state.chat[-1]
+    if "refund" not in text.lower():
+        return {"chat": [*state.chat, await ctx.acall(model, f"Reply to: {text}")]}
+    found = await ctx.achild(inquiry, {"complaint": text}, budget=0.10)
+    evidence = {"finding": found.state.finding}
+    approved = await ctx.aask("Refund this order?", bool, timeout=state.approval_seconds, default=False, data=evidence)
+    return {"chat": [*state.chat, await ctx.acall(refund, ctx.run_id) if approved else "The refund was not approved."]}
+
+
+@ticket.closing(reserve=0.05)
+async def sum_up(state: Ticket, ctx: Context[Ticket]) -> dict[str, Any]:
+    return {"summary": await ctx.acall(model, f"Sum up {len(state.chat)} messages of a ticket that ended {ctx.reason}")}
 
 
 def service(ledger: Ledger) -> Starlette:
-    running: set[asyncio.Task[Any]] = set()
-
-    def go_on(run_id: str) -> None:
-        task = asyncio.create_task(ledger.arun(loop, id=run_id))
-        running.add(task)
-        task.add_done_callback(running.discard)
-
-    @asynccontextmanager
-    async def lifespan(app: Starlette) -> AsyncGenerator[None]:
-        for run in ledger.list(status="interrupted") + ledger.list(status="paused"):
-            go_on(run.id)
-        yield
-        for task in running:
-            task.cancel()  # which pauses its run
-        await asyncio.gather(*running, return_exceptions=True)
+    """It only writes to the ledger and reads from it. The workers do the rest."""
 
     def id_of(request: Request) -> str:
         return "{customer}/{name}".format(**request.path_params)
 
+    def described(request: Request) -> dict[str, Any]:
+        run = ledger.get(id_of(request))
+        questions = [{"id": each.id, "text": each.text, "data": each.data} for each in run.questions]
+        spent = {"ticket": run.spent.usd, "customer": ledger.account(request.path_params["customer"]).usd}
+        return {"status": run.status, "reason": run.reason, "state": run.state, "questions": questions, "spent": spent}
+
     async def show(request: Request) -> Response:
-        run = await asyncio.to_thread(ledger.get, id_of(request))
-        question = run.question and {"id": run.question.id, "text": run.question.text}
-        return JSONResponse({"status": run.status, "reason": run.reason, "state": run.state, "question": question})
+        return JSONResponse(await asyncio.to_thread(described, request))
 
     async def start(request: Request) -> Response:
-        customer, initial = request.path_params["customer"], await request.json()
-        await asyncio.to_thread(
-            ledger.start, loop, initial, id=id_of(request), tags={"customer": customer}, bank=customer
-        )
-        go_on(id_of(request))
+        customer, settings = request.path_params["customer"], await request.json()
+        cap = stop.account(customer, usd=DAILY_CAP, per="day")
+        await asyncio.to_thread(ledger.start, ticket, settings, id=id_of(request), stop=[cap], bank=customer)
+        return await show(request)
+
+    async def write(request: Request) -> Response:
+        body = await request.json()
+        await asyncio.to_thread(ledger.send, id_of(request), "customer", body["text"], key=body.get("key"))
         return await show(request)
 
     async def answer(request: Request) -> Response:
-        body, customer = await request.json(), request.path_params["customer"]
-        await asyncio.to_thread(ledger.answer, id_of(request), body["value"], body["question"], by=customer)
-        go_on(id_of(request))
+        body = await request.json()
+        await asyncio.to_thread(ledger.answer, id_of(request), body["value"], body.get("question"), by="support")
         return await show(request)
 
     async def cancel(request: Request) -> Response:
@@ -108,16 +131,18 @@ def service(ledger: Ledger) -> Starlette:
     async def refuse(request: Request, error: Exception) -> Response:
         return JSONResponse({"error": str(error)}, 400)
 
-    path = "/{customer}/runs/{name}"
+    path = "/{customer}/tickets/{name}"
     routes = [
         Route(path, show),
         Route(path, start, methods=["PUT"]),
         Route(path, cancel, methods=["DELETE"]),
+        Route(f"{path}/messages", write, methods=["POST"]),
         Route(f"{path}/answer", answer, methods=["POST"]),
         Route(f"{path}/events", events),
     ]
-    handlers = dict.fromkeys([LedgerError, json.JSONDecodeError, KeyError], refuse)
-    return Starlette(routes=routes, lifespan=lifespan, exception_handlers=handlers)
+    return Starlette(
+        routes=routes, exception_handlers=dict.fromkeys([LedgerError, json.JSONDecodeError, KeyError], refuse)
+    )
 
 
 if __name__ == "__main__":

@@ -52,6 +52,7 @@ async def perform(
     finally:
         current_scope.reset(token)
     scope.close()
+    scope.context = None  # which breaks a cycle, and spares the garbage collector
     given_back, unused = None, 0
     if recorder.used:
         await recorder.finish(io)

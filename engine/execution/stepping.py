@@ -100,7 +100,7 @@ class Stepper(Generic[S]):
                 if not self._journal.failure:
                     await self._fail(error)
                 raise
-            await io.commit(self._journal)
+            self._journal.commit() if io is BLOCKING else await io.commit(self._journal)
             if on_step:
                 await self._tell(on_step)
         return ending.event()

@@ -37,7 +37,8 @@ INDEXED = f"""version > 1 AND (kind IN {tuple(sorted(_KINDS))} OR payload LIKE '
 
 def changes_none(row: Row) -> bool:
     """True of nearly every row, which then needs no transaction around it."""
-    return row.kind not in _KINDS and b'"memories"' not in row.payload and accounts.MARK not in row.payload
+    mark = b'"memories"' if row.kind == "step" else accounts.MARK
+    return row.kind not in _KINDS and mark not in row.payload
 
 
 def add(execute: Execute, row: Row, runs: Runs, *, imported: bool = False) -> bool:

@@ -11,8 +11,9 @@ import os
 import struct
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -61,18 +62,20 @@ class SharedFile:
         except OSError:
             return False
 
-    def lock(self, kind: int, start: int, count: int = 1, *, wait: bool = False) -> bool:
+    def lock(self, kind: int, start: int, count: int = 1) -> bool:
         """False if another process is in the way."""
         try:
-            if PER_DESCRIPTOR:
-                command = _linux.F_OFD_SETLKW if wait else _linux.F_OFD_SETLK
-                fcntl.fcntl(self.descriptor, command, _flock.pack(kind, 0, start, count, 0))
-            else:
-                at_once = 0 if wait or kind == fcntl.F_UNLCK else fcntl.LOCK_NB
-                fcntl.lockf(self.descriptor, _POSIX[kind] | at_once, count, start)
+            self.locker(kind, start, count)()
         except (BlockingIOError, PermissionError):
             return False
         return True
+
+    def locker(self, kind: int, start: int, count: int = 1, *, wait: bool = False) -> Callable[[], object]:
+        if PER_DESCRIPTOR:
+            command = _linux.F_OFD_SETLKW if wait else _linux.F_OFD_SETLK
+            return partial(fcntl.fcntl, self.descriptor, command, _flock.pack(kind, 0, start, count, 0))
+        at_once = 0 if wait or kind == fcntl.F_UNLCK else fcntl.LOCK_NB
+        return partial(fcntl.lockf, self.descriptor, _POSIX[kind] | at_once, count, start)
 
 
 class InUse:
@@ -120,6 +123,7 @@ class LockFile(SharedFile):
     def forget(self) -> None:
         self._writer = threading.Lock()
         self._held: set[int] = set()
+        self._take, self._give = (self.locker(kind, 0, wait=True) for kind in (fcntl.F_WRLCK, fcntl.F_UNLCK))
 
     @classmethod
     def beside(cls, ledger: str, *, create: bool) -> "LockFile | None":
@@ -135,7 +139,7 @@ class LockFile(SharedFile):
         try:
             while True:
                 try:
-                    self.lock(fcntl.F_WRLCK, 0, wait=True)
+                    self._take()
                     return
                 except OSError as error:
                     # The kernel sees processes, not threads, and can mistake two ledgers' queues for a deadlock.
@@ -148,7 +152,7 @@ class LockFile(SharedFile):
 
     def __exit__(self, *_: object) -> None:
         try:
-            self.lock(fcntl.F_UNLCK, 0)
+            self._give()
         finally:
             self._writer.release()
 
