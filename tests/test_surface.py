@@ -232,12 +232,15 @@ def count(state, ctx):
 INVOCATIONS = """
     run surface_loop.py:loop --id a
     resume a
+    send a news 1
     answer a 1
     pause a
     resume a --max-iterations 3
     fork a --id b --at 1 --set n=5
     resume b
     fork a --id c --at 1
+    queue c
+    worker surface_loop.py:loop --until-idle
     cancel c
     list
     show a

@@ -23,7 +23,7 @@ class Limits:
     patience: Annotated[int | None, option("N", "End after N scored iterations in a row without progress.")] = None
     min_delta: Annotated[float | None, option("GAIN", "The least gain that patience counts as progress.")] = None
     pareto_stable: Annotated[int | None, option("N", "End when the Pareto front is the same N times in a row.")] = None
-    timeout: Annotated[float | None, option("SECONDS", "End after the iteration that passes this much work.")] = None
+    timeout: Annotated[float | None, option("SECONDS", "End after the step that passes this much work.")] = None
 
     def rules(self, standing: Sequence[Rule], objectives: object = True) -> list[Rule]:
         """The rules to pass as `stop=`, for a run that has the `standing` ones and those objectives."""
