@@ -10,6 +10,7 @@ The simulation is in `tests/faults/`. A failure names its program, and the exit 
 
 import argparse
 import asyncio
+import logging
 import sys
 import tempfile
 import threading
@@ -37,6 +38,7 @@ async def nothing(_: int = 0) -> None:
 
 
 def trial(seed: int, resumable: bool, simulated: bool) -> int | str:
+    logging.getLogger("asyncio").disabled = True  # a program may leave tasks behind, whose ctx is then refused
     try:
         return cut_at_every_write(seed, resumable=resumable, simulated=simulated)
     except Exception:

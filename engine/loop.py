@@ -60,6 +60,7 @@ class Loop(Generic[S]):
 
         def add(function: F) -> F:
             name = self._checked_name(function)
+            self._internals.following.pop(name, None)
             if next is not None:
                 if isinstance(next, str) or not next:
                     raise BadInput(f"next= of phase {name!r} must be a list of phase names, not {next!r}")
@@ -79,7 +80,7 @@ class Loop(Generic[S]):
         kept, known = reserve if isinstance(reserve, Spend) else Spend(reserve), self._internals
 
         def add(function: F) -> F:
-            if known.closing:
+            if known.closing and known.closing.name != getattr(function, "__name__", ""):
                 raise BadInput(f"loop {self.name!r} already has a closing phase, {known.closing.name!r}")
             known.closing = ClosingPhase(name=self._checked_name(function), nanos=kept.nanos, tokens=kept.tokens)
             known.closing_function, known.code = function, None
@@ -90,6 +91,8 @@ class Loop(Generic[S]):
     def _checked_name(self, function: Callable[..., Any]) -> str:
         name, closing = getattr(function, "__name__", ""), self._internals.closing
         is_taken = name in self.phases or (closing and closing.name == name)
+        cell, cells = _cell(), self._internals.cells
+        is_taken, cells[name] = is_taken and (cell is None or cell is cells.get(name)), cell
         if is_taken or not name.isidentifier():
             why = "already has a phase" if is_taken else "needs a named function for a phase, not"
             raise BadInput(f"loop {self.name!r} {why} {name or function!r}")
@@ -103,6 +106,7 @@ class Internals:
 
     scopes: list[dict[str, Any]]  # the globals of the code that made the loop, one of which will probably keep it
     following: dict[str, list[str]] = field(default_factory=dict[str, list[str]])  # each phase's `next=`
+    cells: dict[str, object] = field(default_factory=dict[str, object])  # the top-level code that declared each
     closing: ClosingPhase | None = None
     closing_function: Any = None
     # These are worked out when they are first needed.
@@ -134,6 +138,14 @@ def _callers() -> list[dict[str, Any]]:
         scopes.append(frame.f_globals)
         frame = frame.f_back
     return scopes
+
+
+def _cell() -> object:
+    """The code that is declaring a phase, if that is at the top level. A notebook's cell may be run again."""
+    frame: FrameType | None = sys._getframe(1)  # pyright: ignore[reportPrivateUsage]
+    while frame and frame.f_globals is globals():
+        frame = frame.f_back
+    return frame.f_code if frame and frame.f_code.co_name == "<module>" else None
 
 
 def check_is_loop(loop: Any) -> None:

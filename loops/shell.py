@@ -9,6 +9,8 @@ mark in its environment.
 import os
 import re
 import selectors
+import shlex
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -17,10 +19,11 @@ import uuid
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from ..engine import mask_secrets
+from ..engine import LedgerError, mask_secrets
 
 KEEP = 16_384
 """How much of each output stream is kept unless the caller says otherwise: half from its start, half from its end."""
@@ -43,6 +46,19 @@ for round in 1 2 3 4 5 6 7 8 9; do
     kill -s KILL $marked
 done
 rm -rf "$2"
+"""
+_PIPE = re.compile(r"(?<!\|)\|(?!\|)")
+# Notes the failed stages after each pipeline, in subshells too. `pipefail` would change what `!`, `&&` and `||` do.
+_STAGES = """
+_failures=$2 _command=$1; set --; set -T
+_note() {
+    while [ $# -gt 1 ]; do [ "$1" = 0 ] || [ "$1" = 141 ] || echo "$1" >>"$_failures"; shift; done
+    [ "$_level" = "$BASH_SUBSHELL" ] || { _level=$BASH_SUBSHELL; trap '_note "${PIPESTATUS[@]}"' EXIT; }
+}
+trap '_note "${PIPESTATUS[@]}"' DEBUG
+eval "$_command
+_status=\\$?"
+exit $_status
 """
 
 
@@ -150,6 +166,17 @@ def run_command(
     seconds = timeout if timed_out and timeout else round(time.monotonic() - began, 3)
     (stdout, cut), (stderr, _) = out.text(), err.text()
     return Finished(process.returncode, stdout, stderr, seconds, timed_out, cut)
+
+
+def run_check(command: str, **options: Any) -> Finished:
+    """`run_command` for a command whose status is a verdict. Any stage of a pipeline fails it, but for a SIGPIPE."""
+    if not _PIPE.search(command):
+        return run_command(command, **options)
+    if not (bash := shutil.which("bash")):
+        raise LedgerError("a check that has a pipeline needs bash, to see each stage's status. Install it.")
+    with tempfile.NamedTemporaryFile() as failures:
+        done = run_command(shlex.join(["exec", bash, "-c", _STAGES, "sh", command, failures.name]), **options)
+        return replace(done, status=done.status or int(failures.readline() or 0))
 
 
 def clip(text: str, keep: int = KEEP) -> str:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from ...events.errors import ValueRefused
 from ...events.models import Failure
-from ...events.values.codec import json_only
+from ...events.values.codec import untyped
 from ...events.values.masking import Secrets
 from ...events.values.tree import Tree
 from .call import Call
@@ -34,7 +34,7 @@ def succeeded(call: Call, result: Any, failures: int, secrets: Secrets, supplied
         ended = failed(call, error, failures, secrets)
         return ended._replace(outcome="cut") if terms.at_most_once else ended
     try:
-        tree = json_only(result) if terms.result_type is Any else codec_for(terms.result_type).write(result)[0]
+        tree = untyped(result) if terms.result_type is Any else codec_for(terms.result_type).write(result)[0]
     except ValueRefused as refusal:
         return refused(call, refusal, result, secrets)
     except Exception as error:  # a validator that is itself broken
@@ -44,8 +44,8 @@ def succeeded(call: Call, result: Any, failures: int, secrets: Secrets, supplied
 
 
 def refused(call: Call, refusal: ValueRefused, result: Any, secrets: Secrets) -> Ended:
-    untyped = f". {typing_advice(call.effect)}" if call.effect.result_type is Any else ""
-    call.error = ValueRefused(refusal.why + untyped, f"result{refusal.path}" if refusal.path[:1] in ".[" else "result")
+    advice = f". {typing_advice(call.effect)}" if call.effect.result_type is Any else ""
+    call.error = ValueRefused(refusal.why + advice, f"result{refusal.path}" if refusal.path[:1] in ".[" else "result")
     try:
         text = repr(result)
     except Exception:

@@ -8,10 +8,11 @@ from pydantic import BaseModel
 
 from ...events.errors import BadInput, ValueRefused, near
 from ...events.values.delta import appended, diff
+from ...events.values.exact import only_data
 from ...events.values.masking import Secrets, refuse_secret
 from ...events.values.mutation import SCALARS, MutationDetector
 from ...events.values.state import StateCodec, Trees
-from ...events.values.tree import Tree, decode, identical, tag_of
+from ...events.values.tree import Tree, decode, encode, identical, tag_of
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -28,6 +29,7 @@ class LiveState(Generic[S]):
 
     def _take(self, state: S) -> None:
         self.value = state
+        self._private = encode(only_data(state.__pydantic_private__ or {}))
         self._values: dict[str, Any] = {}
         self._detectors: dict[str, MutationDetector] = {}
         for name in self._codec.fields:
@@ -80,7 +82,7 @@ class LiveState(Generic[S]):
 
     def _masked(self, name: str, value: Any, secrets: Secrets) -> Any:
         with suppress(ValueRefused, KeyError):
-            if secrets.found_in(tree := self._codec.field(name).tree(value)):
+            if secrets.found_in(tree := self._codec.field(name).write(value)[0]):
                 return self._codec.field(name).read(secrets.mask(tree))
         return value
 
@@ -108,6 +110,8 @@ class LiveState(Generic[S]):
                 tree, back = self._codec.write_field(name, value)
             else:
                 tree, back = self._codec.tree_of(name, self.value), value
+                if not identical(tree, stored):  # which may name classes
+                    tree = self._codec.write_field(name, value)[0]
         except ValueRefused:
             tree = back = self
         if tree is self or not identical(tree, stored):
@@ -142,6 +146,9 @@ class LiveState(Generic[S]):
         return True
 
     def _advance_whole(self, changes: dict[str, Any], stored: Trees) -> Trees:
+        for name, tree in encode(only_data(self.value.__pydantic_private__ or {})).items():
+            if not identical(tree, self._private.get(name, tree)):
+                raise BadInput(f"it changed state.{name}, which is private and so would be lost. Make it a field.")
         extra, kept = self.value.__pydantic_extra__ or {}, decode(stored_extra := self._extra(stored))
         trees, state = self._codec.write(self._values | kept | extra | changes, self._codec.by_name)
         if self._codec.open:

@@ -1,17 +1,21 @@
 """Typed values to trees and back. A value comes back equal and of its declared type, or is refused with its path."""
 
-import dataclasses
 import sys
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import lru_cache
 from itertools import count
 from numbers import Number
 from typing import Any, Literal, cast
 
+import orjson
 from pydantic import BaseModel, ConfigDict, PydanticSchemaGenerationError, RootModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError
 
 from ..errors import ValueRefused
+from .exact import Classes, differing, is_record, other_attributes, put_back
+from .frames import pandas_kind
 from .paths import keyed, shown, step_into
 from .schemas import nodes
 from .tree import Tree, UnknownType, decode, encode, fields_of
@@ -32,18 +36,40 @@ class Codec:
         try:
             self._adapter = _adapter(annotation, config)
         except PydanticSchemaGenerationError:
-            # An array has a tag, though pydantic does not know it.
+            # numpy's and pandas' values have tags, though pydantic does not know them.
             self._adapter = _adapter(annotation, ConfigDict(arbitrary_types_allowed=True))
-            numpy = sys.modules.get("numpy")
-            if not (numpy and any(n["cls"] is numpy.ndarray for n in nodes(self._adapter.core_schema, "is-instance"))):
+            if not any(_has_a_tag(node["cls"]) for node in nodes(self._adapter.core_schema, "is-instance")):
                 raise
+        self._classes = Classes(self._adapter.core_schema, _validated_as)
         self._lazy = any(nodes(self._adapter.core_schema, "generator"))
         self._lenient = _builds_itself(annotation)
 
     def write(self, value: Any, source: Source = "code") -> tuple[Tree, Any]:
         """The value's tree, and the value as the log will give it back."""
+        plain, value = value, self._classes.built(value) if source != "code" else value
         valid = self._validate(value, by_alias=source != "log", strict=None if source == "code" else False)
+        if value is not plain:
+            valid = put_back(value, valid)
         _check_nothing_lost(value, valid, parse=source == "person")
+        try:
+            return self._write_plainly(valid)
+        except ValueRefused:
+            with suppress(ValueRefused, RecursionError):
+                return self._write_exactly(valid)
+            raise
+
+    def _write_exactly(self, valid: Any) -> tuple[Tree, Any]:
+        """With the class of each record that would not come back without it."""
+        marks = set(map(id, self._classes.unusual(valid)))
+        while True:
+            back = self.read(tree := encode(self._classes.marked(valid, marks), self._depth))
+            more = {id(record) for record in differing(valid, back, _comes_back)} - marks
+            if not more:
+                _check_same(valid, back)
+                return tree, back
+            marks |= more
+
+    def _write_plainly(self, valid: Any) -> tuple[Tree, Any]:
         back = self._round_trip(valid)
         try:
             _check_same(valid, back)
@@ -71,6 +97,9 @@ class Codec:
 
     def read(self, tree: Tree) -> Any:
         plain = decode(tree)
+        if b'"$as"' in orjson.dumps(tree):
+            built = self._classes.built(plain)
+            return put_back(built, self._validate(built, by_alias=False, strict=False))
         if self._lenient and type(plain) is dict:
             return self._annotation.model_construct(**plain)
         return self._validate(plain, by_alias=False, strict=False)
@@ -97,6 +126,28 @@ def _adapter(annotation: Any, config: ConfigDict | None) -> TypeAdapter[Any]:
     return adapter
 
 
+@lru_cache(maxsize=256)
+def _codec_of(annotation: Any) -> Codec:
+    return Codec(annotation, ConfigDict(arbitrary_types_allowed=True))
+
+
+def _validated_as(value: Any, annotation: Any) -> Any:
+    codec = _codec_of(annotation) if isinstance(annotation, type) else _codec_of.__wrapped__(annotation)
+    return codec._validate(value, by_alias=False, strict=False)  # pyright: ignore[reportPrivateUsage]
+
+
+def _has_a_tag(kind: type) -> bool:
+    numpy, name = sys.modules.get("numpy"), (kind.__module__.partition(".")[0], kind.__name__)
+    is_numpy = numpy and issubclass(kind, numpy.ndarray | numpy.generic)
+    return bool(is_numpy) or (name[0] == "pandas" and name[1] in ("DataFrame", "Series", "Timestamp", "Timedelta"))
+
+
+def untyped(value: Any) -> Tree:
+    """The tree of a result that has no declared type: JSON values, and those of numpy and pandas, which say their own."""
+    tree = encode(value)
+    return _codec_of(Any).write(value)[0] if _check_json(value, tagged=True) else tree
+
+
 def json_only(value: Any) -> Tree:
     """The tree of a value that has no declared type, and so must be made of JSON values alone."""
     tree = encode(value)
@@ -104,17 +155,21 @@ def json_only(value: Any) -> Tree:
     return tree
 
 
-def _check_json(value: Any) -> None:
-    kind = value.__class__
+def _check_json(value: Any, tagged: bool = False) -> bool:
+    """Says whether it holds a value of numpy or pandas, which only `tagged` allows."""
+    kind, found = value.__class__, False
     if kind is list or (kind is dict and all(type(key) is str for key in value)):
         for key, item in enumerate(value) if kind is list else value.items():
             try:
-                _check_json(item)
+                found |= _check_json(item, tagged)
             except ValueRefused as refusal:
                 raise refusal.under(step_into(key)) from None
+    elif tagged and kind not in _JSON_SCALARS and _has_a_tag(kind):
+        return True
     elif kind not in _JSON_SCALARS or (kind is float and value - value != 0):
         what = "dict with keys that are not strings" if kind is dict else value if kind is float else kind.__name__
         raise ValueRefused(f"{what} is not a JSON value, and no type is declared for it")
+    return found
 
 
 def _builds_itself(annotation: Any) -> bool:
@@ -130,10 +185,6 @@ def _refusal(error: ValidationError, skip: int) -> ValueRefused:
     path = "".join(step_into(part) for part in first["loc"][skip:])
     given = "" if first["type"] == "missing" else f" (got {type(first['input']).__name__})"
     return ValueRefused(first["msg"] + given, path)
-
-
-def _is_record(value: Any) -> bool:
-    return isinstance(value, BaseModel) or dataclasses.is_dataclass(value.__class__)
 
 
 def _drained(value: Any) -> Any:
@@ -155,7 +206,7 @@ def _check_nothing_lost(given: Any, valid: Any, parse: bool) -> None:
     if given is valid:
         return
     pairs: Iterable[tuple[Any, Any, Any]] = ()
-    if isinstance(given, dict) and (isinstance(valid, dict) or _is_record(valid)):
+    if isinstance(given, dict) and (isinstance(valid, dict) or is_record(valid)):
         pairs = _matched_keys(cast(dict[Any, Any], given), valid, parse)
     elif isinstance(given, _ORDERED) and isinstance(valid, _ORDERED):
         pairs = zip(count(), cast(Any, given), valid)
@@ -219,9 +270,13 @@ def _check_same(sent: Any, back: Any, but_defaults: bool = False) -> None:
         if isinstance(sent, int | float) and type(back) is float and sent == back:
             return
         raise ValueRefused(f"a {kind.__name__} would come back as a {type(back).__name__}. Declare its type exactly")
-    if _is_record(sent):
+    if is_record(sent):
         if getattr(sent, "__pydantic_private__", None) != getattr(back, "__pydantic_private__", None):
             raise ValueRefused("its private attributes would be lost. Make them fields")
+        if not _same(other_attributes(sent), {name: getattr(back, name, None) for name in other_attributes(sent)}):
+            raise ValueRefused(f"what it holds besides its fields ({', '.join(other_attributes(sent))}) would be lost")
+        if not isinstance(sent, BaseModel) and not getattr(sent, "__dict__", {}).keys() <= set(dir(back)):
+            raise ValueRefused("the attributes that it sets for itself would be lost")
         settled = _at_their_defaults(sent) if but_defaults else ()
         sent, back = fields_of(sent), fields_of(back)
         sent |= {name: back[name] for name in settled if name in back}
@@ -242,17 +297,20 @@ def _at_their_defaults(record: Any) -> list[str]:
     return [name for name, value, default in held if _same(value, default)]
 
 
+def _comes_back(sent: Any, back: Any) -> bool:
+    try:
+        _check_same(sent, back)
+    except ValueRefused:
+        return False
+    return True
+
+
 def _same_factory(one: Any, other: Any) -> bool:
     return one is other or _same(one and one(), other and other())
 
 
 def _same(one: Any, other: Any) -> bool:
-    try:
-        _check_same(one, other)
-        _check_same(other, one)  # an int may come back as a float, but is not the same as one
-    except ValueRefused:
-        return False
-    return True
+    return _comes_back(one, other) and _comes_back(other, one)  # an int may come back as a float, but is not one
 
 
 def _check_same_items(sent: Mapping[Any, Any], back: Mapping[Any, Any], but_defaults: bool) -> None:
@@ -271,6 +329,8 @@ def _equal(sent: Any, back: Any) -> bool:
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(sent, numpy.ndarray):
         return encode(sent) == encode(back)
+    if pandas_kind(sent) in ("DataFrame", "Series"):
+        return bool(sent.equals(back)) and encode(sent) == encode(back)
     if isinstance(sent, _UNORDERED):
         return {(type(item), item) for item in sent} == {(type(item), item) for item in back}  # pyright: ignore[reportUnknownVariableType, reportUnknownArgumentType]
     if type(sent).__eq__ is object.__eq__:  # pyright: ignore[reportUnknownMemberType]

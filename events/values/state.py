@@ -66,9 +66,9 @@ class StateCodec(Generic[S]):
         try:
             back: Any = self.exact(state) if isinstance(state, BaseModel) else dict(state)
             if source != "code" or not self.by_field:
-                _, back = self._whole.write(back, source)
-            if not self.by_field:
-                return self._trees(back), back
+                tree, back = self._whole.write(back, source)
+                if not self.by_field:
+                    return dict.fromkeys(self.fields) | (tree["$as"]["fields"] if "$as" in tree else tree), back
         except ValueRefused as refusal:
             raise refusal.under("state") from None
         written = {name: self.write_field(name, getattr(back, name)) for name in self.fields}
@@ -83,13 +83,12 @@ class StateCodec(Generic[S]):
         return state
 
     def tree_of(self, name: str, state: S) -> Tree:
+        """Of a field in a state that is written whole."""
         try:
-            return self.field(name).tree(state.__dict__.get(name))
+            tree = self.field(name).tree(state.__dict__.get(name))
         except UnknownType:  # only the model's own serializer can write it
-            return self._trees(state)[name]
-
-    def _trees(self, state: S) -> Trees:
-        return dict.fromkeys(self.fields) | self._whole.tree(state)
+            tree = self._whole.tree(state).get(name)
+        return tree
 
     def write_field(self, name: str, value: Any) -> tuple[Tree, Any]:
         try:

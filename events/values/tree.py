@@ -29,6 +29,7 @@ from pydantic import BaseModel, RootModel
 from pydantic_core import PydanticSerializationError
 
 from ..errors import ValueRefused
+from .frames import as_data, from_data, pandas_kind
 from .paths import step_into
 
 Tree: TypeAlias = Any
@@ -44,6 +45,21 @@ class UnknownType(ValueRefused):
 
     def under(self, parent: str) -> "UnknownType":
         return UnknownType(self.why, parent + self.path)
+
+
+class Exact(dict[str, Any]):
+    """The fields of a model or dataclass, with the name of its class. See `exact.py`."""
+
+    def __init__(self, name: str = "", fields: Any = ()) -> None:
+        super().__init__(fields)
+        self.name = name
+
+
+@dataclasses.dataclass
+class Pandas:
+    """Makes a `Timestamp` come back as one. As an argument, it is only the `datetime` that it also is."""
+
+    value: Any
 
 
 def encode(value: Any, depth: int = 0) -> Tree:
@@ -139,6 +155,10 @@ def _other(value: Any, depth: int) -> Tree:
     kind = value.__class__
     if isinstance(value, BaseModel):
         return _model(value, depth)
+    if kind is Exact:
+        return {"$as": {"class": value.name, "fields": _mapping(value, depth + 2)}}
+    if kind is Pandas or pandas_kind(value) in ("DataFrame", "Series"):
+        return {"$pandas": encode(as_data(value.value if kind is Pandas else value), depth + 1)}
     if isinstance(value, Enum):
         return encode(value.value, depth)
     if hasattr(kind, "get_secret_value"):
@@ -260,6 +280,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "$decimal": _decimal,
     "$uuid": UUID,
     "$path": lambda body: Path(decode(body)),
+    "$as": lambda body: Exact(str(body["class"]), decode(body["fields"]).items()),
+    "$pandas": lambda body: from_data(decode(body)),
     "$array": lambda body: _array(*body),
     "$scalar": lambda body: _array(body[0], [1], [body[1]])[0],
 }

@@ -38,6 +38,8 @@ def _untagged(tree: Tree, infinity: Callable[[str], Any]) -> Any:
             return body[0]
         case "$timedelta":
             return to_jsonable_python(decode(tree))
+        case "$as":
+            return _untagged(body["fields"], infinity)
         case "$text":
             return body[1:-1]
         case "$array" | "$scalar":

@@ -13,7 +13,7 @@ from ..inputs import read_at_most
 from .board import clash
 
 _LONGEST_LINE = 2_000  # outside JSON
-_NO_CELL = "which is no digit and no blank (. 0 _ * x)"
+_NO_CELL = "which is no digit and no blank (. 0 _ * x -)"
 _BLANKS = str.maketrans("._*xX", "00000")
 _STRAY = re.compile(r"[^0-9._*xX]")
 _SPACING = re.compile(r"[\s,;|/!\"'\[\]│┃║]")
@@ -23,6 +23,8 @@ _RULE = re.compile(r"(?=.*[-+=─━═—–])\D*")
 _COMMENT = re.compile(r"(?<![,;\t])#.*|#[^A-Z].*|(^|\s)//.*|^```.*")  # but not a spreadsheet's #REF! in a cell
 _REMARK = re.compile(r"(?<=[\d.|_*])[ ,;\t]+[(\"]?[^\W\d_xX][^\W\d_]{2}\D*$")  # words after a row's cells
 _NUMBERING = re.compile(r"([^\W\d_xX]{1,2}\.? ?)?\d{1,4}[.):]?")  # a title such as "3." or "No. 3"
+_SECTION = re.compile(r"\[([A-Za-z]+)\]")  # of an .sdk file
+_MOVE = re.compile(r"[A-Z]\d{3,}")  # in the list after the grid of an .ss file, such as I305 or E12007
 _JSON = re.compile(r"\[\s*([\[\]{\d\"]|null)|\{")
 _COLUMN = re.compile(r"(puzzle|quiz|quizze|grid|sudoku|question|board|given)s?", re.IGNORECASE)
 
@@ -51,6 +53,7 @@ def read_puzzles(source: Path | BinaryIO | bytes | str, name: str = "the input")
         line = error.object.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{name}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
     lines = re.split(r"\r\n|\r|\n", unicodedata.normalize("NFKC", text.replace("\ufeff", "")))
+    lines = _without_extras(lines)
     bare = "\n".join("" if line.lstrip().startswith(("#", "```")) else line for line in lines)
     try:
         puzzles = _from_json(bare) if _JSON.match(bare.lstrip()) else list(_from_lines(lines))
@@ -59,6 +62,29 @@ def read_puzzles(source: Path | BinaryIO | bytes | str, name: str = "the input")
     if not puzzles:
         raise BadInput(f"no puzzle in {name}. A puzzle is 81 cells on one line, or nine lines of nine.")
     return puzzles
+
+
+def _without_extras(lines: list[str]) -> list[str]:
+    """Blanks what solving programs save beside a puzzle, and spells an empty cell that is written `-` as a dot."""
+    kept, is_puzzle = list[str](), True
+    has_sections = any(line.strip().lower() == "[puzzle]" for line in lines)
+    for line in lines:
+        if has_sections and (section := _SECTION.fullmatch(line.strip())):
+            line, is_puzzle = "", section[1].lower() == "puzzle"
+        kept.append(line if is_puzzle and not _MOVE.fullmatch(line.strip()) else "")
+    if any(_has_dashes_for_blanks(line) for line in kept):
+        return [line.replace("-", ".") if _is_dashed_row(line) else line for line in kept]
+    return kept
+
+
+def _has_dashes_for_blanks(line: str) -> bool:
+    cells = _SPACING.sub("", line)
+    return "-" in cells and bool(re.fullmatch(r"(?=.*\d)(?:[1-9-]{9}|.*[1-9-]{81}.*)", cells))
+
+
+def _is_dashed_row(line: str) -> bool:
+    """A ruled line between bands has more than nine dashes, or a `+`."""
+    return _has_dashes_for_blanks(line) or _SPACING.sub("", line) == "-" * 9
 
 
 def _cells(text: str, *counts: int) -> str:

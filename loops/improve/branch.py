@@ -32,8 +32,15 @@ class Branch:
         """The branch's commit and the folder that has it checked out, or "". Refuses a branch of another run's."""
         form = "--format=%(refname)%00%(objectname)%00%(worktreepath)%00%(contents:subject)"
         with self.alone():
-            lines = self.git("for-each-ref", form, f"refs/heads/{self.name}", f"refs/{self.name}/owner").split("\n")
+            lines = self.git(
+                "for-each-ref", form, "refs/heads/loopledge[r]", f"refs/heads/{self.name}", f"refs/{self.name}/owner"
+            ).split("\n")
         refs = {ref: fields for ref, *fields in (line.split("\0") for line in lines)}
+        if "refs/heads/loopledger" in refs:
+            raise GitError(
+                f"Git cannot make the branch {self.name} while {self.git.folder} has a branch named loopledger. "
+                "Rename that: git branch -m loopledger NEW-NAME"
+            )
         tip, folder, _ = refs.get(f"refs/heads/{self.name}", ("", "", ""))
         _, _, owner = refs.get(f"refs/{self.name}/owner", ("", "", ""))
         if tip and owner != self._claim:

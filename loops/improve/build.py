@@ -8,7 +8,8 @@ from typing import Any, Literal, ParamSpec, TypeVar
 from ...engine import CallFailed, Context, LedgerError, Loop, Spend, effect, stop
 from ..settings import checked, reported, reserve_of
 from .calls import Calls, Measurement, Proposal
-from .decision import judged, measured
+from .decision import compared, evidence, judged, measured, scores
+from .protection import check_guarded
 from .settings import Settings
 from .state import Attempt, Improvement, Outcome
 
@@ -24,10 +25,12 @@ def improve_loop(
     measure: str,
     gate: str | None = None,
     protect: str | Sequence[str] = (),
+    edit: str | Sequence[str] = (),
     metric: str | None = None,
     minimize: bool = False,
     objectives: Mapping[str, Literal["max", "min"]] | None = None,
     repeats: int = 1,
+    max_repeats: int = 25,
     reserve: float | None = None,
     reserve_tokens: int | None = None,
     max_failures: int = 5,
@@ -40,17 +43,23 @@ def improve_loop(
     The best version is on the branch `loopledger/ID`, and `run.state.history` says what became of every change.
     """
     folder = Path(repo).expanduser().resolve()
-    globs = [protect] if isinstance(protect, str) else protect
     inside = (f"{folder}/", f"{Path(repo).expanduser().absolute()}/")
+
+    def relative(given: str | Sequence[str]) -> list[str]:
+        globs = [given] if isinstance(given, str) else given
+        return [next((f"/{g[len(root) :]}" for root in inside if g.startswith(root)), g) for g in globs]
+
     return rebuild(
         {
             "repo": str(folder),
             "commands": {"propose": propose, **({} if gate is None else {"gate": gate}), "measure": measure},
-            "protect": [next((f"/{g[len(root) :]}" for root in inside if g.startswith(root)), g) for g in globs],
+            "protect": relative(protect),
+            "edit": relative(edit),
             "metric": metric,
             "minimize": minimize,
             "objectives": dict(objectives or {}),
             "repeats": repeats,
+            "max_repeats": max_repeats,
             "reserve": reserve,
             "reserve_tokens": reserve_tokens,
             "max_failures": max_failures,
@@ -72,6 +81,7 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
         stop=[stop.patience(10)],
         ends=["too_many_failures"],
         minimize=settings.minimize,
+        version=2,
         source="improve",
         config=settings.model_dump(),
     )
@@ -127,18 +137,38 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
 
     @loop.phase(next=["decide"])
     def measure(state: Improvement, ctx: Context[Improvement]) -> Changes:
-        assert state.trying
-        readings: list[Measurement] = []
-        for repeat in range(1, settings.repeats + 1):
-            reading = _call(ctx, calls(state, ctx).measure, _commit(state.trying), state.metric, repeat)
-            if reading.error:
-                return give_up(state.trying, "error", reading.error, reading.output, ctx)
-            readings.append(reading)
-        return {"trying": measured(state.trying, readings)}
+        assert state.trying and state.best
+        trying, best = state.trying, state.best
+        taken: dict[str, list[Measurement]] = {_commit(best): [], _commit(trying): []}
+        old, new = taken.values()
 
-    @loop.phase(next=["propose"])
+        def take(commit: str) -> None:
+            reading = _call(ctx, calls(state, ctx).measure, commit, state.metric, len(taken[commit]) + 1)
+            taken[commit].append(reading)
+
+        def failed() -> Measurement | None:
+            return next((each[-1] for each in (new, old) if each and each[-1].error), None)
+
+        while not (state.noisy or failed()) and len(new) < settings.repeats:
+            take(_commit(trying))
+        if state.noisy is None and not failed():  # the baseline did not look
+            take(_commit(best))
+        noisy = bool(state.noisy) or len(set(scores(new))) > 1 or len({*best.samples, *scores(old)}) > 1
+        while noisy and not failed() and _needs_more(scores(old), scores(new), settings):
+            is_bests_turn = len(old) < len(new) or (len(old) == len(new) and len(old) % 2)  # AB, BA, AB and so on
+            take(_commit(best if is_bests_turn else trying))
+        if reading := failed():
+            whose = "" if new and reading is new[-1] else "on the best version, "
+            return give_up(trying, "error", f"{whose}{reading.error}", reading.output, ctx)
+        attempt = measured(trying, new)
+        return {"trying": compared(attempt, best, scores(old)) if noisy else attempt, "noisy": noisy}
+
+    @loop.phase(next=["propose", "measure"])
     def decide(state: Improvement, ctx: Context[Improvement]) -> Changes:
         assert state.trying and state.best
+        if state.noisy is None and not state.trying.outcome:
+            ctx.goto("measure")
+            return None
         attempt = state.trying if state.trying.outcome else judged(state.trying, state.best, settings.minimize)
         best = attempt if attempt.outcome == "kept" else state.best
         # The branch moves in the step that records the score, so it is right whichever rule then ends the run.
@@ -153,6 +183,7 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
 
     @loop.phase(next=["propose"])
     def baseline(state: Improvement, ctx: Context[Improvement]) -> Changes:
+        check_guarded(settings)
         taken = _call(ctx, calls(state, ctx).baseline)
         start = Attempt(
             iteration=ctx.iteration, outcome="baseline", commit=taken.commit, reason="; ".join(taken.warnings)
@@ -161,9 +192,22 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
         observe(attempt, ctx)
         # The metric is fixed here, so that a change cannot get its score from another line of the output.
         metric = taken.readings[0].metric
-        return {"metric": metric, "yardstick": settings.yardstick, "best": attempt, "history": [attempt]}
+        noisy = len(set(attempt.samples)) > 1
+        return {
+            "metric": metric,
+            "yardstick": settings.yardstick,
+            "noisy": noisy,
+            "best": attempt,
+            "history": [attempt],
+        }
 
     return loop
+
+
+def _needs_more(old: list[float], new: list[float], settings: Settings) -> bool:
+    if len(old) != len(new) or len(new) < settings.repeats:
+        return True
+    return len(new) < settings.max_repeats and evidence(old, new, settings.minimize) == "unsure"
 
 
 def _call(ctx: Context[Improvement], fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:

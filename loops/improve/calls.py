@@ -16,10 +16,11 @@ from pydantic import BaseModel
 
 from ...engine import LedgerError
 from ..metrics import MetricError, read_metrics, read_score, read_spend, score_name
-from ..shell import Finished, clip, interruptible, run_command, uncoloured
+from ..shell import Finished, clip, interruptible, run_check, run_command, uncoloured
 from .branch import Branch, branch_name, run_key
 from .git import LOCATORS, Git, GitError
-from .protection import changed, pathspecs, unmatched
+from .protection import changed, refusal, unmatched
+from .python_path import check_redirection_holds, redirecting
 from .settings import Settings
 from .state import Attempt
 from .worktree import Worktree, claim_worktree
@@ -27,6 +28,7 @@ from .worktree import Worktree, claim_worktree
 _SEARCHED = 4_000_000  # characters of output searched for metrics; far fewer are recorded
 _SHOWN = 2_000  # characters of a failed command's output in the history and in errors
 _FILES = 50
+_NOISY = 5  # readings of a baseline whose first two differ
 
 
 class CommandResult(BaseModel):
@@ -76,8 +78,9 @@ class Calls:
             branch.check()
             git = worktree.git
             warnings = [
-                f"the protected glob {glob!r} matches no file yet"
-                for glob in unmatched(git, commit, self.settings.protect, worktree.prefix)
+                f"the {kind} glob {glob!r} matches no file yet"
+                for kind, globs in (("protected", self.settings.protect), ("editable", self.settings.edit))
+                for glob in unmatched(git, commit, globs, worktree.prefix)
             ]
             if git("status", "--porcelain", "--untracked-files=normal"):
                 warnings.append("uncommitted files and changes are not part of the run")
@@ -91,9 +94,9 @@ class Calls:
             if "gate" in self.settings.commands:
                 insist(gate := self._gate(worktree, commit))
             readings: list[Measurement] = []
-            for repeat in range(1, self.settings.repeats + 1):
+            while len(readings) < max(self.settings.repeats, _NOISY if len({r.score for r in readings}) > 1 else 2):
                 metric = readings[0].metric if readings else self.settings.metric
-                readings.append(self._measure(worktree, commit, metric, repeat))
+                readings.append(self._measure(worktree, commit, metric, len(readings) + 1))
                 insist(readings[-1])
             branch.point(commit)
         return Baseline(commit=commit, gate=gate, readings=readings, warnings=warnings)
@@ -141,7 +144,7 @@ class Calls:
             yield worktree, Branch(worktree.git, branch_name(self.run_id), key, worktree.alone)
 
     def _commit(self, proposal: Proposal, worktree: Worktree, branch: Branch, best: str) -> None:
-        git, tree = worktree.git, worktree.tree()
+        git, tree = worktree.git, worktree.tree(best)
         proposal.summary = _one_line("; ".join(worktree.subjects(best) or _said(proposal.command.stdout)[-1:]))
         if not (files := changed(git, best, tree)):
             proposal.error = proposal.error or "the proposer changed nothing"
@@ -151,11 +154,8 @@ class Calls:
         commit = git("commit-tree", "--no-gpg-sign", "-p", best, tree, stdin=message)
         branch.pin(self.iteration, commit, "not judged yet")
         proposal.commit = commit
-        specs = pathspecs(self.settings.protect, worktree.prefix)
-        if specs and (protected := changed(git, best, tree, specs)):
-            proposal.refusal = f"it changes what is protected: {_named(list(protected))}"
-        elif nested := [path for path, is_repository in files.items() if is_repository]:
-            proposal.refusal = f"it changes a submodule or adds a repository, which cannot be kept: {_named(nested)}"
+        if found := refusal(git, best, tree, self.settings, worktree.prefix):
+            proposal.refusal = f"{found[0]}: {_named(found[1])}"
 
     def _gate(self, worktree: Worktree, commit: str) -> CommandResult:
         with worktree.holding(commit):
@@ -193,7 +193,11 @@ class Calls:
         }
         command, hold = self.settings.commands[name], worktree.git.hold
         absent = self._left_behind(command, worktree)
-        done = run_command(command, cwd=worktree.cwd, env=env, files=files, timeout=timeout, keep=_SEARCHED, hold=hold)
+        if name != "propose":
+            check_redirection_holds(name, command, worktree)
+        with redirecting(worktree) as env["PYTHONPATH"]:
+            run = run_check if name == "gate" else run_command
+            done = run(command, cwd=worktree.cwd, env=env, files=files, timeout=timeout, keep=_SEARCHED, hold=hold)
         hint = f" ({absent} is not in the worktree: commit it, or give its absolute path)" if absent else ""
         return done, done.problem and f"the {'proposer' if name == 'propose' else name} {done.problem}{hint}"
 

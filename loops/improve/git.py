@@ -8,8 +8,23 @@ from pathlib import Path
 
 from ...engine import LedgerError
 
-LOCATORS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+LOCATORS = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_PREFIX",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_NAMESPACE",
+    "GIT_CONFIG",
+    "GIT_GRAFT_FILE",
+    "GIT_SHALLOW_FILE",
+)
 """Set inside a git hook or alias. Left in place, they would point a command in the worktree at the user's checkout."""
+
+# Our own git commands get no other `GIT_*` variable, since many change what a path or a comparison means.
+_HARMLESS = ("GIT_CONFIG_", "GIT_EXEC_PATH", "GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE", "GIT_LFS_", "GIT_DISCOVERY_")
 
 _SETTINGS = (
     "core.hooksPath=/dev/null",
@@ -25,6 +40,7 @@ _VARIABLES = {
     "GIT_COMMITTER_NAME": "loopledger",
     "GIT_COMMITTER_EMAIL": "",
     "GIT_OPTIONAL_LOCKS": "0",  # or `git status` would refresh the user's index
+    "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_TERMINAL_PROMPT": "0",
 }
 
@@ -41,7 +57,11 @@ class Git:
     hold: tuple[int, ...] = ()
 
     def __call__(self, *arguments: str | Path, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
-        inherited = {name: value for name, value in os.environ.items() if name not in LOCATORS}
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("GIT_") or name.startswith(_HARMLESS)
+        }
         try:
             done = subprocess.run(
                 ["git", "-C", self.folder, *(part for setting in _SETTINGS for part in ("-c", setting)), *arguments],

@@ -17,10 +17,12 @@ class Settings(BaseModel):
     repo: str
     commands: dict[Literal["propose", "gate", "measure"], Text]
     protect: list[Text]
+    edit: list[Text] = []
     metric: Text | None
     minimize: bool
     objectives: dict[Text, Literal["max", "min"]]
     repeats: Annotated[int, Field(ge=1, le=1000)]
+    max_repeats: Annotated[int, Field(ge=7, le=1000)] = 25
     reserve: Dollars | None
     reserve_tokens: Tokens | None = None
     max_failures: Annotated[int, Field(ge=1)]
@@ -28,13 +30,13 @@ class Settings(BaseModel):
     gate_timeout: Seconds
     measure_timeout: Seconds
 
-    @field_validator("protect")
+    @field_validator("protect", "edit")
     @classmethod
     def _globs_can_match(cls, globs: list[str]) -> list[str]:
         for glob in globs:
             if glob.startswith("!") or ("{" in glob and "," in glob):
                 raise ValueError(
-                    f"Cannot protect {glob!r}: `!` and `{{a,b}}` are not supported. Give each glob by itself."
+                    f"Cannot use the glob {glob!r}: `!` and `{{a,b}}` are not supported. Give each glob by itself."
                 )
         return globs
 

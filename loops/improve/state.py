@@ -18,6 +18,7 @@ class Attempt(BaseModel):
     files: list[str] = []
     score: float | None = None
     samples: list[float] = []
+    against: list[float] = []  # the best version's samples, taken in turns with these
     metrics: dict[str, float] = {}
     output: str = ""
 
@@ -27,6 +28,7 @@ class Improvement(BaseModel):
 
     metric: str | None = None
     yardstick: str | None = None
+    noisy: bool | None = None  # whether the measure gives different scores for one version
     best: Attempt | None = None
     trying: Attempt | None = None
     history: list[Attempt] = []

@@ -36,6 +36,7 @@ class Worktree:
             with self.alone():
                 self.git("worktree", "add", "--force", "--force", "--detach", "--no-checkout", self.path, commit)
             inside = self.git.at(self.path)
+            self._confine(inside)
             inside("reset", "--quiet", "--hard")
             # A copy of the index that the command cannot mark files "unchanged" in.
             shutil.copy2(self.path / inside("rev-parse", "--git-path", "index"), self._index)
@@ -45,11 +46,31 @@ class Worktree:
         finally:
             self.remove()
 
-    def tree(self) -> str:
+    def _confine(self, inside: Git) -> None:
+        """With `extensions.worktreeConfig`, the repository's `core.worktree` would hold here too."""
+        own = Path(inside("rev-parse", "--absolute-git-dir"), "config.worktree")
+        for setting, value in (("core.worktree", self.path), ("core.bare", "false")):
+            inside("config", "--file", own, setting, value)
+        if (top := Path(inside("rev-parse", "--show-toplevel"))) != self.path:
+            raise GitError(f"A setting of git's points the run's worktree at {top}. Remove it: see core.worktree.")
+
+    def tree(self, since: str) -> str:
         """The files as they now are, whether committed, staged or neither. Ignored files are left out."""
         env = {"GIT_DIR": str(self._common), "GIT_WORK_TREE": str(self.path), "GIT_INDEX_FILE": str(self._index)}
         inside = self.git.at(self.path)
         inside("add", "--all", env=env)
+        # Under a `text` attribute, adding a file that was committed with CRLF changes it, though nobody has.
+        fields = self.git.listing(
+            "diff-tree", "-r", "--no-renames", "--diff-filter=M", since, inside("write-tree", env=env)
+        )
+        edited = [(path, *modes[1:].split()[:3]) for modes, path in zip(fields[::2], fields[1::2], strict=True)]
+        edited = [each for each in edited if each[1] == each[2] and each[1].startswith("100")]
+        for chunk in (edited[start : start + 500] for start in range(0, len(edited), 500)):
+            raw = inside("hash-object", "--no-filters", "--", *(each[0] for each in chunk), env=env).split()
+            same = [
+                f"{mode} {blob}\t{path}\0" for (path, mode, _, blob), now in zip(chunk, raw, strict=True) if now == blob
+            ]
+            inside("update-index", "-z", "--index-info", stdin="".join(same), env=env)
         return inside("write-tree", env=env)
 
     def subjects(self, since: str) -> list[str]:

@@ -34,6 +34,7 @@ class Settings(BaseModel):
     chat: Endpoint | None = None
     screenshot: str | None = None
     weights: dict[str, float] = {}
+    scale: float = 1
     required: list[str] = []
     stages: dict[str, float] | None = None
     threshold: float
@@ -77,7 +78,7 @@ def _ask(settings: Settings, endpoint: Endpoint, prompt: Callable[..., str]) -> 
     return chat(**options, timeout=settings.command_timeout, prompt=prompt)
 
 
-def _validators(settings: Settings, shell: Shell) -> Callable[..., Any] | dict[str, Validator]:
+def _validators(settings: Settings, shell: Shell) -> Validator | dict[str, Validator]:
     found: list[tuple[str, Callable[..., Any]]] = []
     required = set(settings.required)
     for key, command in settings.commands.items():
@@ -101,6 +102,9 @@ def _validators(settings: Settings, shell: Shell) -> Callable[..., Any] | dict[s
         if names.count(name) != 1:
             problem = "more than one validator is" if name in names else "no validator is"
             raise BadInput(f"{problem} named {name!r}; the validators are {', '.join(names)}")
-    if len(found) == 1 and not required:
-        return found[0][1]
-    return {name: Validator(fn, weight=settings.weights.get(name), required=name in required) for name, fn in found}
+    scales = {key.partition(" ")[2]: settings.scale for key in settings.commands if key.startswith("validate")}
+    validators = {
+        name: Validator(fn, weight=settings.weights.get(name), required=name in required, scale=scales.get(name, 1))
+        for name, fn in found
+    }
+    return validators[names[0]] if len(found) == 1 and not required else validators

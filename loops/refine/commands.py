@@ -10,7 +10,7 @@ from typing import Any
 from ...engine import Spend, effect
 from ..metrics import BARE, MetricError, read_score, read_spend
 from ..settings import reported
-from ..shell import KEEP, Finished, clip, run_command, uncoloured
+from ..shell import KEEP, Finished, clip, run_check, run_command, uncoloured
 from .state import Feedback
 
 LONGEST_DRAFT = 2_000_000  # characters
@@ -74,22 +74,28 @@ class Shell:
             said = uncoloured(done.stdout + done.stderr).strip() or f"the check {done.problem}"
             return {"passed": not done.status, "feedback": said if done.status else ""}
 
-        return self._judging(name, command).then(read)
+        return self._judging(name, command, run_check).then(read)
 
-    def _judging(self, name: str, command: str) -> Any:
+    def _judging(self, name: str, command: str, run: Callable[..., Finished] = run_command) -> Any:
         def judge(draft: str) -> Finished:
-            return self._run(command, draft, {"draft.txt": draft}, KEEP)
+            return self._run(command, draft, {"draft.txt": draft}, KEEP, run=run)
 
         return self._effect(name, judge)
 
     def _run(
-        self, command: str, stdin: str, files: dict[str, str], keep: int, feedback: Feedback | None = None
+        self,
+        command: str,
+        stdin: str,
+        files: dict[str, str],
+        keep: int,
+        feedback: Feedback | None = None,
+        run: Callable[..., Finished] = run_command,
     ) -> Finished:
         env = (
             {"LOOPLEDGER_STAGE": feedback.stage, "LOOPLEDGER_CONFIDENCE": str(feedback.confidence)} if feedback else {}
         )
         files = {"task.txt": self.task, **files}
-        return run_command(command, cwd=self.folder, stdin=stdin, files=files, env=env, timeout=self.timeout, keep=keep)
+        return run(command, cwd=self.folder, stdin=stdin, files=files, env=env, timeout=self.timeout, keep=keep)
 
     def _effect(self, name: str, fn: Callable[..., Finished]) -> Any:
         return effect(fn, name=f"command:{name}", reserve=self.reserve, cost=self._cost)

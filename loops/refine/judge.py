@@ -13,7 +13,8 @@ WEIGHTS = {"visual": 0.35, "behaviour": 0.25, "behavior": 0.25, "accessibility":
 
 @dataclass(frozen=True)
 class Validator:
-    """One of several validators. A `required` one blocks `threshold_met` while it is missing or fails.
+    """A validator with its terms. `scale` is the score that means full confidence. A `required` one blocks
+    `threshold_met` while it is missing or fails.
 
     It fails below `minimum`. Without one, its result's `passed` decides, and without that the loop's threshold.
     """
@@ -24,8 +25,11 @@ class Validator:
     reliability: float = 1.0
     required: bool = False
     minimum: float | None = None
+    scale: float = 1
 
     def __post_init__(self) -> None:
+        if not 0 < self.scale < math.inf:
+            raise BadInput(f"a validator's scale must be above 0, not {self.scale!r}")
         if self.weight is not None and not 0 <= self.weight < math.inf:
             raise BadInput(f"a validator's weight must be 0 or more, not {self.weight!r}")
         for name, value in (("reliability", self.reliability), ("minimum", self.minimum)):
@@ -36,7 +40,7 @@ class Validator:
         return (WEIGHTS.get(name, 1.0) if self.weight is None else self.weight) * self.reliability
 
 
-Validate = Callable[..., Any] | Mapping[str, Callable[..., Any] | Validator]
+Validate = Callable[..., Any] | Validator | Mapping[str, Callable[..., Any] | Validator]
 Judge = Callable[[Any, Context[Any]], dict[str, Any]]
 
 
@@ -46,9 +50,20 @@ class NoVerdict(Exception):
 
 def judge_with(validate: Validate | None, threshold: float) -> Judge:
     """A function that judges a draft through `ctx.call`, and gives the fields of its `Attempt`."""
-    if validate is None or callable(validate):
-        single = effect(validate, mutates=True).then(read_verdict) if validate else read_verdict
-        return lambda draft, ctx: _fields(ctx.call(single, draft))
+    if validate is None or callable(validate) or isinstance(validate, Validator):
+        only = validate if isinstance(validate, Validator) else validate and Validator(validate)
+        single = effect(only.fn, mutates=True).then(_reader(only.scale)) if only else read_verdict
+
+        def judge_alone(draft: Any, ctx: Context[Any]) -> dict[str, Any]:
+            verdict = ctx.call(single, draft)
+            is_below = only is not None and only.minimum is not None and verdict.confidence < only.minimum
+            if verdict.confidence < threshold or not (is_below or verdict.passed is False):
+                return _fields(verdict)
+            text = f"The validator did not pass the draft.\n{verdict.text}".strip()
+            return _fields(verdict) | {"text": text, "blocked": ["validator"]}
+
+        return judge_alone
+
     named = validate.items() if hasattr(validate, "items") else ()
     validators = {name: each if isinstance(each, Validator) else Validator(each) for name, each in named}
     if not validators or not all(callable(each.fn) for each in validators.values()):
@@ -57,7 +72,7 @@ def judge_with(validate: Validate | None, threshold: float) -> Judge:
         raise BadInput("at least one validator needs a weight and a reliability above 0")
     # They all get the same argument, so only the name keeps one's recorded result from another.
     calls = {
-        name: effect(each.fn, name=f"{name}:{effect(each.fn).name}", mutates=True).then(read_dimension)
+        name: effect(each.fn, name=f"{name}:{effect(each.fn).name}", mutates=True).then(_dimension_reader(each.scale))
         for name, each in validators.items()
     }
 
@@ -65,10 +80,32 @@ def judge_with(validate: Validate | None, threshold: float) -> Judge:
         verdicts = {name: ctx.call(call, draft) for name, call in calls.items()}
         fused, blocked = _fuse(validators, verdicts), _blockers(validators, verdicts, threshold)
         notes = [f"{name}: is required, and {'fails' if verdicts[name] else 'gave no score'}" for name in blocked]
+        if fused.confidence >= threshold and not blocked:  # a high score from a validator that says no is no pass
+            refusing = {name: verdict for name, verdict in verdicts.items() if verdict and verdict.passed is False}
+            blocked = [
+                name
+                for name, verdict in refusing.items()
+                if verdict.confidence >= threshold and validators[name].minimum is None and validators[name].share(name)
+            ]
+            notes = [f"{name}: did not pass the draft" for name in blocked]
         scores = {name: verdict.raw if verdict else None for name, verdict in verdicts.items()}
         return _fields(fused) | {"text": "\n".join([*notes, fused.text]).strip(), "scores": scores, "blocked": blocked}
 
     return judge
+
+
+def _reader(scale: float) -> Callable[[object], Verdict]:
+    def read(result: object) -> Verdict:
+        return read_verdict(result, scale)
+
+    return read
+
+
+def _dimension_reader(scale: float) -> Callable[[object], Verdict | None]:
+    def read(result: object) -> Verdict | None:
+        return read_dimension(result, scale)
+
+    return read
 
 
 def _fields(verdict: Verdict) -> dict[str, Any]:

@@ -63,6 +63,7 @@ def build(
             stop.patience(stall_after, min_delta=epsilon, reason="progress_stalled"),
             stop.max_iterations(max_iterations),
         ],
+        version=2,
         source="refine" if config else None,
         config=config,
     )

@@ -9,6 +9,7 @@ from typing import Any, cast
 from pydantic import BaseModel
 
 _SHAPES = "a number, or an object or dict with `confidence`, `details.fused_confidence` or `passed`"
+_OVERSHOOT = 0.1  # beyond 0 or 1, that is clamped
 
 
 class Verdict(BaseModel):
@@ -23,15 +24,22 @@ class Verdict(BaseModel):
         return min(1.0, max(0.0, self.raw))
 
 
-def read_verdict(result: object) -> Verdict:
+def read_verdict(result: object, scale: float = 1) -> Verdict:
+    """`scale` is the score that means full confidence."""
     result = _plain(result)
     passed = _field(result, "passed")
     fused = _field(_field(result, "details"), "fused_confidence")
     value = next((each for each in (_field(result, "confidence"), fused, passed) if each is not None), result)
+    is_bool = isinstance(value, bool)
     if not isinstance(value, Real | Decimal):
         raise ValueError(f"the validator gave {repr(value)[:200]}, but it must give {_SHAPES}")
     if math.isnan(raw := float(value)):
         raise ValueError("the validator gave NaN")
+    if value is not passed and not is_bool:
+        raw /= scale
+    if not -_OVERSHOOT <= round(raw, 12) <= 1 + _OVERSHOOT:
+        advice = "If it scores on another scale, say so, as with Validator(fn, scale=10) or --scale 10"
+        raise ValueError(f"the validator gave {float(value):g}, which is not from 0 to {scale:g}. {advice}")
     if isinstance(result, bool):
         passed = bool(raw)
     elif passed is not None and passed not in (True, False):
@@ -39,9 +47,9 @@ def read_verdict(result: object) -> Verdict:
     return Verdict(raw=raw, passed=None if passed is None else bool(passed), text=_advice(result))
 
 
-def read_dimension(result: object) -> Verdict | None:
+def read_dimension(result: object, scale: float = 1) -> Verdict | None:
     """Among several validators, None says "does not apply to this draft"."""
-    return None if result is None else read_verdict(result)
+    return None if result is None else read_verdict(result, scale)
 
 
 def _field(result: object, name: str) -> object:

@@ -10,7 +10,7 @@ from typing import Any
 from ...engine import BadInput
 from ..metrics import MetricError, read_metrics, read_score, read_spend
 from ..settings import checked
-from ..shell import Finished, clip, run_command
+from ..shell import Finished, clip, run_command, uncoloured
 from .attempt import Attempt, Candidate, CannotRun, spell
 
 _METRICS = [name for name in Attempt.model_fields if name != "error"]
@@ -44,13 +44,13 @@ class Command:
     def attempt_batch(self, candidate: Candidate, tasks: list[Any], seed: int) -> list[Attempt]:
         done = self._run(candidate, seed, {"tasks": tasks}, keep=_BATCH_OUTPUT)
         problem = done.problem
-        lines = [line for line in done.stdout.split("\n") if line.startswith("{")]
+        lines = _objects(uncoloured(done.stdout))
         if not problem and len(lines) != len(tasks):
             problem = f"printed {len(lines)} lines of JSON for {len(tasks)} tasks"
         if not problem:
             try:
                 shared = {"seconds": done.seconds / len(tasks)}
-                return [checked(Attempt, shared | _printed(line)) for line in lines]
+                return [checked(Attempt, shared | _attempt_fields(line)) for line in lines]
             except MetricError as error:
                 problem = str(error)
             except BadInput as error:
@@ -72,17 +72,33 @@ class Command:
         return done
 
 
+def _objects(output: str) -> list[dict[str, Any]]:
+    """The JSON objects that begin a line, whether they take one line or several."""
+    found: list[dict[str, Any]] = []
+    at = 0
+    for start in re.finditer(r"(?m)^[ \t]*(?=\{\s*[\"}])", output):
+        with suppress(ValueError, RecursionError):
+            if start.end() >= at:
+                fields, at = json.JSONDecoder().raw_decode(output, start.end())
+                found.append(fields)
+    return found
+
+
+def _attempt_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    if "passed" not in fields:
+        raise MetricError(f'printed JSON without "passed": {json.dumps(fields)[:80]}')
+    return {name: value for name, value in fields.items() if name in Attempt.model_fields}
+
+
 def _printed(output: str) -> dict[str, Any]:
-    """The fields of an attempt, from a JSON object on the last line or else from metric lines."""
-    last = output.strip().rpartition("\n")[2]
-    if last.startswith("{"):
-        try:
-            fields: dict[str, Any] = json.loads(last)
-        except ValueError:
-            raise MetricError(f"printed a line that is not JSON: {last[:80]}") from None
-        if "passed" not in fields:
-            raise MetricError(f'printed JSON without "passed": {last[:80]}')
-        return {name: value for name, value in fields.items() if name in Attempt.model_fields}
+    """The fields of an attempt, from the last JSON object that has a verdict, or else from metric lines."""
+    objects, last = _objects(uncoloured(output)), output.strip().rpartition("\n")[2]
+    if verdicts := [fields for fields in objects if "passed" in fields]:
+        return _attempt_fields(verdicts[-1])
+    if objects and last.endswith("}"):
+        raise MetricError(f'printed JSON without "passed": {json.dumps(objects[-1])[:80]}')
+    if last.startswith("{") or re.search(r"""["']passed["']\s*:""", output):
+        raise MetricError(f"printed a line that is not JSON: {last[:80]}")
     output = _VERDICT.sub(lambda found: f"passed={int(bool(found[1]))}", output)
     named = [name for name in _METRICS if re.search(rf"(?m)^\s*(?:METRIC\s+)?{name}\s*[:=]", output)]
     named += ["passed"] * ("passed=" in output)  # a verdict that cannot be read must not count as a pass

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from itertools import groupby
 from typing import Any, cast
 
 from ...engine import BadInput, CallFailed, Context, Effect, LedgerError, Spend, effect
@@ -15,6 +16,7 @@ from .state import Search
 # These say that the executor broke, and nothing about the candidate.
 _EXECUTOR_FAULTS = ("BrokenProcessPool", "BrokenThreadPool")
 
+_IN_A_ROW = 3
 _Order = tuple[Candidate, list[int], int]  # what the system is given, the places of its tasks, the seed
 
 
@@ -91,22 +93,73 @@ class Evaluator:
         for wave in (first, [name for name in wanted if name not in first]):
             calls = [wanted[name] for name in wave]
             made = self.ctx.map(self._metered(terms), calls, self.executor, return_exceptions=True, star=True)
-            for name, result in zip(wave, made, strict=True):
-                self._note(name, result)
-                results[name] = result
+            results.update(zip(wave, made, strict=True))
+            self._check_executor(made)
+            if terms.name == self.terms.name and tasks == self.settings.tasks and not self.purse.witness:
+                worked = (
+                    order
+                    for name, order in zip(names, orders, strict=True)
+                    if name in results and not _error(results[name])
+                )
+                self.purse.witness = next(worked, None)
+        results |= {name: self.purse.retried[name] for name in results.keys() & self.purse.retried.keys()}
+        self._rule_out_an_outage(terms, wanted, results)
+        for name, result in results.items():
+            self._note(name, result)
         return [self._attempts(name, results, len(places)) for name, (_, places, _) in zip(names, orders, strict=True)]
 
-    def _note(self, name: str, result: Any) -> None:
-        if isinstance(result, CallFailed):
-            if result.type in _EXECUTOR_FAULTS:
+    def _check_executor(self, made: list[Any]) -> None:
+        for result in made:
+            if isinstance(result, CallFailed) and result.type in _EXECUTOR_FAULTS:
                 raise LedgerError(f"the executor broke ({result.message}). Resume the run with a new one.") from result
-            if result.type == CannotRun.__name__ and not self.purse.opened:
+            if isinstance(result, CallFailed) and result.type == CannotRun.__name__ and not self.purse.opened:
                 raise BadInput(
                     f"{result.message}. If you change the command, use `run` again, not `resume`."
                 ) from result
+            self.purse.opened |= not isinstance(result, CallFailed)
+
+    def _rule_out_an_outage(self, terms: Effect[..., Any], wanted: dict[str, Any], results: dict[str, Any]) -> None:
+        """Errors in a row may have hit whatever was tried at the time. They count only if they come again while an
+        attempt that is known to work still does. Lone errors are the candidate's own.
+        """
+        fresh = [name for name in results if name not in self.purse.retried]
+        runs = [list(names) for failed, names in groupby(fresh, lambda name: bool(_error(results[name]))) if failed]
+        least = 1 if self.settings.batch else min(_IN_A_ROW, len(fresh))
+        for names in (names for names in runs if len(names) >= least):
+            again = self._metered(terms, again=True)
+            self._check_witness()
+            errors = 0
+            for name in names:
+                if errors < _IN_A_ROW:
+                    (results[name],) = self.ctx.map(
+                        again, [wanted[name]], self.executor, return_exceptions=True, star=True
+                    )
+                    errors = errors + 1 if _error(results[name]) else 0
+                if not isinstance(results[name], CallFailed):
+                    self.purse.retried[name] = results[name]
+            if errors:
+                self._check_witness()
+
+    def _check_witness(self) -> None:
+        """Fails the run while nothing works. The failure escapes, so a resume tries it afresh."""
+        if not self.purse.witness:
+            return
+        given, places, seed = self.purse.witness
+        asked = (
+            [self.settings.tasks[place] for place in places] if self.settings.batch else self.settings.tasks[places[0]]
+        )
+        try:
+            self.ctx.map(
+                self._metered(self.terms, again=True).then(_raised), [(given, asked, seed)], self.executor, star=True
+            )
+        except CallFailed as error:
+            why = f"attempts are failing whatever is tried ({error.message:.300}), which says nothing of the candidate"
+            raise LedgerError(f"{why}. Resume the run once the system works again.") from error
+
+    def _note(self, name: str, result: Any) -> None:
+        if isinstance(result, CallFailed):
             self.purse.failures[name] = f"{result.type}: {result.message}"[:400]
         else:
-            self.purse.opened = True
             self.purse.dearest = _highest(self.purse.dearest, *(fields.get("usd") for fields in result))
 
     def _attempts(self, name: str, results: dict[str, Any], count: int) -> list[Attempt]:
@@ -115,7 +168,7 @@ class Evaluator:
             return [Attempt.model_validate(fields) for fields in results[name]]
         return [Attempt(passed=False, error=error or f"{len(results[name])} answers came for {count} tasks")] * count
 
-    def _metered(self, terms: Effect[..., Any]) -> Effect[..., Any]:
+    def _metered(self, terms: Effect[..., Any], *, again: bool = False) -> Effect[..., Any]:
         """A null agent with no terms of its own is given the system's reserve."""
         reserve = self.terms.reserve if terms.reserve is None and terms.cost is None else None
 
@@ -132,7 +185,7 @@ class Evaluator:
             )
 
         priced = effect(terms, reserve=reserve, cost=cost if terms.cost is None else None)
-        return effect(priced, name=terms.name, cache=True, mutates=True).then(_recorded)
+        return effect(priced, name=terms.name + " again" * again, cache=not again, mutates=True).then(_recorded)
 
 
 def declared_price(terms: Effect[..., Any]) -> float | None:
@@ -149,6 +202,19 @@ def _read(result: Any) -> list[Attempt]:
         if not isinstance(answer, Attempt | dict):
             raise TypeError(f"the attempt returned a {type(answer).__name__}, where Attempt(passed=...) was expected")
     return [Attempt.model_validate(answer) for answer in answers]
+
+
+def _error(result: Any) -> str | None:
+    """Of a call that failed, or whose attempts all did."""
+    if isinstance(result, CallFailed):
+        return result.message or result.type
+    return result[0]["error"] if result and all(fields.get("error") for fields in result) else None
+
+
+def _raised(result: Any) -> Any:
+    if error := _error(result):
+        raise RuntimeError(error)
+    return result
 
 
 def _recorded(result: Any) -> Any:

@@ -69,6 +69,7 @@ def build(phases: Phases, config: dict[str, Any] | None = None) -> Loop[Search]:
             stop.pareto_stable(settings.pareto_convergence_window),
             stop.max_iterations(settings.max_iterations),
         ],
+        version=2,
         source="spearpoint" if config else None,
         config=config,
     )

@@ -53,6 +53,8 @@ class Iteration(BaseModel):
 class Purse(BaseModel):
     """What attempts have cost, for planning. `dearest` is None until one names a cost."""
 
+    witness: tuple[dict[str, Any], list[int], int] | None = None  # an attempt that worked: candidate, tasks, seed
+    retried: dict[str, list[dict[str, Any]]] = {}  # what a second try gave, in place of a cached error
     opened: bool = False
     dearest: float | None = None
     failures: dict[str, str] = {}

@@ -131,6 +131,10 @@ class _Run:
                 group.create_task(branch())
 
     async def failing_group(self, _, branches):
+        """In a task of its own. Before Python 3.13, such a group breaks any `timeout` around it."""
+        return await asyncio.create_task(self._failing_group(branches))
+
+    async def _failing_group(self, branches):
         failures = []
         try:
             async with asyncio.TaskGroup() as group:

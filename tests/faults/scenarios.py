@@ -104,7 +104,9 @@ def improve(seed):
         kept = subprocess.check_output(["git", "-C", "repo", "show", "loopledger/main:value"], text=True)
         assert int(kept) == seed + 1
 
-    loop = improve_loop("repo", propose="echo $(($(cat value) + 1)) >value", measure="cat value", reserve=PRICE)
+    loop = improve_loop(
+        "repo", propose="echo $(($(cat value) + 1)) >value", measure="cat value", edit="value", reserve=PRICE
+    )
     return _single(loop, {}, prepare)._replace(drive=drive)
 
 

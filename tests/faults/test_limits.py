@@ -120,7 +120,12 @@ SMALL_BUT_COSTLY = {
     "long setting": (["spearpoint"], "a.toml", f"a = {'9' * 10**5}", "digits"),
     "deep task": (["spearpoint"], "tasks.jsonl", f'{{"a": {nested_text(101)}}}', "100 levels"),
     "deeper task": (["spearpoint"], "tasks.jsonl", nested_text(10**6), "100 levels"),
-    "wide tasks": (["spearpoint"], "tasks.csv", ",".join(f"c{n}" for n in range(10**4)) + "\na,b" * 10**4, "64 MB"),
+    "wide tasks": (
+        ["spearpoint"],
+        "tasks.csv",
+        ",".join(f"c{n}" for n in range(10**4)) + ("\na" + "," * 9999) * 1500,
+        "64 MB",
+    ),
 }
 
 

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from tempfile import TemporaryFile
 from typing import Any
 
 from ...engine import Ledger, Run
@@ -27,12 +28,17 @@ def export_csv(ledger: Ledger, id: str, to: File) -> int:
     """Write the rows to a path or a binary file, and say how many there are."""
     run, written = ledger.get(id), 0
     columns = _COLUMNS + [f"objective.{name}" for name in run.pareto.directions]
-    with destination(ledger, to) as stream:
-        table = csv.writer(codecs.getwriter("utf-8")(stream))
+    with destination(ledger, to) as stream, TemporaryFile("w+", encoding="utf-8", newline="") as text:
+        table = csv.writer(text)
         table.writerow(map(_cell, columns))
         for row in _rows(Records(ledger), run):
             table.writerow(_cell(row.get(column)) for column in columns)
             written += 1
+        text.seek(0)
+        if not all(map(str.isascii, text)):  # without this mark, Excel takes the file for the system's own encoding
+            stream.write(codecs.BOM_UTF8)
+        text.seek(0)
+        stream.writelines(map(str.encode, text))
     return written
 
 

@@ -1,5 +1,6 @@
 """A run as an OpenTelemetry trace, at the recorded times. Its spans hold no state, arguments or results."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -26,6 +27,7 @@ class _Span:
     attributes: dict[str, Any]
     spent: Spend = field(default_factory=Spend)
     error: models.Failure | None = None
+    model: dict[str, Any] = field(default_factory=dict[str, Any])
 
     def charge(self, spend: Spend) -> None:
         self.spent += spend
@@ -104,6 +106,7 @@ class _Tracer:
             self._calls[event.key] = call
         elif isinstance(event, models.CallFinished):
             call.end, call.error, call.attributes["outcome"] = event.at, event.error, event.outcome
+            call.model = _model_attributes(event)
             yield call
 
     def _phase_ended(self, event: models.Event) -> Iterator[_Span]:
@@ -129,6 +132,24 @@ class _Tracer:
             yield span
 
 
+def _model_attributes(call: models.CallFinished) -> dict[str, Any]:
+    """For a call of `chat`, as OpenTelemetry's conventions for generative AI name them. No prompt or reply is among
+    them.
+    """
+    named = re.fullmatch(r"chat:(.+?)(:[0-9a-f]{8})?", call.name)
+    if not named:
+        return {}
+    found: dict[str, Any] = {"operation.name": "chat", "provider.name": "openai", "request.model": named[1]}
+    reply: dict[str, Any] = call.result if call.result.__class__ is dict else {}
+    if not reply.get("estimated"):
+        found |= {
+            f"usage.{name}": reply[name] for name in ("input_tokens", "output_tokens") if type(reply.get(name)) is int
+        }
+    if isinstance(reason := reply.get("finish_reason"), str):
+        found["response.finish_reasons"] = [reason]
+    return {f"gen_ai.{name}": value for name, value in found.items()}
+
+
 class _Sdk:
     """Ids come from the run's uid, so the same run is the same trace however often it is exported."""
 
@@ -149,7 +170,7 @@ class _Sdk:
 
     def span(self, span: _Span) -> Any:
         facts = span.attributes | {"kind": span.kind, "usd": span.spent.usd, "tokens": span.spent.tokens}
-        attributes = {f"loopledger.{name}": value for name, value in facts.items() if value is not None}
+        attributes = {f"loopledger.{name}": value for name, value in facts.items() if value is not None} | span.model
         status = self._api.Status()
         if span.error:
             attributes["error.type"] = span.error.type
@@ -158,6 +179,7 @@ class _Sdk:
             name=f"{span.kind} {span.name}".rstrip(),
             context=self._context(span),
             parent=span.parent and self._context(span.parent),
+            kind=self._api.SpanKind.CLIENT if span.model else self._api.SpanKind.INTERNAL,
             resource=self._resource,
             attributes=attributes,
             status=status,

@@ -25,14 +25,18 @@ def behaviour(browser: Browser, checks: Mapping[str, "Callable[[Page], object]"]
         raise BadInput("behaviour needs at least one check")
 
     def fault(check: "Callable[[Page], object]", visit: Visit) -> str | None:
-        from playwright.sync_api import Error
+        from playwright.sync_api import Error, expect
 
         visit.page.set_default_timeout(wait * 1000)
+        before = getattr(expect, "_timeout", None)
+        expect.set_options(timeout=wait * 1000)  # which is for the whole process, and so is put back
         try:
             outcome = check(visit.page)
             problem = None if outcome is None or outcome else "it does not hold"
         except (AssertionError, Error) as error:
             problem = " ".join(str(error).split())[:300] or "an assertion failed"
+        finally:
+            expect.set_options(timeout=before)
         return f"the page's script threw {visit.errors[0][:300]}" if visit.errors else problem
 
     def check_behaviour(html: str) -> dict[str, Any]:
@@ -61,6 +65,8 @@ def page_weight(browser: Browser, budget: int = 500_000) -> PageValidator:
         raise BadInput(f"a page's budget must be at least 1 byte, not {budget!r}")
 
     def weigh(visit: Visit) -> dict[str, Any]:
+        inspect(visit, "loadEverything")
+        visit.evaluate("() => window.everythingLoaded")
         weight, refused = sum(visit.loaded.values()), sorted(set(visit.refused))
         faults = [f"{name[:200]} is not among the page's own files, so it was not loaded" for name in refused]
         if weight > budget:

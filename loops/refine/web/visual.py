@@ -25,6 +25,10 @@ _UNLIKE = 64  # a pixel this far off scores nothing
 _EDGE = 12  # the step between neighbours that makes an edge
 _SLACK = 2  # pixels by which an edge may be off
 _SMALLEST = 12  # pixels a side; anything thinner is text or a border
+_SQUARE = 16  # pixels a side, of the smallest area that can be plainly wrong
+_FAR_OFF = 40  # of 255, in a square's mean colour
+_LONE_DETAIL = 0.2  # of a square's pixels, that are edges far from any in the other image
+_WRONG_AREA = 0.8  # what is left of the score of a page that has such an area
 
 
 class Block(NamedTuple):
@@ -59,8 +63,11 @@ def likeness(browser: Browser, target: str | Path | bytes, *, scale: float = 1) 
         seen = read_image(shot)
         wrong = np.clip((_distance(seen, goal) - _SAME) / (_UNLIKE - _SAME), 0, 1)
         score = (_edge_overlap(seen, goal) + 1 - float(wrong.mean())) / 2
-        advice = list(_advice(elements, blocks, seen, goal))[:50] or list(_worst_area(wrong))
-        return {"confidence": score, "feedback": advice}
+        advice = list(_advice(elements, blocks, seen, goal))[:50]
+        if (area := _plainly_wrong(seen, goal)) is not None:
+            score *= _WRONG_AREA
+            advice = advice or [f"the area {_place(area)} is plainly not as in the target"]
+        return {"confidence": score, "feedback": advice or list(_worst_area(wrong))}
 
     return check_likeness
 
@@ -96,6 +103,37 @@ def _edge_overlap(seen: Pixels, goal: Pixels) -> float:
 def _edges(pixels: Pixels) -> Mask:
     corner = pixels[:-1, :-1]
     return (_distance(corner, pixels[1:, :-1]) > _EDGE) | (_distance(corner, pixels[:-1, 1:]) > _EDGE)
+
+
+def _plainly_wrong(seen: Pixels, goal: Pixels) -> Box | None:
+    """A small square, if there is one, whose mean colour is far off or that has detail in only one of the images.
+
+    Anti-aliasing, and a shift of a pixel or two, move colour about within a square and change neither.
+    """
+    side = _SQUARE
+    if min(seen.shape[:2]) <= side + 2 * _SLACK:
+        return None
+    ours, theirs = (_square_means(each.astype(np.float32)) for each in (seen, goal))
+    rows, columns = ours.shape[0] - 2 * _SLACK, ours.shape[1] - 2 * _SLACK
+    middle = ours[_SLACK:-_SLACK, _SLACK:-_SLACK]
+    shifts = [(y, x) for y in range(2 * _SLACK + 1) for x in range(2 * _SLACK + 1)]
+    off = np.full((rows, columns), np.inf, np.float32)
+    for y, x in shifts:
+        np.minimum(off, np.abs(middle - theirs[y : y + rows, x : x + columns]).max(axis=2), out=off)
+    our_edges, their_edges = _edges(seen), _edges(goal)
+    lone = (our_edges & ~_widened(_widened(their_edges))) | (their_edges & ~_widened(_widened(our_edges)))
+    for measure, limit in ((off, _FAR_OFF), (_square_means(lone.astype(np.float32)), _LONE_DETAIL)):
+        if measure.max() > limit:
+            y, x = divmod(int(measure.argmax()), measure.shape[1])
+            return x, y, side, side
+    return None
+
+
+def _square_means(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    for _ in range(2):
+        sums = np.cumsum(values, axis=0, dtype=np.float64)
+        values = ((sums[_SQUARE:] - sums[:-_SQUARE]) / _SQUARE).astype(np.float32).swapaxes(0, 1)
+    return values
 
 
 def _widened(mask: Mask) -> Mask:

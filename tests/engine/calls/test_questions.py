@@ -1,8 +1,10 @@
+import re
 import threading
-from typing import Any
+from typing import Annotated, Any
+from uuid import UUID
 
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from loopledger.engine import Ledger, Loop, effect, stop
 from loopledger.events.errors import BadInput
@@ -121,3 +123,21 @@ def test_an_at_most_once_call_whose_result_is_unusable_is_not_made_again(ledger,
     ledger.answer("a", {"happened": True, "result": 7})
     assert (ledger.resume(loop, "a").state.out, sent) == (7, [1])
     assert ledger.verify("a").ok and ledger.replay(loop, "a").ok
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"),
+    [
+        (Annotated[float, Field(multiple_of=0.1)], 0.3, 0.35),
+        (Annotated[str, Field(pattern=r"^\p{L}+$")], "Zoë", "R2"),
+        (Annotated[str, Field(pattern=re.compile(r"^(?!no)"))], "yes", "no"),
+        (UUID, "0" * 32, "0" * 31),
+    ],
+)
+def test_an_answer_is_accepted_just_when_its_type_accepts_it(ledger, kind, good, bad):
+    loop = doing(lambda ctx: str(ctx.ask("What?", kind)))
+    ledger.run(loop, id="a")
+    with pytest.raises(BadInput, match="does not fit"):
+        ledger.answer("a", bad)
+    ledger.answer("a", good)
+    assert ledger.resume(loop, "a").status == "finished"

@@ -123,7 +123,6 @@ def test_validation_may_build_the_declared_type_from_an_equal_value():
         (list[int], [1, "x"], "[1]"),
         (list[int], [1, "2"], "[1]"),
         (list[str], {"a", "b"}, ""),
-        (dict[str, Cat | Dog], {"pet": Dog(name="a")}, ".pet"),
         (list[Cat], [{"name": "a", "nmae": "b"}], "[0].nmae"),
         (dict[str, Any], {"a": [Cat(name="a")]}, ".a[0]"),
         (dict[str, Any], {"a": object()}, ".a"),

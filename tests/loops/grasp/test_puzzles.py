@@ -79,7 +79,6 @@ BAD = {
     f"7 {GRID[:80]} {SOLVED}": "line 1: found 80 cells",
     " ".join(GRID[:80]): "line 1: found 80 cells",
     f"# a\n\n{GRID[:4]}o{GRID[5:]}": "line 3: cell 5 is 'o'",
-    GRID.replace("0", "-"): "line 1: cell 1 is '-'",
     GRID.replace("0", "o"): "line 1: cell 1 is 'o'",
     f"{OTHER}\n{GRID.replace('0', 'o')}": "line 2: cell 1 is 'o'",
     table("").replace("307", "3l7"): "line 5: cell 2 is 'l'",
@@ -124,3 +123,24 @@ def test_a_file_that_is_not_utf8_is_refused(tmp_path, encoding, line):
     (path := tmp_path / "puzzles.txt").write_text(f"{GRID}\n# café\n", encoding)
     with pytest.raises(BadInput, match=rf"puzzles.txt, line {line}: the text is not UTF-8"):
         read_puzzles(path)
+
+
+_GIVENS = "000010048000670000091500200000000000307000000800000092000900006040820003160300084"
+_ROWS = [_GIVENS[at : at + 9].replace("0", ".") for at in range(0, 81, 9)]
+_GRID = "\n".join(_ROWS)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        f"[Puzzle]\n{_GRID}\n[State]\n{_GRID.replace('.', '5', 1)}\n[PencilMarks]\n12,3,45\n",
+        "".join(f"{row[:3]}|{row[3:6]}|{row[6:]}\n" + "-----------\n" * (at in (2, 5)) for at, row in enumerate(_ROWS))
+        + "\nI005\nE12007\nI803\n",
+        _GRID.replace(".", "-"),
+        " ".join(_GRID.replace(".", "-")).replace("\n ", "\n"),
+        _GIVENS.replace("0", "-"),
+    ],
+    ids=["sdk", "ss", "dashes", "spaced dashes", "dashes on one line"],
+)
+def test_what_solving_programs_save_is_read_as_its_one_puzzle(saved):
+    assert read_puzzles(saved) == [_GIVENS]

@@ -44,7 +44,9 @@ class Repo:
         return f"case $LOOPLEDGER_ITERATION in {cases}esac"
 
     def loop(self, *steps, **settings):
-        return improve_loop(self.path, propose=self.proposer(*steps), **{"measure": "cat value", **settings})
+        return improve_loop(
+            self.path, propose=self.proposer(*steps), **{"measure": "cat value", "edit": "*", **settings}
+        )
 
 
 @pytest.fixture(autouse=True)

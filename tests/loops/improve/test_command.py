@@ -27,6 +27,8 @@ def command(repo, tmp_path, monkeypatch):
             repo.proposer(*steps),
             "--measure",
             measure,
+            "--edit",
+            "*",
             *limit,
         ]
 

@@ -50,7 +50,7 @@ def loop(repo):
         "measure": "cat value",
     }
     commands = {name: COMMAND.format(name=name, work=work[name]) for name in work}
-    return improve_loop(repo.path, repeats=2, **commands)
+    return improve_loop(repo.path, repeats=2, edit="*", **commands)
 
 
 @pytest.mark.parametrize(

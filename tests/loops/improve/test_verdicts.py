@@ -92,10 +92,9 @@ def test_failures_in_a_row_stop_the_run_and_a_measured_change_starts_the_count_a
     assert (crashed.output, repo.value(crashed.commit), repo.value()) == ("no credit", "50", "10")
 
 
-def test_with_repeats_a_gain_inside_the_noise_is_not_kept(improve, repo):
-    run = improve(11, 20, repeats=3, measure="echo $(($(cat value) + LOOPLEDGER_REPEAT - 2))")
-    assert [attempt.samples for attempt in run.state.history] == [[9, 10, 11], [10, 11, 12], [19, 20, 21]]
-    assert reasons(run) == ["a gain of 1 ± 2.27 on 10 is inside the noise", "better than 10 by 10 ± 2.27"]
+def test_a_gain_inside_the_noise_is_not_kept(improve, repo):
+    run = improve(11, 40, max_repeats=8, measure="echo $(($(cat value) + $(cat value) * LOOPLEDGER_REPEAT % 7))")
+    assert outcomes(run) == ["baseline", "rejected", "kept"] and "is inside the noise" in reasons(run)[0]
     assert [measurement.eligible for measurement in run.history] == [True, False, True]
 
 

@@ -67,9 +67,8 @@ def test_a_run_ends_on_its_last_score_with_the_best_draft_and_refines_no_further
         ({"passed": False}, 0, 0),
         (np.float32(0.5), 0.5, 0.5),
         (np.True_, 1, 1),
-        (-0.5, 0, -0.5),
-        (1.5, 1, 1.5),
-        (math.inf, 1, math.inf),
+        (-0.1, 0, -0.1),
+        (1.1, 1, 1.1),
     ],
 )
 def test_each_shape_of_result_is_read_and_clamped_with_the_raw_value_kept(ledger, result, confidence, raw):
@@ -169,7 +168,7 @@ def always(result):
     [
         ({"visual": 0.2, "behaviour": 1, "accessibility": 0.5, "performance": 0}, 0.07 + 0.25 + 0.1),
         ({"visual": 0.2, "behaviour": 1, "accessibility": None}, (0.07 + 0.25) / 0.6),
-        ({"a": Validator(always(1), weight=3, reliability=0.5), "b": -7}, 1.5 / 2.5),
+        ({"a": Validator(always(1), weight=3, reliability=0.5), "b": -0.05}, 1.5 / 2.5),
     ],
 )
 def test_validators_fuse_by_weight_and_reliability(ledger, validators, confidence):
@@ -230,7 +229,7 @@ def test_one_validator_crashing_never_leaves_the_others_to_give_full_marks(ledge
 
 
 def test_each_iteration_prints_its_stage_confidence_change_and_what_to_mend(ledger, capsys):
-    results = [{"confidence": 0.5, "feedback": "Wider.\x1b[2J"}, OSError("down"), 0.85, 7]
+    results = [{"confidence": 0.5, "feedback": "Wider.\x1b[2J"}, OSError("down"), 0.85, 1.05]
     ledger.run(scripted(results), TASK, on_step=print_progress)
     assert capsys.readouterr().err.splitlines() == [
         "  1  LAYOUT  0.500  +0.500",
@@ -238,7 +237,7 @@ def test_each_iteration_prints_its_stage_confidence_change_and_what_to_mend(ledg
         "  2  LAYOUT  0.500  error",
         "       The draft could not be validated. OSError: down",
         "  3  STYLE   0.850  +0.350",
-        "  4  POLISH  1.000  +0.150  (clamped from 7)",
+        "  4  POLISH  1.000  +0.150  (clamped from 1.05)",
     ]
 
 
@@ -264,3 +263,24 @@ def test_a_wrong_setting_is_refused_by_name(settings):
 def test_a_refiner_that_returns_nothing_is_named(ledger):
     with pytest.raises(LedgerError, match="refine returned None"):
         ledger.run(scripted([0.5], refine=lambda draft, feedback: None), TASK)
+
+
+@pytest.mark.parametrize("score", [2, -1, math.inf])
+def test_a_score_on_another_scale_is_an_error_and_no_success(ledger, score):
+    with pytest.raises(LedgerError, match=r"not from 0 to 1.*scale=10"):
+        ledger.run(scripted([], validate=always(score)), TASK)
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize(("result", "confidence"), [(2, 0.2), ({"confidence": 10}, 1), ({"passed": True}, 1)])
+def test_a_validator_can_say_what_its_scale_is(ledger, result, confidence, named):
+    validator = Validator(always(result), scale=10)
+    run = ledger.run(scripted([], validate={"judge": validator} if named else validator, max_iterations=1), TASK)
+    assert run.best.score == confidence
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_high_confidence_that_did_not_pass_does_not_meet_the_threshold(ledger, named):
+    refusing = always({"confidence": 0.97, "passed": False})
+    run = ledger.run(scripted([], validate={"a": refusing, "b": always(1)} if named else refusing), TASK)
+    assert run.reason == "progress_stalled" and "did not pass" in run.state.feedback

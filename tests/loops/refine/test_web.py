@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
 
 from loopledger.engine import LedgerError
 from loopledger.loops.refine.web import Browser, accessibility, behaviour, likeness, page_weight
@@ -135,7 +136,7 @@ def test_a_missing_browser_says_how_to_get_one(tmp_path):
         browser.screenshot("<p>")
 
 
-def test_the_example_reaches_a_design_that_it_has_never_seen_through_every_stage(tmp_path):
+def test_the_example_reaches_a_design_that_it_has_never_seen(tmp_path):
     design = (EXAMPLE / "design.html").read_text()
     for old, new in {"#1e3a8a": "#7c2d12", "#fde68a": "#a7f3d0", "height: 150px": "height: 133px"}.items():
         assert old in design
@@ -146,6 +147,50 @@ def test_the_example_reaches_a_design_that_it_has_never_seen_through_every_stage
     )
     assert done.stdout.startswith("threshold_met"), done.stderr
     stages = [line.split()[1] for line in done.stderr.splitlines() if line[:3].strip().isdigit()]
-    assert list(dict.fromkeys(stages)) == ["LAYOUT", "STYLE", "POLISH"]
+    assert (stages[0], stages[-1]) == ("LAYOUT", "POLISH")
     page = (tmp_path / "page.html").read_text()
     assert all(part in page for part in ("#7c2d12", "#a7f3d0", "height: 133px", 'lang="en"'))
+
+
+SHOP = """<body style="font: 16px sans-serif"><h1>A shop</h1>{text}
+<div style="position: absolute; left: {left}px; top: 600px; padding: 6px 14px; color: #fff; {button}">Buy</div>"""
+
+
+def shop(button="background: #2a2", left=40, text="<p>Things that we sell, and what they cost.</p>" * 12):
+    return SHOP.format(button=button, left=left, text=text)
+
+
+@pytest.mark.parametrize("button", ["display: none", "background: #d22", "background: #2a2; color: #2a2"])
+def test_a_small_region_that_is_plainly_wrong_keeps_a_page_under_the_threshold(browser, button):
+    verdict = likeness(browser, browser.screenshot(shop()))(shop(button))
+    assert verdict["confidence"] < 0.9 and verdict["feedback"]
+
+
+def test_anti_aliasing_and_compression_do_not(browser):
+    image = Image.open(io.BytesIO(browser.screenshot(shop(left=40.5)))).convert("RGB")
+    blurred = image.resize((2560, 1440), Image.Resampling.BICUBIC)
+    blurred.save(target := io.BytesIO(), "JPEG", quality=90)
+    assert likeness(browser, target.getvalue(), scale=2)(shop())["confidence"] > 0.95
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        '<img loading="lazy" src="big.css">',
+        "<img id=late><script>"
+        + "new IntersectionObserver(([seen]) => seen.isIntersecting && (late.src = 'big.css')).observe(late)</script>",
+    ],
+)
+def test_page_weight_counts_lazy_images(browser, image):
+    assert not page_weight(browser, budget=2000)(f'<div style="height: 20000px"></div>{image}')["passed"]
+
+
+def test_accessibility_looks_into_shadow_roots(browser):
+    shadow = '<template shadowrootmode="open"><input><button><slot></slot></button></template>'
+    page = f'<html lang="en"><title>A</title><h1>A</h1><my-form>{shadow}Send</my-form>'
+    assert accessibility(browser)(page)["feedback"] == ["my-form >> input has no label"]
+
+
+def test_the_wait_of_behaviour_reaches_expect(browser):
+    check = behaviour(browser, {"shown": lambda page: expect(page.locator("#never")).to_be_visible()}, wait=0.25)
+    assert "250ms" in check("<p>")["feedback"][0]

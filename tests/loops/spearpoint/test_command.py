@@ -121,3 +121,11 @@ def test_a_batch_command_answers_a_line_for_each_task(tmp_path):
     assert [attempt.passed for attempt in command.attempt_batch({}, [1, 2], 0)] == [True, False]
     with pytest.raises(RuntimeError, match="printed 2 lines of JSON for 3 tasks"):
         command.attempt_batch({}, [1, 2, 3], 0)
+
+
+@pytest.mark.parametrize(
+    "printed", ['{\n  "passed": false\n}', '{"passed": false}\ndone', "log\n{'passed': False}\ndone"]
+)
+def test_a_verdict_in_json_is_never_taken_for_a_pass(tmp_path, printed):
+    (tmp_path / "said").write_text(printed)
+    assert not Command("cat said", str(tmp_path), None).attempt({}, 0, 0).passed

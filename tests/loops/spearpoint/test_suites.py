@@ -21,7 +21,7 @@ def read(tmp_path):
     "content",
     [
         PLAIN,
-        "\ufeff" + PLAIN.replace("\n", "\r\n"),
+        "\ufeff" + PLAIN.replace("\n", "\r\n").replace("two\r", "two"),
         SEMICOLONS,
         f"```csv\n{PLAIN}```\n",
         "sep=;\n" + SEMICOLONS,
@@ -63,9 +63,42 @@ def test_json_lines_keep_their_types(read):
         ("t.csv", 'a,b\n"1,2\n3,4\n', "line 2 has a double quote out of place"),
         ("t.csv", "a,b\né,2\n".encode("cp1252"), "not UTF-8"),
         ("t.jsonl", '{"a": 1}\n{"a":\n', "line 2 is not JSON"),
-        ("t.json", "[1, 2]", "one JSON list"),
+        ("t.csv", "a,b\n1,2\n3\n", "line 3 has 1 cell, but"),
+        ("t.csv", "a,b\n1,2\n# skip, this\n3,4\n", "line 3 looks like a comment"),
+        ("t.csv", "# made, today\na,b\n1,2\n", "line 1 looks like a comment"),
+        ("t.csv", "item,cost\npen,2\nink,3\nTotal,5\n", "line 4 looks like a total"),
+        ("t.csv", "item,cost\n,(USD)\npen,2\n", "line 2 looks like a row of units"),
+        ("t.csv", "item,cost\nname,USD\npen,2\nink,3\n", "line 2 looks like a row of units"),
+        ("t.csv", "In,Out\ntext,label\nhi,a\n", "second row of the header"),
+        ("t.csv", "In,,Out\na,b,c\nx,y,z\n", "leaves a column without a name"),
+        ("t.csv", "What is love?\nWhy not?\n", "line 1 looks like a task"),
+        ("t.csv", "user input\nHello, world\nBye, moon\n", "line 1 may be a title"),
+        ("t.yaml", "a: 1\n", "it is YAML"),
+        ("t.txt", "- prompt: hi\n  answer: ho\n", "it is YAML"),
+        ("t.md", "| a | b |\n|---|---|\n| 1 | 2 |\n", "Markdown table"),
     ],
 )
 def test_a_faulty_file_is_refused_with_its_cause(read, name, content, message):
     with pytest.raises(LedgerError, match=message):
         read(content, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "tasks"),
+    [
+        ("t.csv", "sentence\nHello, world\nBye, moon\n", [{"sentence": "Hello, world"}, {"sentence": "Bye, moon"}]),
+        ("t.csv", "review\nGood, cheap\nBad, dear\n", [{"review": "Good, cheap"}, {"review": "Bad, dear"}]),
+        ("t.csv", '# A comment\na,b\n" x ","1\r\n2"\r\n', [{"a": " x ", "b": "1\r\n2"}]),
+        (
+            "t.csv",
+            'a,b\n#1,x\n"# 2",y\n"Total",5\n',
+            [{"a": a, "b": b} for a, b in [("#1", "x"), ("# 2", "y"), ("Total", "5")]],
+        ),
+        ("t.tsv", 'a\tb\n"Hello" she said\t1\n', [{"a": '"Hello" she said', "b": "1"}]),
+        ("t.txt", "Write a poem\nSay hello, then stop\n", ["Write a poem", "Say hello, then stop"]),
+        ("t.txt", "a\tb\n1\t2\n", [{"a": "1", "b": "2"}]),
+        ("t.json", '[\n {"a": 1},\n {"a": 2}\n]', [{"a": 1}, {"a": 2}]),
+    ],
+)
+def test_a_file_is_read_just_as_it_was_meant(read, name, content, tasks):
+    assert read(content, name) == tasks

@@ -56,3 +56,10 @@ def test_the_best_eligible_measurement_stands_for_its_iteration(ledger):
     ledger.run(loop, id="a")
     (row,) = rows_of(ledger, "a")
     assert (row["score"], row["candidate"], row["eligible"]) == ("3.0", '{"x": 1}', "true")
+
+
+@pytest.mark.parametrize(("name", "start"), [("cafe", b"run_id"), ("café", b"\xef\xbb\xbfrun_id")])
+def test_a_file_with_accents_says_that_it_is_utf_8(ledger, climb, name, start):
+    ledger.run(climb, id=name)
+    export_csv(ledger, name, stream := io.BytesIO())
+    assert stream.getvalue().startswith(start)

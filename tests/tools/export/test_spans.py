@@ -4,13 +4,19 @@ from collections import Counter
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic import BaseModel
 
 from loopledger.engine import CallFailed, Loop, effect, stop
+from loopledger.engine.chat import Reply
 from loopledger.events.errors import BadInput
 from loopledger.tools import export_spans
+
+from ...engine.phases import doing
 
 
 def spans_of(ledger, run_id):
@@ -92,8 +98,12 @@ def collector():
         def do_POST(self):
             request = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
             received.extend(request.resource_spans[0].scope_spans[0].spans)
-            self.send_response(200 if self.path == "/v1/traces" else 404)
+            self.send_response({"/v1/traces": 200, "/partial": 200, "/moved": 302}.get(self.path, 404))
+            self.send_header("Location", "/v1/traces")
             self.end_headers()
+            if self.path == "/partial":
+                refusal = {"rejected_spans": 3, "error_message": "too old"}
+                self.wfile.write(ExportTraceServiceResponse(partial_success=refusal).SerializeToString())
 
         def log_message(self, *_):
             pass
@@ -111,3 +121,25 @@ def test_the_command_sends_the_spans_to_a_collector_or_says_that_it_could_not(le
     assert [span.name for span in received] == [span.name for span in spans_of(ledger, "a")]
     status, _, errors = cli("export", "a", "--otlp", f"{url}/elsewhere")
     assert (status, "were not accepted" in errors) == (1, True)
+
+
+@pytest.mark.parametrize(("path", "why"), [("partial", "refused 3 of the spans: too old"), ("moved", "redirects to")])
+def test_a_partial_success_or_a_redirect_is_no_delivery(ledger, climb, cli, collector, path, why):
+    ledger.run(climb, id="a")
+    status, _, errors = cli("export", "a", "--otlp", f"{collector[0]}/{path}")
+    assert (status, why in errors) == (1, True)
+
+
+def test_a_model_call_has_the_attributes_of_the_conventions(ledger):
+    reply = Reply(text="Hi", finish_reason="stop", input_tokens=9, output_tokens=2, usd=0)
+    ledger.run(
+        doing(lambda ctx: ctx.call(effect(lambda: reply, name="chat:llama3:8b:0a1b2c3d", returns=Reply)).text), id="a"
+    )
+    assert {name: value for name, value in spans_of(ledger, "a")[0].attributes.items() if "gen_ai" in name} == {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": "openai",
+        "gen_ai.request.model": "llama3:8b",
+        "gen_ai.usage.input_tokens": 9,
+        "gen_ai.usage.output_tokens": 2,
+        "gen_ai.response.finish_reasons": ("stop",),
+    }

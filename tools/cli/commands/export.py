@@ -4,11 +4,11 @@ import os
 import sys
 from enum import StrEnum
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 import typer
 
-from ....engine import BadInput, Ledger, StorageFailed
+from ....engine import BadInput, Ledger
+from ...export.collector import send_spans
 from ...export.destination import File, destination
 from ...export.iterations import export_csv
 from ...export.spans import export_spans, opentelemetry
@@ -55,7 +55,7 @@ def command(
         elif format == Format.csv:
             noun, written = "iteration", export_csv(ledger, run_id, to)
         else:
-            noun, written = "span", _sent(ledger, run_id, otlp) if otlp else _spans_written(ledger, run_id, to)
+            noun, written = "span", send_spans(ledger, run_id, otlp) if otlp else _spans_written(ledger, run_id, to)
     if as_json:
         emit({"id": run_id, f"{noun}s": written} | head)
     elif otlp:
@@ -73,20 +73,3 @@ def _spans_written(ledger: Ledger, run_id: str, to: File) -> int:
 
     with destination(ledger, to) as stream:
         return export_spans(ledger, run_id, sdk.ConsoleSpanExporter(out=stream, formatter=line))
-
-
-def _sent(ledger: Ledger, run_id: str, url: str) -> int:
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        parts = urlsplit("")
-    if parts.scheme not in ("http", "https") or not parts.netloc:
-        raise BadInput("--otlp takes the URL of an OTLP/HTTP collector, such as http://localhost:4318.")
-    endpoint = url if parts.path.strip("/") else parts._replace(path="/v1/traces").geturl()
-    exporter = opentelemetry("exporter.otlp.proto.http.trace_exporter").OTLPSpanExporter(endpoint)
-    try:
-        return export_spans(ledger, run_id, exporter)
-    except OSError as error:  # older exporters raise where newer ones report a failure
-        raise StorageFailed(f"the collector could not be reached: {error}") from None
-    finally:
-        exporter.shutdown()

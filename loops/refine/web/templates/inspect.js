@@ -1,15 +1,22 @@
 // Runs inside a draft. `boxes` lists what is painted; `rules` gives, for each rule, a fault or null for each element.
-const all = (selector) => [...document.querySelectorAll(selector)];
+// These see through open shadow roots.
+const within = (root) => [...root.querySelectorAll("*")].flatMap((each) => (each.shadowRoot ? [each, ...within(each.shadowRoot)] : [each]));
+const everything = within(document);
+const all = (selector) => everything.filter((each) => each.matches(selector));
+const parent = (element) => element.assignedSlot || element.parentElement || element.getRootNode().host;
+const hidden = (element) => element && (element.matches("[aria-hidden=true]") || hidden(parent(element)));
+const inBody = () => everything.filter((each) => each.getRootNode() !== document || document.body?.contains(each));
 const visible = (element) => element.checkVisibility({ visibilityProperty: true, opacityProperty: true });
-const exposed = (selector) => all(selector).filter((each) => visible(each) && !each.closest("[aria-hidden=true]"));
+const exposed = (selector) => all(selector).filter((each) => visible(each) && !hidden(each));
 const hex = (colour) => "#" + colour.slice(0, 3).map((part) => Math.round(part).toString(16).padStart(2, "0")).join("");
 
 // A CSS selector for this element alone, as short as it can be.
 function selector(element) {
   const tag = CSS.escape(element.localName);
   const own = [element.id && `#${CSS.escape(element.id)}`, tag, ...[...element.classList].map((name) => `${tag}.${CSS.escape(name)}`)];
-  const unique = own.find((each) => each && all(each).length === 1);
-  if (unique || !element.parentElement) return unique || tag;
+  const root = element.getRootNode();
+  const unique = own.find((each) => each && root.querySelectorAll(each).length === 1);
+  if (unique || !element.parentElement) return (root.host ? `${selector(root.host)} >> ` : "") + (unique || tag);
   return `${selector(element.parentElement)} > ${tag}:nth-child(${[...element.parentElement.children].indexOf(element) + 1})`;
 }
 
@@ -29,14 +36,14 @@ function backdrop(element) {
   const style = getComputedStyle(element);
   if (style.backgroundImage !== "none") return null;
   const own = rgba(style.backgroundColor);
-  const under = own[3] === 255 ? [0, 0, 0] : backdrop(element.parentElement);
+  const under = own[3] === 255 ? [0, 0, 0] : backdrop(parent(element));
   return under && over(own, under);
 }
 
 function boxes() {
-  const standsOut = (each) => backdrop(each) && String(backdrop(each)) !== String(backdrop(each.parentElement));
-  return all("body *")
-    .filter((each) => visible(each) && standsOut(each))
+  const standsOut = (each) => backdrop(each) && String(backdrop(each)) !== String(backdrop(parent(each)));
+  return inBody()
+    .filter((each) => each !== document.body && visible(each) && standsOut(each))
     .slice(0, 200)
     .map((each) => {
       // Inside the borders, since that is the block of colour that a screenshot shows.
@@ -65,13 +72,17 @@ function contrast(element) {
 }
 
 function label(element) {
-  const by = (element.getAttribute("aria-labelledby") || "").split(/\s+/).map((id) => document.getElementById(id));
+  const by = (element.getAttribute("aria-labelledby") || "").split(/\s+/).map((id) => element.getRootNode().getElementById(id));
   const texts = [...by, ...(element.labels || [])].map((each) => each?.textContent);
   return [...texts, element.getAttribute("aria-label"), element.getAttribute("title")].join("").trim();
 }
 
 function name(element) {
-  const inner = [...element.querySelectorAll("*")].map((each) => each.getAttribute("alt") || label(each));
+  const slotted = [...element.querySelectorAll("slot")].flatMap((slot) => slot.assignedNodes({ flatten: true }));
+  const parts = [...within(element), ...slotted.filter((node) => node.nodeType === Node.ELEMENT_NODE)];
+  const shadows = [element, ...parts].map((each) => each.shadowRoot).filter(Boolean).flatMap((root) => [...root.childNodes]);
+  const texts = [...slotted, ...shadows].filter((node) => node.localName !== "style").map((node) => node.textContent);
+  const inner = [...parts.map((each) => each.getAttribute("alt") || label(each)), ...texts];
   const value = element.localName === "input" ? element.value || element.alt || /submit|reset/.test(element.type) || "" : "";
   return [label(element), element.textContent, value, ...inner].join("").trim();
 }
@@ -91,7 +102,22 @@ function rules() {
     rule(exposed("img:not([role=presentation], [role=none])"), (each) => each.hasAttribute("alt") || label(each), "has no alt text"),
     rule(exposed(`input:not(${buttons}), select, textarea`), label, "has no label"),
     rule(exposed(`a[href], button, [role=button], input:is(${buttons})`), name, "has no name"),
-    rule(all("[id]:not([id=''])"), (each) => document.getElementById(each.id) === each, "repeats an id"),
-    exposed("body, body *:not(:disabled)").filter((each) => hasText(each) && backdrop(each)).map(contrast),
+    rule(all("[id]:not([id=''])"), (each) => each.getRootNode().getElementById(each.id) === each, "repeats an id"),
+    inBody().filter((each) => visible(each) && !hidden(each) && !each.matches(":disabled") && hasText(each) && backdrop(each)).map(contrast),
   ];
+}
+
+// What is lazy is part of a page's weight, whether the browser or the page's own script loads it on scrolling.
+function loadEverything() {
+  const lazy = all("[loading=lazy]");
+  lazy.forEach((each) => (each.loading = "eager"));
+  (async () => {
+    for (let screen = 0; screen < 100 && screen * innerHeight < document.documentElement.scrollHeight; screen++) {
+      scrollTo({ top: screen * innerHeight, behavior: "instant" });
+      await new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)));
+    }
+    await Promise.allSettled(within(document).filter((each) => each.localName === "img").map((each) => each.decode()));
+    window.everythingLoaded = "yes";
+  })();
+  return true;
 }

@@ -1,5 +1,6 @@
 """`loopledger run improve`: its options, and how its iterations are shown."""
 
+import secrets
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +15,7 @@ from .....loops.improve import improve_loop
 from .....loops.improve.branch import Branch, branch_name
 from .....loops.improve.decision import figure
 from .....loops.improve.git import Git
+from .....loops.improve.protection import check_guarded
 from .....loops.improve.settings import Settings
 from .....loops.improve.state import Attempt
 from ....wording import count, one_line
@@ -32,12 +34,14 @@ def command(
     measure: Annotated[str, option("CMD", "Prints the score: a number last, or `name: value` lines.")],
     gate: Annotated[str | None, option("CMD", "Must exit with 0, or the change is rejected.")] = None,
     protect: Annotated[list[str] | None, option("GLOB", "Files that may not change. May be repeated.")] = None,
+    edit: Annotated[list[str] | None, option("GLOB", "The only files that may change. May be repeated.")] = None,
     metric: Annotated[str | None, option("NAME", "The metric that is the score.")] = None,
     minimize: Annotated[bool, typer.Option("--minimize", help="Lower scores are better.")] = False,
     objective: Annotated[
         list[str] | None, option("NAME:min|max", "A further metric for the Pareto front. May be repeated.")
     ] = None,
-    repeats: Annotated[int, option("N", "Measure N times, and keep no gain that is inside the noise.")] = 1,
+    repeats: Annotated[int, option("N", "Measure each version at least N times.")] = 1,
+    max_repeats: Annotated[int, option("N", "The most times that a noisy measure is taken of a change.")] = 25,
     reserve: Annotated[float | None, option("USD", "The most that one proposal costs. --budget needs it.")] = None,
     reserve_tokens: Annotated[int | None, option("N", "The same, for a budget in tokens.")] = None,
     max_failures: Annotated[int, option("N", "End after N iterations in a row without a score.")] = 5,
@@ -52,10 +56,12 @@ def command(
         measure=measure,
         gate=gate,
         protect=protect or (),
+        edit=edit or (),
         metric=metric,
         minimize=minimize,
         objectives=dict(map(_objective, objective or ())),
         repeats=repeats,
+        max_repeats=max_repeats,
         reserve=reserve,
         reserve_tokens=reserve_tokens,
         max_failures=max_failures,
@@ -80,9 +86,7 @@ def _check(settings: Settings, options: RunOptions) -> None:
     """Refuse now what the loop would refuse once the run, or its new settings, were on record."""
     git = Git(Path(settings.repo))
     git.head()
-    if options.id is None:
-        return
-    if not is_new(options.db):
+    if options.id is not None and not is_new(options.db):
         with writing(options.db, create=True) as ledger:
             if Records(ledger).last(options.id):
                 run = ledger.get(options.id)
@@ -90,7 +94,8 @@ def _check(settings: Settings, options: RunOptions) -> None:
                     settings.check_yardstick(run.state["yardstick"])
                     _check_same_repository(run, git)
                 return
-    Branch(git, branch_name(options.id), key="").check()
+    check_guarded(settings)
+    Branch(git, branch_name(options.id or secrets.token_hex(8)), key="").check()
 
 
 def _check_same_repository(run: Run, git: Git) -> None:

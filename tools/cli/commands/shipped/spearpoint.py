@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Group, RenderableType
@@ -13,8 +13,10 @@ from .....engine import BadInput, Run
 from .....engine.records import models
 from .....loops.spearpoint.build import read_config, rebuild
 from .....loops.spearpoint.report import history_lines, search_of, summary_lines
+from ....wording import count, one_line
 from ...dask_client import connect
 from ...jobs import Job, RunOptions, run_jobs
+from ...terminal import note
 
 
 def command(
@@ -31,6 +33,16 @@ def command(
     if scheduler and workers > 1:
         raise BadInput("give --workers or --scheduler, not both: a cluster has its own workers.")
     settings = read_config(config, options.limits.budget)
+    for suite in [settings, *settings.get("battlefields", ())]:
+        first: Any = suite["tasks"][0]
+        of = f" of {suite['name']}" if "name" in suite else ""
+        columns = f", with the columns {', '.join(first)}" if hasattr(first, "keys") else ""
+        note(
+            one_line(
+                f"Read {count(len(suite['tasks']), 'task')}{of}{columns}.",
+                400,
+            )
+        )
     # Threads are enough, since each only waits for its command.
     with connect(scheduler) if scheduler else ThreadPoolExecutor(workers) if workers > 1 else nullcontext() as executor:
         run_jobs([Job(rebuild(settings, executor), {})], options)
