@@ -224,7 +224,8 @@ class Ledger:
                 fold(view, event)
         if loop:
             check_loop(view, loop)
-        status = None if at is not None else status_now(self._reader, view) if held else "interrupted"
+        cut_off = view.status == "running" and not held
+        status = None if at is not None else "interrupted" if cut_off else status_now(self._reader, view)
         return Run(view, self._reader, typed_reader(loop, view) if loop else decode, status)
 
     def list(

@@ -11,7 +11,7 @@ from ...events.errors import LedgerError
 from ...events.models import Step, new_step
 from ..calls.decisions import unused_money
 from ..calls.recorder import Recorder
-from ..calls.scope import current_scope
+from ..calls.scope import Halt, current_scope
 from ..context import Context, Decisions
 from ..drivers import BLOCKING, Driver
 from ..run import Run
@@ -60,7 +60,7 @@ async def perform(
         given_back = recorder.supplied.given_back
     if scope.stopping:
         raise scope.stopping
-    if isinstance(error, asyncio.CancelledError):
+    if isinstance(error, asyncio.CancelledError) and not isinstance(error, Halt):
         raise PhaseCancelled(
             "the phase was cancelled from within, as when it awaits a task that it has cancelled"
         ) from error

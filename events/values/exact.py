@@ -6,7 +6,7 @@ their subclasses that are already loaded. Nothing is ever imported by it.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, cast, get_type_hints
@@ -50,7 +50,7 @@ def only_data(values: dict[str, Any]) -> dict[str, Any]:
 def _parts(value: Any) -> dict[Any, Any]:
     kind: type = value.__class__
     if kind is list or kind is tuple:
-        return dict(enumerate(value))
+        return dict(enumerate(cast(Sequence[Any], value)))
     if issubclass(kind, dict):
         return value
     return fields_of(value) if is_record(value) and not issubclass(kind, RootModel) else {}

@@ -118,11 +118,13 @@ def test_every_commit_and_checkpoint_is_made_under_the_lock_that_closes_the_chec
     """The race cannot be provoked at will, so this checks its cure. SQLite checkpoints only in a commit or a close."""
     locked, seen = set(), {}
 
-    def lock(self, kind, start, *more, real=LockFile.lock, **how):
-        taken = real(self, kind, start, *more, **how)
-        if start == 0:
-            (locked.discard if kind == fcntl.F_UNLCK else locked.add)(self.key[1])
-        return taken
+    def locker(self, kind, start, *more, real=LockFile.locker, **how):
+        def lock():
+            real(self, kind, start, *more, **how)()
+            if start == 0:
+                (locked.discard if kind == fcntl.F_UNLCK else locked.add)(self.key[1])
+
+        return lock
 
     def note(statement):
         if not statement.startswith(("SELECT", "--")) and ("PRAGMA" not in statement or "wal" in statement.lower()):
@@ -137,7 +139,7 @@ def test_every_commit_and_checkpoint_is_made_under_the_lock_that_closes_the_chec
             note("close")
             super().close()
 
-    monkeypatch.setattr(LockFile, "lock", lock)
+    monkeypatch.setattr(LockFile, "locker", locker)
     monkeypatch.setattr(file.sqlite3, "connect", partial(sqlite3.connect, factory=Watched))
     with Ledger(path) as ledger:
         ledger.run(counting(during=lambda n: n == 1 and ledger.pause("a")), id="a")

@@ -67,14 +67,15 @@ def test_gathered_children_ask_through_their_caller_and_take_turns_at_its_budget
     helper = spending(Service(), 1, lambda ctx: ctx.ask("Go on?"))
 
     async def work(ctx):
-        return [run.state.out[1] for run in await asyncio.gather(*(ctx.achild(helper, budget=0.7) for _ in "12"))]
+        children = await asyncio.gather(*(ctx.achild(helper, budget=0.7) for _ in "12"))
+        return {child.id: child.state.out[1] for child in children}
 
     run = ledger.run(loop := doing(work, stop.budget(usd=budget)), id="a")
     assert run.status == "waiting" and len({question.id for question in run.questions}) == budget
     for _ in range(2):
         assert ledger.answer("a", run.question.run_id, run.question.id).status == "ready"
         run = ledger.resume(loop, "a")
-    assert (sound(ledger, loop), run.spent.usd) == (run.children, 0.5)
+    assert (sound(ledger, loop), run.spent.usd) == ({child: child for child in run.children}, 0.5)
 
 
 def test_a_caller_sleeps_while_its_child_does(ledger):

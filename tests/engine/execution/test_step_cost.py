@@ -34,10 +34,9 @@ def append(state, ctx, text):
 
 def bytes_a_step(path, change, steps):
     with Ledger(":memory:") as ledger:
-        ledger.backup(empty := path.with_suffix(".empty"))
         ledger.run(looping(change, steps))
         ledger.backup(path)
-    return (path.stat().st_size - empty.stat().st_size) / steps
+    return path.stat().st_size / steps
 
 
 def test_a_step_is_one_insert_in_one_synced_commit(ledger):
@@ -66,7 +65,9 @@ def test_a_snapshot_shares_its_steps_commit_and_keeps_a_resume_short(tmp_path):
 
 
 def test_a_200_byte_change_takes_at_most_420_bytes(tmp_path):
-    assert bytes_a_step(tmp_path / "copy.db", replace, 2000) <= 420
+    with Ledger(":memory:") as ledger:
+        ledger.backup(empty := tmp_path / "empty.db")
+    assert bytes_a_step(tmp_path / "copy.db", replace, 2000) - empty.stat().st_size / 2000 <= 420
 
 
 def test_a_growing_list_makes_a_file_that_grows_in_line(tmp_path):

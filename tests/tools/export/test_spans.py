@@ -141,5 +141,5 @@ def test_a_model_call_has_the_attributes_of_the_conventions(ledger):
         "gen_ai.request.model": "llama3:8b",
         "gen_ai.usage.input_tokens": 9,
         "gen_ai.usage.output_tokens": 2,
-        "gen_ai.response.finish_reasons": ("stop",),
+        "gen_ai.response.finish_reasons": ["stop"],
     }

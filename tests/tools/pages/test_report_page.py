@@ -57,7 +57,7 @@ def improve(ledger, folder):
     (folder / "repo").mkdir()
     commit = "git -c user.name=t -c user.email=t@example.org commit -qm start"
     subprocess.run(f"git init -q; echo a > f; git add f; {commit}", shell=True, cwd=folder / "repo", check=True)
-    loop = improve_loop(folder / "repo", propose="echo a >> f", measure="wc -l < f")
+    loop = improve_loop(folder / "repo", propose="echo a >> f", measure="wc -l < f", edit="f")
     return ledger.run(loop, {}, stop=[stop.max_iterations(2)])
 
 
