@@ -7,9 +7,11 @@ from . import stop
 from .calls.call import idempotency_key
 from .calls.effect import Effect, effect
 from .calls.failure import CallFailed
+from .calls.output import emit
 from .context import Context, current_context
 from .history.bank import Bank
 from .history.replay import Replay
+from .history.stream import Chunk
 from .history.verify import Verification
 from .ledger import Ledger
 from .loop import Loop
@@ -21,6 +23,7 @@ __all__ = [
     "Bank",
     "Best",
     "CallFailed",
+    "Chunk",
     "Context",
     "Damaged",
     "Effect",
@@ -36,6 +39,7 @@ __all__ = [
     "assert_replays",
     "current_context",
     "effect",
+    "emit",
     "idempotency_key",
     "mask_secrets",
     "stop",

@@ -57,6 +57,7 @@ class Journal:
         self.writing = threading.Lock()  # around a commit
         self.committed = view.seq
         self.failure: BaseException | None = None  # after which only the log knows what happened
+        self.before_commit: Callable[[], None] | None = None
         self._log, self._id, self._pid = log, run_id, os.getpid()
         self._machine = RunMachine(view) if view.seq else None
         self._room = max(snapshot, _SNAPSHOT_AFTER) - weight
@@ -104,7 +105,7 @@ class Journal:
     def commit(self) -> None:
         with self.writing:
             try:
-                if commit := self.pending():
+                if commit := self.prepared():
                     self._log.events.append(*commit)
                     self.stored(commit)
             except BaseException as error:
@@ -122,7 +123,7 @@ class Journal:
 
         with self.writing:
             try:
-                if earlier := self.pending():  # so that `decide` sees what they change
+                if earlier := self.prepared():  # so that `decide` sees what they change
                     commits.append(earlier)
                     self._log.events.append(*earlier)
                     self.stored(earlier)
@@ -146,6 +147,13 @@ class Journal:
                 self.check()
             rows, snapshot, self._rows, self._snapshot = self._rows, self._snapshot, [], None
         return Commit(rows, snapshot) if rows else None
+
+    def prepared(self) -> Commit | None:
+        """`pending`, once whatever must be seen before those rows is written. Not for use inside a transaction."""
+        commit = self.pending()
+        if commit and self.before_commit:
+            self.before_commit()
+        return commit
 
     def stored(self, commit: Commit) -> None:
         if self.view.status != "running":
@@ -174,7 +182,7 @@ def commit_together(log: Log, journals: Iterable[Journal]) -> None:
     with ExitStack() as stack:
         for journal in journals:
             stack.enter_context(journal.writing)
-            if not journal.failure and (commit := journal.pending()):
+            if not journal.failure and (commit := journal.prepared()):
                 commits[journal] = commit
         try:
             errors = log.events.append_each(list(commits.values())) if commits else []

@@ -1,11 +1,9 @@
 """The ledger: where runs are started, controlled and read."""
 
-import asyncio
 import builtins
 import logging
 import os
 import secrets
-import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -35,6 +33,7 @@ from .history.listing import Unreadable, candidates, read_each
 from .history.reader import Reader
 from .history.replay import Replay, Replayer
 from .history.snapshots import rebuild
+from .history.stream import Chunk, Watcher, afollow
 from .history.verify import Verification, verify
 from .loop import Loop, check_is_loop
 from .run import Run
@@ -42,7 +41,6 @@ from .run import Run
 S = TypeVar("S", bound=BaseModel)
 P = TypeVar("P", bound=Projection)
 
-_POLL = 0.05  # seconds between looks for new events
 _logger = logging.getLogger("loopledger")
 
 
@@ -239,29 +237,20 @@ class Ledger:
 
     def events(self, id: str, after: int = 0, follow: bool = False) -> Iterator[Event]:
         """A run's events, with the chain checked. `follow` waits for new ones until the run has finished."""
-        self._reader.segments(id)  # an unknown id is refused now, not at the first event
-        return self._following(id, after) if follow else self._reader.events(id, after)
+        watcher = Watcher(self._reader, id, after, chunks=False)
+        return watcher.follow() if follow else self._reader.events(id, after)
 
-    def _following(self, id: str, after: int) -> Iterator[Event]:
-        while (batch := self._next_events(id, after)) is not None:
-            yield from batch
-            after = batch[-1].seq if batch else after
-            time.sleep(0 if batch else _POLL)
-
-    async def aevents(self, id: str, after: int = 0, follow: bool = False) -> AsyncIterator[Event]:
+    def aevents(self, id: str, after: int = 0, follow: bool = False) -> AsyncIterator[Event]:
         """`events` for async code."""
-        while (batch := await asyncio.to_thread(self._next_events, id, after)) is not None and (batch or follow):
-            for event in batch:
-                yield event
-            after = batch[-1].seq if batch else after
-            await asyncio.sleep(0 if batch else _POLL)
+        return afollow(lambda: Watcher(self._reader, id, after, chunks=False), follow)
 
-    def _next_events(self, id: str, after: int) -> builtins.list[Event] | None:
-        """None once there can be no more."""
-        last = self._log.events.last(id)
-        if last and last.kind == "finished" and last.seq <= after:
-            return None
-        return builtins.list(self._reader.events(id, after, after + 500))
+    def stream(self, id: str, after: int = 0) -> Iterator[Event | Chunk]:
+        """A run's events until it has finished, and among them what its calls, and its children's, emit."""
+        return Watcher(self._reader, id, after, chunks=True).follow()
+
+    def astream(self, id: str, after: int = 0) -> AsyncIterator[Event | Chunk]:
+        """`stream` for async code."""
+        return afollow(lambda: Watcher(self._reader, id, after, chunks=True), True)
 
     def project(self, id: str, projection: P, at: int | None = None) -> P:
         """Fold a run's events, up to `at`, through anything that has an `apply(event)`."""

@@ -4,6 +4,7 @@
 terms that its answers come in. A tool that needs more gets a method here, and not another import.
 """
 
+import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -14,6 +15,7 @@ from ..events import lifecycle, models
 from ..events.errors import BadInput, Damaged
 from ..events.export_file import Header, line_of, message_line, open_export
 from ..events.reader import LAST, check_id
+from ..events.storage.chunks import Stored
 from ..events.storage.url import is_url, without_password
 from ..events.values.delta import difference
 from ..events.values.tree import Tree, decode, identical, tag_of
@@ -33,12 +35,13 @@ from .execution.source import loading
 from .execution.worker import Worker
 from .history.imports import add_export, verified_export
 from .history.listing import Unreadable, candidates, read_each
+from .history.stream import Chunk
 from .ledger import Ledger, reader_of
 from .loop import Loop, checked_rules
 from .machine import machine_of
 from .run import Run, live_view_of, view_of
 
-__all__ = ["AlreadyFinished", "Records", "rule_text"]
+__all__ = ["AlreadyFinished", "Records", "Unfinished", "rule_text"]
 __all__ += ["lifecycle", "models"]  # the table of what each kind of event does, and the typed events
 __all__ += ["live_view_of", "machine_of", "view_of"]  # the fold behind a `Run`, and its machine
 __all__ += ["Tree", "decode", "difference", "dollars", "identical", "jsonable", "tag_of"]  # stored values
@@ -48,6 +51,17 @@ __all__ += ["check_id", "imported_loop", "shown_url"]  # what a user types, befo
 class LastEvent(NamedTuple):
     seq: int
     status: lifecycle.Status | None  # that it leads to
+
+
+class Unfinished(NamedTuple):
+    """What an attempt emitted, which then failed, was cut off, or is still going."""
+
+    at: int
+    step: int
+    call: str
+    name: str
+    attempt: int
+    text: str
 
 
 class Records:
@@ -91,11 +105,30 @@ class Records:
         """The fold of a run's events up to `at`, by default all."""
         return LoopState() if at == 0 else self._reader.load(id, at)
 
-    def advance(self, id: str, view: LoopState, upto: int = LAST, *, follow: bool = False) -> Iterator[models.Event]:
+    def advance(self, id: str, view: LoopState, upto: int = LAST) -> Iterator[models.Event]:
         """The events that follow `view`. Each is folded into it before it is given."""
-        for event in self._ledger.events(id, view.seq, True) if follow else self._reader.events(id, view.seq, upto):
+        for event in self._reader.events(id, view.seq, upto):
             fold(view, event)
             yield event
+
+    def follow(self, id: str, view: LoopState, on_chunk: Callable[[Chunk], object]) -> Iterator[models.Event]:
+        """`advance` until the run has finished, which also tells of the chunks in between."""
+        for item in self._ledger.stream(id, view.seq):
+            if isinstance(item, Chunk):
+                on_chunk(item)
+            else:
+                fold(view, item)
+                yield item
+
+    def unfinished_output(self, id: str) -> list[Unfinished]:
+        """Oldest first. A chunk that is no text is a line of JSON."""
+        attempts: dict[object, list[Stored]] = {}
+        for row in self._log.chunks.unfinished(id):
+            attempts.setdefault((row.step, row.call, row.attempt), []).append(row)
+        return [
+            Unfinished(first.at, first.step, first.call, first.name, first.attempt, "".join(map(_text, [first, *rest])))
+            for first, *rest in attempts.values()
+        ]
 
     def run_at(self, view: LoopState) -> Run:
         """A `Run` with plain data for its state, which moves on as `view` does."""
@@ -173,6 +206,10 @@ class Records:
             sections = verified_export(export, head)
             with nullcontext(into) if isinstance(into, Ledger) else Ledger(into) as ledger:
                 return sections[0].view, add_export(reader_of(ledger), sections)
+
+
+def _text(row: Stored) -> str:
+    return "".join(each if isinstance(each, str) else f"{json.dumps(decode(each))}\n" for each in row.values)
 
 
 def shown_url(where: str) -> str | None:

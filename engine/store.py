@@ -10,6 +10,7 @@ from ..events.reader import EventReader
 from ..events.storage.log import Log
 from ..projections import LoopState
 from ..projections.ranking import Kind, Tally
+from .chunk_writer import ChunkWriter
 from .drivers import LedgerThreads
 from .journal import Journal, check_not_cut
 from .loop import Loop
@@ -32,7 +33,7 @@ class Memories(Protocol):
 class RunStore(EventReader, ABC):
     def __init__(self, log: Log) -> None:
         super().__init__(log)
-        self.threads = LedgerThreads(log)
+        self.threads, self.chunk_writer = LedgerThreads(log), ChunkWriter(log)
 
     def journal(self, run_id: str) -> Journal:
         """For the run's holder."""

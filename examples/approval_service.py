@@ -10,6 +10,7 @@ import asyncio
 import json
 import sys
 from collections.abc import AsyncIterator
+from dataclasses import asdict
 from typing import Any
 
 import uvicorn
@@ -19,15 +20,18 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from loopledger.engine import Context, Ledger, LedgerError, Loop, effect, stop
+from loopledger.engine import Chunk, Context, Ledger, LedgerError, Loop, effect, emit, stop
 
 DAILY_CAP = 0.50  # dollars of model calls, for each customer
 
 
 async def ask_model(prompt: str) -> str:
-    """Stands for a slow, paid call to a language model."""
-    await asyncio.sleep(0.2)
-    return f"[model] {prompt}"
+    """Stands for a slow, paid call to a language model, which writes its reply word by word."""
+    words = f"[model] {prompt}".split(" ")
+    for place, word in enumerate(words):
+        await asyncio.sleep(0.2 / len(words))
+        emit(f" {word}" if place else word)
+    return " ".join(words)
 
 
 async def pay_refund(ticket_id: str) -> str:
@@ -122,9 +126,14 @@ def service(ledger: Ledger) -> Starlette:
 
     async def events(request: Request) -> Response:
         async def lines() -> AsyncIterator[str]:
-            async for event in ledger.aevents(id_of(request), follow=True):
-                yield f"data: {json.dumps({'seq': event.seq, 'kind': event.kind, 'iteration': event.iteration})}\n\n"
+            async for item in ledger.astream(id_of(request), after=int(last) if last.isdecimal() else 0):
+                if isinstance(item, Chunk):  # a page clears a call's text when its attempt changes
+                    yield f"data: {json.dumps(asdict(item))}\n\n"
+                else:
+                    event = {"seq": item.seq, "kind": item.kind, "iteration": item.iteration}
+                    yield f"id: {item.seq}\ndata: {json.dumps(event)}\n\n"
 
+        last = request.headers.get("last-event-id", "")  # a browser sends it when it connects again
         await show(request)  # an unknown id is refused before the stream begins
         return StreamingResponse(lines(), media_type="text/event-stream")
 

@@ -17,7 +17,7 @@ LAYERS = [
     "events",
     "projections",
     "engine.loop engine.machine engine.stop engine.store engine.run engine.questions"
-    " engine.journal engine.drivers engine.threads",
+    " engine.journal engine.drivers engine.threads engine.chunk_writer",
     "engine.calls engine.context",
     "engine.execution",
     "engine.history",
@@ -72,7 +72,7 @@ def test_no_modules_import_each_other_in_a_circle():
     assert len(list(graph.static_order())) > 100  # a circle raises, and is named
 
 
-@pytest.mark.parametrize("layer", ["loops", "tools"])
+@pytest.mark.parametrize("layer", ["loops", "adapters", "tools"])
 def test_outer_layers_use_only_exported_names_of_the_engine(layer):
     used = [found for found in imports() if within(found[0], layer) and rank(found[1]) < RANKS["loops"]]
     assert used

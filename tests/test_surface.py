@@ -39,7 +39,7 @@ ROOT = Path(__file__).parents[1]
 PUBLIC = [
     *("projections", "engine", "engine.stop", "engine.chat"),
     *(f"loops.{name}" for name in sorted(SHIPPED)),
-    *("loops.refine.web", "tools", "tools.cli"),
+    *("loops.refine.web", "adapters.pydantic_ai", "adapters.openai_agents", "tools", "tools.cli"),
 ]
 FOR_THE_TOOLS = "engine.records"
 MANUAL = [ROOT / "README.md", *(path for path in (ROOT / "docs").rglob("*.md") if path.name != "architecture.md")]
@@ -367,7 +367,7 @@ def test_every_exported_name_is_in_the_manual():
 def test_no_other_module_declares_a_surface():
     declaring = {
         ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
-        for folder in ("events", "projections", "engine", "loops", "tools")
+        for folder in ("events", "projections", "engine", "loops", "adapters", "tools")
         for path in (ROOT / folder).rglob("*.py")
         if "\n__all__" in path.read_text()
     }

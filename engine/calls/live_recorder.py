@@ -133,6 +133,8 @@ class LiveRecorder(Recorder):
         except BaseException as raised:
             error = raised
         inner.close()
+        if inner.output:
+            inner.output.close(succeeded=error is None)
         self._scopes.discard(inner)
         is_cancelled = ticket and (task := asyncio.current_task()) and task.cancelling()
         if isinstance(inner.stopping, Halt) and not inner.stopping.event:

@@ -57,6 +57,7 @@ class Scope:
     function = ""
     outer: "Scope | None" = None
     context: Any = None  # the phase's
+    output: Any = None  # what a called function has emitted
     stopping: BaseException | None = None
     closed = False
     order: Sequencer | None = None

@@ -70,11 +70,13 @@ def check_bounded(name: str, reserve: Reserve, rules: list[Rule]) -> None:
         if rule.kind not in ("budget", "account") or rule.assumed:
             continue
         if rule.limit is not None and "usd" in reserve.unbounded:
-            unit, how = "dollars", "effect(reserve=USD), or for a shipped loop --reserve or reserve_usd"
+            unit, how = "dollars", "effect(reserve=USD); for a shipped loop, --reserve or reserve_usd"
         elif rule.tokens is not None and "tokens" in reserve.unbounded:
             unit, how = "tokens", "effect(reserve=Spend(usd=, tokens=)), or --reserve-tokens or reserve_tokens"
         else:
             continue
+        if name.startswith("chat:"):
+            how += ". An agent takes price= and max_tokens=, and with files or hosted tools, reserve="
         limit = "a budget" if rule.kind == "budget" else "an account"
         raise BadInput(
             f"the run has {limit} in {unit}, but the most that {name} can cost in {unit} is not known, so it was not "

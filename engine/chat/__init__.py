@@ -1,6 +1,7 @@
 """A metered effect for OpenAI-compatible chat endpoints."""
 
 from .endpoint import chat
+from .meter import Meter
 from .reply import Reply
 
-__all__ = ["Reply", "chat"]
+__all__ = ["Meter", "Reply", "chat"]

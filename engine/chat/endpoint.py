@@ -10,17 +10,21 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from functools import cache, cached_property
-from typing import Annotated, Any, cast
+from operator import attrgetter
+from typing import Any, cast
 from urllib.parse import parse_qsl, urlsplit
 
-from pydantic import Field, SecretStr, TypeAdapter, ValidationError
+from pydantic import SecretStr
 
 from ...events.errors import BadInput, require
 from ...events.values.masking import declare
 from ...projections import Spend
 from ..calls.effect import Effect, effect
+from ..calls.output import emit
+from .meter import was_not_sent, was_turned_away
 from .reply import BROKEN_OFF, Prices, Reply, billed_for, reply_in
 from .reserve import Estimate, estimate
+from .streamed import StreamedReply
 
 Messages = str | Sequence[Mapping[str, Any]]
 ApiKey = str | SecretStr | Callable[[], str]
@@ -29,9 +33,6 @@ _OPENAI = "https://api.openai.com/v1"
 # These refuse `max_tokens` for their reasoning models, and many other servers ignore the newer name.
 _NEWER_LIMIT = (".openai.com", ".azure.com", ".azure.us", ".azure.cn", ".azure-api.net", ".api.cognitive.microsoft.com")
 _LONGEST_WAIT = 120  # seconds; the client gives up on a longer Retry-After too
-_PRICE = TypeAdapter[list[float]](
-    Annotated[list[Annotated[float, Field(ge=0, allow_inf_nan=False)]], Field(min_length=2, max_length=4)]
-)
 
 
 class ChatError(Exception):
@@ -57,16 +58,17 @@ def chat(
     retries: int = 2,
     timeout: float = 600,
     prompt: Callable[..., Messages] | None = None,
+    stream: bool = False,
     **options: Any,
 ) -> Effect[..., Reply]:
     """An effect that sends a prompt, or a list of messages, to `model` and gives a `Reply`.
 
     `price` is in dollars for a million input and output tokens, and optionally cache reads and cache writes. `options`
     go into every request, and a call's keyword arguments override them. With `prompt`, a call's positional arguments
-    go to that function, which makes the messages.
+    go to that function, which makes the messages. With `stream`, the text is emitted as it arrives.
     """
     require("openai", extra="openai")
-    endpoint = _Endpoint(model, price, base_url, api_key, max_tokens, timeout, prompt, options)
+    endpoint = _Endpoint(model, price, base_url, api_key, max_tokens, timeout, prompt, stream, options)
     # Calls are matched and cached by name and arguments, so two effects that ask differently need different names.
     settings = {key: value for key, value in options.items() if not key.startswith(("extra_headers", "extra_query"))}
     settings |= {"prompt": getattr(prompt, "__qualname__", "")} if prompt else {}
@@ -75,7 +77,7 @@ def chat(
         endpoint.send,
         name=f"chat:{model}" + (f":{digest}" if settings else ""),
         reserve=endpoint.reserve,
-        cost=_cost,
+        cost=attrgetter("spend"),
         failed_cost=_failed_cost,
         retries=retries,
         retry_on=(ChatUnavailable, TimeoutError),
@@ -83,10 +85,6 @@ def chat(
         timeout=timeout,  # the client's own is for each read, so a server that dribbles would never meet it
         returns=Reply,
     )
-
-
-def _cost(reply: Reply) -> Spend:
-    return Spend(usd=reply.usd, tokens=reply.input_tokens + reply.output_tokens)
 
 
 def _failed_cost(error: BaseException) -> Spend | None:
@@ -103,14 +101,10 @@ class _Endpoint:
         max_tokens: int,
         timeout: float,
         prompt: Callable[..., Messages] | None,
+        stream: bool,
         options: dict[str, Any],
     ) -> None:
-        try:
-            self.prices = Prices.given(_PRICE.validate_python(price))
-        except ValidationError:
-            raise BadInput(
-                f"price must be dollars for a million (input, output) tokens, such as (0.15, 0.60), not {price!r}"
-            ) from None
+        self.prices, self.stream = Prices.given(price), stream
         self.url = base_url or os.environ.get("OPENAI_BASE_URL") or _OPENAI
         self.host = _host(self.url)
         self.key = SecretStr(api_key) if isinstance(api_key, str) else api_key
@@ -163,7 +157,9 @@ class _Endpoint:
         """The request without its messages."""
         settings = {**self.options, **overrides}
         if settings.get("stream") or settings.get("n") not in (None, 1):
-            raise BadInput("chat gives one whole reply, so it takes neither stream= nor n=: use ctx.map for several")
+            raise BadInput(
+                "a chat call takes neither stream= nor n=: write chat(stream=True), and use ctx.map for several"
+            )
         limit = settings.pop("max_tokens")
         renamed = "max_completion_tokens" in settings or self.host.partition(":")[0].endswith(_NEWER_LIMIT)
         settings.setdefault("max_completion_tokens" if renamed else "max_tokens", limit)
@@ -179,24 +175,47 @@ class _Endpoint:
 
     def reserve(self, *args: Any, **overrides: Any) -> Spend | None:
         most = self.request(args, overrides)[1]
-        return _cost(most.dearest) if most.is_a_bound else None
+        return most.dearest.spend if most.is_a_bound else None
 
     def send(self, *args: Any, **overrides: Any) -> Reply:
         openai = require("openai", extra="openai")
         request, most = self.request(args, overrides)
         key = self.api_key()
+        if self.stream:
+            request = {"stream_options": {"include_usage": True}, **request, "stream": True}
         try:
             response = self.client.chat.completions.with_raw_response.create(**self.for_client(request, key))
         except (TypeError, UnicodeError) as error:
             raise ChatError(f"the request was not sent: {error}", Spend()) from None
         except openai.APIStatusError as error:
-            raise self.refused(error.status_code, error.response, key) from None
+            raise self.refused(error.status_code, error.response.text, error.response.headers, key) from None
         except openai.APIConnectionError as error:
             cause = error.__cause__ or error
-            unsent = type(cause).__name__ in ("ConnectError", "ConnectTimeout", "PoolTimeout", "LocalProtocolError")
+            unsent = was_not_sent(cause)
             what = "could not be reached" if unsent else "gave no whole reply"
             raise ChatUnavailable(self.say(f"{what}: {cause or error}", key), Spend() if unsent else None) from None
-        return self.read(response, most, key)
+        return self.read(self.streamed(response, key) if self.stream else response.text, response, most, key)
+
+    def streamed(self, response: Any, key: str) -> str:
+        """The body that the chunks add up to."""
+        openai, reply = require("openai", extra="openai"), StreamedReply()
+        try:
+            if "json" in response.headers.get("content-type", ""):  # this server does not stream
+                text = response.http_response.read().decode(errors="replace")
+                if whole := reply_in(_parsed(text), Reply(text="", input_tokens=0, output_tokens=0, usd=0)):
+                    emit(whole.text)
+                return text
+            with response.parse(to=openai.Stream[object]) as chunks:
+                for chunk in chunks:
+                    reply.add(chunk)
+        except Exception as error:
+            if isinstance(error, openai.APIError) and (body := getattr(error, "body", None)):
+                return json.dumps({"error": body})
+            if not reply.finish_reason:
+                raise ChatUnavailable(self.say(f"gave no whole reply: {error!r}", key)) from None
+        if not reply.finish_reason:
+            raise ChatUnavailable(self.say("gave no whole reply: its stream ended early", key))
+        return json.dumps(reply.body)
 
     def for_client(self, request: dict[str, Any], key: str) -> dict[str, Any]:
         """The client refuses an option that only another server has, such as `top_k`, unless it is in `extra_body`."""
@@ -209,33 +228,35 @@ class _Endpoint:
             "extra_headers": headers,
         }
 
-    def read(self, response: Any, most: Estimate, key: str) -> Reply:
-        body = _parsed(response.text)
+    def read(self, text: str, response: Any, most: Estimate, key: str) -> Reply:
+        body = _parsed(text)
         billed = billed_for(body, most.prices)
         reply = reply_in(body, billed or most.dearest)
         if reply and reply.finish_reason not in BROKEN_OFF:
             return reply
-        cost = _cost(billed) if billed else None
+        cost = billed.spend if billed else None
         if reply:
-            raise ChatUnavailable(self.say(f"broke the reply off ({reply.finish_reason}): {response.text}", key), cost)
+            raise ChatUnavailable(self.say(f"broke the reply off ({reply.finish_reason}): {text}", key), cost)
         if error := _error_in(body):  # a router answers 200 before the model has begun, and reports its fault here
             code = error.get("code")
-            refusal = self.refused(code if isinstance(code, int) and 400 <= code < 600 else 502, response, key)
+            refusal = self.refused(
+                code if isinstance(code, int) and 400 <= code < 600 else 502, text, response.headers, key
+            )
             refusal.billed = cost or refusal.billed
             raise refusal
-        raise ChatError(self.say(f"sent something that is not a chat reply: {response.text}", key), cost)
+        raise ChatError(self.say(f"sent something that is not a chat reply: {text}", key), cost)
 
-    def refused(self, status: int, response: Any, key: str) -> ChatError:
-        wait, error = _retry_after(response.headers), _error_in(_parsed(response.text))
+    def refused(self, status: int, text: str, headers: Any, key: str) -> ChatError:
+        wait, error = _retry_after(headers), _error_in(_parsed(text))
         passing = status in (408, 409, 429) or status >= 500 or (status == 402 and wait is not None)
         passing = passing and "insufficient_quota" not in (error.get("code"), error.get("type"))
-        again = {"true": True, "false": False}.get(response.headers.get("x-should-retry"), passing)
+        again = {"true": True, "false": False}.get(headers.get("x-should-retry"), passing)
         kind = ChatUnavailable if again and (wait or 0) <= _LONGEST_WAIT else ChatError
         # A request that was turned away is free. After a timeout or a crash, the model may have run.
-        billed = Spend() if (status < 500 and status != 408) or status in (503, 529) else None
+        billed = Spend() if status < 400 or was_turned_away(status) else None
         asked = f" and asked for a wait of {wait:.0f} s" if wait and wait > _LONGEST_WAIT else ""
         advice = "" if key or status != 401 else ". No key was sent: pass api_key=, or name this URL in OPENAI_BASE_URL"
-        return kind(self.say(f"answered {status}{asked}{advice}: {response.text}", key), billed, wait)
+        return kind(self.say(f"answered {status}{asked}{advice}: {text}", key), billed, wait)
 
     def say(self, what: str, key: str) -> str:
         """An error's text. Servers echo a wrong key, and the key goes before the cut so that no part of it stays."""

@@ -3,8 +3,14 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 
+from ...events.errors import BadInput
+from ...projections import Spend
+
+_PRICE = TypeAdapter[list[float]](
+    Annotated[list[Annotated[float, Field(ge=0, allow_inf_nan=False)]], Field(min_length=2, max_length=4)]
+)
 # Why a reply with each of these finish reasons is not whole.
 _UNFINISHED = {
     "content_filter": "the endpoint's content filter withheld the reply",
@@ -37,6 +43,11 @@ class Reply(BaseModel):
         content = self.text or self.refusal or (None if calls else "")
         return {"role": "assistant", "content": content, **calls, **self.reasoning}
 
+    @property
+    def spend(self) -> Spend:
+        """Its dollars and tokens."""
+        return Spend(usd=self.usd, tokens=self.input_tokens + self.output_tokens)
+
     def whole_text(self) -> str:
         """The text, or a ValueError if the reply was refused, filtered, cut off or empty."""
         if self.refusal:
@@ -62,6 +73,12 @@ class Prices(NamedTuple):
     @classmethod
     def given(cls, price: Sequence[float]) -> Self:
         """Where a cache write has a price, it is a quarter more than input."""
+        try:
+            price = _PRICE.validate_python(price)
+        except ValidationError:
+            raise BadInput(
+                f"price must be dollars for a million (input, output) tokens, such as (0.15, 0.60), not {price!r}"
+            ) from None
         reads, writes = price[2] if len(price) > 2 else price[0], price[3] if len(price) > 3 else price[0] * 1.25
         return cls(price[0], price[1], reads, writes, len(price) > 3)
 

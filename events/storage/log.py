@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 from ..chain import MAX_EVENT_BYTES, Row
 from ..errors import LedgerError
 from .accounts import Accounts
+from .chunks import Chunks
 from .inbox import Inbox
 from .schedule import Schedule
 from .sql import Execute
@@ -164,6 +165,9 @@ class Log(Protocol):
     def inbox(self) -> Inbox: ...
     @property
     def accounts(self) -> Accounts: ...
+
+    @property
+    def chunks(self) -> Chunks: ...
 
     def listener(self) -> Listener: ...
 

@@ -17,6 +17,6 @@ class Sql(Protocol):
         """A table that a reader cannot have is empty to them."""
         ...
 
-    def change(self, work: Callable[[Execute], T], /, *, wake: bool = False) -> T:
+    def change(self, work: Callable[[Execute], T], /, *, wake: bool = False, synced: bool = True) -> T:
         """In one transaction, which may be tried again. With `wake`, workers are then told to look at the schedule."""
         ...

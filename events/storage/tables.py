@@ -24,6 +24,12 @@ TABLES = {
     "reserves": """CREATE TABLE reserves (
         run_id {text}, key {text}, account {text}, day bigint, nanos bigint, tokens bigint,
         PRIMARY KEY (run_id, key, account))""",
+    "chunks": """CREATE TABLE chunks (
+        number {serial}, top {text}, run_id {text}, step bigint, call {text}, attempt bigint, at bigint, body {bytes},
+        ended bigint, expires bigint)""",
+    "chunks_in_order": "CREATE INDEX chunks_in_order ON chunks (top, number)",
+    "chunks_by_call": "CREATE INDEX chunks_by_call ON chunks (run_id, step, call)",
+    "chunks_expiring": "CREATE INDEX chunks_expiring ON chunks (expires) WHERE expires IS NOT NULL",
     "reserves_by_account": "CREATE INDEX reserves_by_account ON reserves (account, key)",
 }
 HAS_IMPORTED = "SELECT 1 FROM imported WHERE run_id = ? AND seq >= ? LIMIT 1"

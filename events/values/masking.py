@@ -106,6 +106,17 @@ class Secrets:
             text = _within(text, lambda _, value: self._words.get(value))
         return text
 
+    def begun_in(self, text: str) -> tuple[str, str]:
+        """The longest end of the text that more text could make a secret, after that secret's placeholder."""
+        found = [(name, end) for value, name in self._names.items() if (end := _overlap(text, value[:-1]))]
+        for word, name in self._words.items():
+            if (end := _overlap(text, word)) and any(
+                self.mask_text(whole := text.removesuffix(end) + word + after) != whole for after in ("", "@")
+            ):
+                found.append((name, end))
+        name, end = max(found, key=lambda each: len(each[1]), default=("", ""))
+        return placeholder(name), end
+
     def mask(self, tree: Tree) -> Tree:
         """The tree with placeholders for known secrets; the very same tree if it holds none."""
         if not self._words and not (self._names and self._may_be_in(tree)):
@@ -155,6 +166,15 @@ class Secrets:
         masked = own.mask(tree)
         used = {name for text in _texts(masked) for name in PLACEHOLDER.findall(text)}
         return masked, sorted(used & own.values.keys())
+
+
+def _overlap(text: str, value: str) -> str:
+    """The longest end of the text with which the value begins."""
+    start = max(0, len(text) - len(value))
+    while value and (start := text.find(value[0], start) + 1):
+        if value.startswith(text[start - 1 :]):
+            return text[start - 1 :]
+    return ""
 
 
 def restored(tree: Tree, values: Mapping[str, str]) -> Tree:

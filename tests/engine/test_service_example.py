@@ -52,7 +52,7 @@ class Deployment(ExitStack):
     def after(self, name, kind, count=1):
         """The ticket, once it has had that many events of a kind."""
         with self.open("GET", f"{name}/events") as stream:
-            kinds = (json.loads(line.removeprefix(b"data:"))["kind"] for line in stream if line.strip())
+            kinds = (json.loads(line.removeprefix(b"data:"))["kind"] for line in stream if line.startswith(b"data:"))
             assert all(kind in kinds for _ in range(count))
         return self.request("GET", name)
 

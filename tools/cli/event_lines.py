@@ -10,10 +10,12 @@ from rich.text import Text
 from ...engine import Spend
 from ...engine.records import Tree, lifecycle, models, rule_text
 from ...projections import LoopState
+from ..conversation import Turn, new_turns, reply_turn
 from ..wording import about_wait, count, loop_text, measured, money, one_line, particulars, preview, safe
 from .views import colour_of
 
 _VALUE = 60  # characters of each value; `--json` and `--field` give the whole
+_TURN = 200  # characters of each turn of a conversation
 _UNFINISHED = "was cut off", "was suspended"
 
 
@@ -32,7 +34,9 @@ class EventLines:
         """`view` is the run just after the event."""
         clock = f"{datetime.fromtimestamp(min(max(event.at // 10**6, 0), 2**34)):%H:%M:%S}"
         if detail is None:
-            detail = " · ".join(one_line(part) for part in _details(event, view) if part)
+            turns = _turns(event, view)
+            detail = " · ".join(one_line(part) for part in _details(event, view, bool(turns)) if part)
+            detail += "".join(f"\n     {one_line(who)}: {one_line(text, _TURN)}" for who, text in turns)
         if isinstance(event, models.Failed):
             detail += "\n" + indent(safe(event.error.traceback.rstrip()), "    ")
         columns = self._columns(event.seq, clock, event.iteration, one_line(event.phase))
@@ -44,7 +48,15 @@ class EventLines:
         return f"{seq:>{self._seq}}  {clock:8}  {iteration:>4}  {phase:{self._phase}}  "
 
 
-def _details(event: models.Event, view: LoopState) -> Iterator[str]:
+def _turns(event: models.Event, view: LoopState) -> list[Turn]:
+    if not isinstance(event, models.CallEvent):
+        return []
+    sent = [] if event.arguments is None else new_turns(event.name, view.arguments.latest(event.name), _TURN)
+    reply = isinstance(event, models.CallFinished) and reply_turn(event.name, event.result, _TURN)
+    return sent + ([reply] if reply else [])
+
+
+def _details(event: models.Event, view: LoopState, has_turns: bool) -> Iterator[str]:
     match event:
         case models.Started() | models.Forked() | models.Revised():
             yield from _terms(event, view)
@@ -54,7 +66,7 @@ def _details(event: models.Event, view: LoopState) -> Iterator[str]:
             yield f"{len(event.memories)} remembered" if event.memories else ""
             yield f"finishes as {event.finish}" if event.finish else ""
         case models.CallEvent():
-            yield from _call(event, view)
+            yield from _call(event, view, has_turns)
         case models.Asked():
             yield f"{event.question}: {event.text}"
         case models.Answered():
@@ -81,8 +93,8 @@ def _terms(event: models.Started | models.Forked | models.Revised, view: LoopSta
     yield ", ".join(map(rule_text, view.rules))
 
 
-def _call(event: models.CallEvent, view: LoopState) -> Iterator[str]:
-    given = "" if event.arguments is None else f" {_value(view.arguments.latest(event.name))}"
+def _call(event: models.CallEvent, view: LoopState, has_turns: bool) -> Iterator[str]:
+    given = "" if event.arguments is None or has_turns else f" {_value(view.arguments.latest(event.name))}"
     cost = Spend.exactly(event.nanos, event.tokens)
     if not isinstance(event, models.CallFinished):
         yield from (event.name + given, f"reserves {money(cost)}" if cost else "")
@@ -90,6 +102,8 @@ def _call(event: models.CallEvent, view: LoopState) -> Iterator[str]:
         return
     if event.error:
         yield f"{event.name}{given} {event.outcome}: {event.error.type}: {one_line(event.error.message, 200)}"
+    elif has_turns and event.outcome == "ok":
+        yield event.name
     else:
         yield f"{event.name}{given} " + (
             f"-> {_value(event.result)}" if event.outcome == "ok" else _UNFINISHED[event.outcome == "suspended"]

@@ -113,6 +113,12 @@ def say(*parts: RenderableType) -> None:
     _print(sys.stdout, parts)
 
 
+def say_part(text: str) -> None:
+    """A part of a line, at once."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(safe(text).encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+
+
 def note(*parts: RenderableType) -> None:
     """`say`, to standard error: for progress, hints and errors."""
     _print(sys.stderr, parts)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...engine.records import Tree, models, rule_text
+from ...engine.records import Tree, Unfinished, models, rule_text
 from ...projections import LoopState, Spend
+from ..conversation import Turn, new_turns, reply_turn
 from ..wording import about_wait, clip, count, measured, particulars, preview, prose, shortened
 from .changes import Change, changes
 
@@ -16,6 +17,7 @@ _TEXT = 1200
 @dataclass(slots=True)
 class _Attempts:
     name: str
+    place: tuple[int, str]
     arguments: Tree = None
     cost: Spend = field(default_factory=Spend)
     last: models.CallFinished | None = None
@@ -39,7 +41,9 @@ class Calls:
         self.cost += cost
         self.troubled = self.troubled or error is not None
         if event.key not in self.kept and len(self.kept) < _CALLS * (2 if error else 1):
-            self.kept[event.key] = _Attempts(event.name, view.arguments.latest(event.name) if first else None)
+            self.kept[event.key] = _Attempts(
+                event.name, (view.steps, event.key), view.arguments.latest(event.name) if first else None
+            )
         if attempts := self.kept.get(event.key):
             attempts.cost += cost
             attempts.last = finished
@@ -65,6 +69,8 @@ class Call(NamedTuple):
     cost: Spend
     took: int
     details: list[tuple[str, str]]
+    place: tuple[int, str]  # its step and its key
+    turns: list[Turn]
 
 
 class Entry(NamedTuple):
@@ -159,6 +165,15 @@ def _limits(event: models.Started | models.Forked | models.Revised) -> list[tupl
     )
 
 
+def add_unfinished_output(entries: list[Entry], outputs: list[Unfinished]) -> None:
+    """Beside each call, the end of what its last attempts had emitted when they stopped."""
+    calls = {call.place: call for made in entries for call in made.calls}
+    for output in outputs[-10 * _CALLS :]:
+        if call := calls.get((output.step, output.call)):
+            text = output.text if len(output.text) <= _TEXT else f"…{output.text[-_TEXT:]}"
+            call.details.append((f"Attempt {output.attempt} got as far as", text))
+
+
 def failure(error: models.Failure) -> str:
     return clip(f"{error.type}: {error.message}", _TEXT)
 
@@ -174,10 +189,15 @@ def _call(attempts: _Attempts, room: int) -> Call:
     given: dict[str, Tree] = attempts.arguments or {}
     arguments = [prose(value, room // 2) for value in given.get("args", [])[:_NOTES]]
     arguments += [f"{name}={preview(value, room // 2)}" for name, value in given.get("kwargs", {}).items()]
-    details = [("Arguments", shortened("\n".join(arguments), room))] if arguments else []
+    sent = new_turns(attempts.name, given, room)
+    reply = last and reply_turn(attempts.name, last.result, room)
+    turns = [Turn(shortened(who), clip(text, room)) for who, text in [*sent[-_NOTES:], *filter(None, [reply])]]
+    details = [("Arguments", shortened("\n".join(arguments), room))] if arguments and not sent else []
     details += [("Error", shortened(failure(error), room // 2)) for error in attempts.errors]
-    if last and last.outcome == "ok":
+    if last and last.outcome == "ok" and not reply:
         details.append(("Result", prose(last.result, room)))
     outcome = {"retry": "failed", "cut": "cut off"}.get(last.outcome, last.outcome) if last else "no result"
     outcome = "retried" if outcome == "ok" and attempts.errors else outcome
-    return Call(shortened(attempts.name), outcome, attempts.cost, last.took if last else 0, details)
+    return Call(
+        shortened(attempts.name), outcome, attempts.cost, last.took if last else 0, details, attempts.place, turns
+    )

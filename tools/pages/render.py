@@ -12,7 +12,7 @@ from ...engine.records import Records, Tree, check_id, lifecycle
 from .. import wording
 from .charts import Front, score_chart, spend_chart
 from .diagram import Diagram
-from .entries import failure, traceback
+from .entries import add_unfinished_output, failure, traceback
 from .history import history_table
 from .limits import limits_used
 from .summary import RunSummary
@@ -54,6 +54,7 @@ def run_page(ledger: Ledger, id: str, start: int = 1, live: str | None = None) -
     if verification.ok and status in ("ready", *lifecycle.WAITS) and (latest := ledger.get(id)).seq == view.seq:
         run, status = latest, latest.status
     entries = summary.timeline.entries()
+    add_unfinished_output(entries, records.unfinished_output(id))
     best_state = view.best_state
     if view.stall.best and best_state is None and verification.ok:
         best_state = records.view(id, view.stall.best.seq).state

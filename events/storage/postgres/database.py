@@ -82,11 +82,13 @@ class Database:
     def select(self, statement: str, /, *values: object) -> list[Any]:
         return self.optional(spelt(statement), *values)
 
-    def change(self, work: Callable[[Execute], T], /, *, wake: bool = False) -> T:
+    def change(self, work: Callable[[Execute], T], /, *, wake: bool = False, synced: bool = True) -> T:
         self.check_writable()
 
         def attempt(db: Connection) -> T:
             with transaction(db):
+                if not synced:
+                    db.execute("SET LOCAL synchronous_commit = off")
                 result = work(executing(db))
                 if wake:
                     db.execute(WAKE)

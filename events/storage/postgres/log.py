@@ -6,6 +6,7 @@ import psycopg
 
 from ...values.masking import declare
 from ..accounts import Accounts
+from ..chunks import Chunks
 from ..inbox import Inbox
 from ..log import Listener
 from ..schedule import Schedule
@@ -36,6 +37,7 @@ class PostgresLog:
         self.holds = PostgresHolds(database)
         self.bank = PostgresBankIndex(database)
         self.schedule, self.inbox, self.accounts = Schedule(database), Inbox(database), Accounts(database)
+        self.chunks = Chunks(database)
 
     def listener(self) -> Listener:
         return PostgresListener(self._database.url)

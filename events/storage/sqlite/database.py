@@ -4,8 +4,8 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from ...errors import BadInput, StorageFailed
@@ -180,8 +180,8 @@ class Database:
 
     select = query
 
-    def change(self, work: Callable[[Execute], T], /, *, wake: bool = False) -> T:
-        result = self.write(lambda db: work(index.executing(db)))
+    def change(self, work: Callable[[Execute], T], /, *, wake: bool = False, synced: bool = True) -> T:
+        result = self.write(lambda db: work(index.executing(db)), synced=synced)
         if wake:
             self.signal()
         return result
@@ -195,12 +195,12 @@ class Database:
         locks = self.locks
         return locks.last_signal(about) if locks else self._signals[about]
 
-    def write(self, work: Work[T], retry: bool = True) -> T:
+    def write(self, work: Work[T], retry: bool = True, *, synced: bool = True) -> T:
         """Do the work in one transaction."""
         self.check_writable()
 
-        def locked(_: sqlite3.Connection) -> T:
-            with self.writing():
+        def locked(db: sqlite3.Connection) -> T:
+            with self.writing(), nullcontext() if synced else _without_sync(db):
                 return self._transaction(work)
 
         return self.use(locked, retry)
@@ -227,6 +227,16 @@ class Database:
             if self.locks:
                 self.locks.close()
             self.locks = self._copy = None
+
+
+@contextmanager
+def _without_sync(db: sqlite3.Connection) -> Generator[None]:
+    """Checkpoints are still synced, so a power cut can lose this commit and nothing else."""
+    db.execute("PRAGMA synchronous = NORMAL")
+    try:
+        yield
+    finally:
+        db.execute("PRAGMA synchronous = FULL")
 
 
 # A SQLite connection must not cross a fork: the child would believe that it holds the parent's locks. So each one is

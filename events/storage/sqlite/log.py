@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import closing
 
 from ..accounts import Accounts
+from ..chunks import Chunks
 from ..inbox import Inbox
 from ..log import Listener
 from ..schedule import Schedule
@@ -26,6 +27,7 @@ class SqliteLog:
         self.holds = SqliteHolds(database)
         self.bank = SqliteBankIndex(database)
         self.schedule, self.inbox, self.accounts = Schedule(database), Inbox(database), Accounts(database)
+        self.chunks = Chunks(database)
 
     def listener(self) -> Listener:
         return SqliteListener(self._database)

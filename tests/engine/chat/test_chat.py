@@ -251,7 +251,7 @@ def test_chats_run_side_by_side_in_an_async_phase(ledger):
         ({"price": (1, -1)}, "price must be"),
         ({"base_url": "localhost:8000"}, "base URL must look like"),
         ({"max_tokens": 0}, "max_tokens must be"),
-        ({"stream": True}, "one whole reply"),
+        ({"n": 2}, "neither stream= nor n="),
     ],
 )
 def test_a_wrong_setting_is_refused_at_once(settings, problem):

@@ -9,6 +9,7 @@ from ....engine import BadInput, Damaged
 from ....engine.records import Records, Tree, decode, difference, jsonable, lifecycle, models
 from ....projections import LoopState
 from ...wording import brief, did_you_mean
+from ..chunk_lines import ChunkLines
 from ..event_lines import EventLines
 from ..terminal import DEFAULT_DB, Db, Json, RunId, emit, note, reading, say
 
@@ -17,7 +18,9 @@ _ABSENT = object()
 
 def command(
     run_id: RunId,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for new events until the run ends.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Show new events and chunks until the run ends.")
+    ] = False,
     after: Annotated[int, typer.Option(metavar="SEQ", min=0, help="Only events after this one.")] = 0,
     phase: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this phase. May be repeated.")] = None,
     iteration: Annotated[list[int] | None, typer.Option(metavar="N", help="Only this one. May be repeated.")] = None,
@@ -37,7 +40,10 @@ def command(
         path = field.removeprefix("state.").split(".") if field and field not in now.state else [field or ""]
         _check_names(records, now, kind or [], phase or [], [] if field is None else path[:1])
         view = records.view(run_id, min(after, now.seq))
-        events = records.advance(run_id, view, follow=follow)
+        chunks, is_whole = ChunkLines(run_id), not (kind or phase or iteration or field is not None)
+        on_chunk = (emit if as_json else chunks.show) if is_whole else bool
+        events = records.follow(run_id, view, on_chunk) if follow else records.advance(run_id, view)
+        unfinished = records.unfinished_output(run_id) if is_whole and not (follow or as_json or after) else []
         found = ((event, None) for event in events) if field is None else _values(events, view, path)
         lines, shown = EventLines(now), False
         for event, value in found:
@@ -49,8 +55,13 @@ def command(
                 emit(event.model_dump() | {"hash": event.hash.hex()} if field is None else place | {"value": value})
             else:
                 detail = None if field is None else brief(value, None)
+                chunks.end()
+                while unfinished and unfinished[0].at <= event.at:
+                    chunks.show_unfinished(unfinished.pop(0))
                 say(*([] if shown else [lines.heading(field)]), lines.line(event, view, detail))
             shown = True
+        for output in unfinished:
+            chunks.show_unfinished(output)
     if not shown and not as_json:
         note("No event matches.")
 
