@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from typing_extensions import TypeVar
 
 from ..events.errors import BadInput, ValueRefused, near
-from ..events.models import Observation
+from ..events.models import Observation, Rule
 from ..events.values.codec import json_only
 from ..events.values.masking import Secrets
 from ..events.values.tree import Tree, decode, encode
@@ -96,6 +96,12 @@ class Context(Generic[S]):
     def budget(self) -> float | None:
         """The dollar limit in force for this run, if there is one."""
         return self._noted("budget", dollar_limit(self._view.rules))
+
+    @property
+    def stop(self) -> list[Rule]:
+        """The stop rules in force for this run."""
+        self._noted("stop", [rule.stored() for rule in self._view.rules])
+        return list(self._view.rules)
 
     @property
     def remaining(self) -> Spend | None:

@@ -1,4 +1,4 @@
-"""Which of GRASP's strategies earn their place? Spearpoint switches each off, on Sudokus generated here.
+"""Which of GRASP's strategies earn their place? Spearpoint switches them off and on, on Sudokus generated here.
 
     python examples/ablate_grasp.py [PUZZLES]
 
@@ -51,7 +51,6 @@ def ablation_loop(puzzles: int) -> Loop:
         attempt=solve,
         tasks=[generate(seed) for seed in range(puzzles)],
         trials=1,  # without guesses, the seed changes nothing
-        max_iterations=1,  # one ablation of each strategy, and one round of proposals
     )
 
 

@@ -24,17 +24,19 @@ from sklearn.naive_bayes import ComplementNB, MultinomialNB
 from sklearn.svm import LinearSVC
 
 from loopledger.engine import Ledger, LedgerError, Loop
-from loopledger.loops.spearpoint import Attempt, read_tasks, spearpoint_loop, spearpoint_report
+from loopledger.loops.spearpoint import Attempt, Range, read_tasks, spearpoint_loop, spearpoint_report
 
 COMPONENTS = {
-    "words": ["off", "1-1", "1-2"],  # n-gram lengths
-    "letters": ["off", "3-4", "2-5"],
+    "words": Range(0, 3, step=1),  # the longest n-gram; 0 for none
+    "letters": ["off", "3-3", "3-4", "2-5"],
+    "rarest": Range(1, 20, step=1, log=True),  # how many texts an n-gram must be in
     "stop_words": ["off", "dropped"],
     "weighting": ["off", "tf-idf"],
     "model": ["naive-bayes", "complement-bayes", "linear-svm"],
-    "smoothing": ["default", "less", "more"],
+    "smoothing": Range(0.01, 20, log=True),
 }
-START = {name: options[0] for name, options in COMPONENTS.items()} | {"words": "1-1"}
+START = {"words": 1, "letters": "off", "rarest": 1, "stop_words": "off", "weighting": "off"}
+START |= {"model": "naive-bayes", "smoothing": 1}
 FOLDS = 3
 warnings.simplefilter("ignore", ConvergenceWarning)  # a fit that falls short shows in its score
 
@@ -47,7 +49,7 @@ class Table:
     text: str = "text"
     label: str = "category"
 
-    def attempt(self, candidate: dict[str, str], rows: list[int], seed: int) -> list[Attempt]:
+    def attempt(self, candidate: dict[str, Any], rows: list[int], seed: int) -> list[Attempt]:
         right = cross_validate(self, candidate)
         return [Attempt(passed=bool(right[row])) for row in rows]
 
@@ -75,17 +77,18 @@ def counts(train: Table, test: Table | None, analyzer: str, lengths: str, stop_w
     return known if test is None else vectorizer.transform([*load(train)[0], *load(test)[0]])
 
 
-def predict(candidate: dict[str, str], train: Table, test: Table | None, fit: np.ndarray, ask: np.ndarray) -> Any:
+def predict(candidate: dict[str, Any], train: Table, test: Table | None, fit: np.ndarray, ask: np.ndarray) -> Any:
     """Fit the candidate on the rows `fit`, and label the rows `ask`."""
-    kinds = {"word": candidate["words"], "char_wb": candidate["letters"]}
+    kinds = {"word": f"1-{candidate['words']}" if candidate["words"] else "off", "char_wb": candidate["letters"]}
     blocks = [counts(train, test, kind, n, candidate["stop_words"]) for kind, n in kinds.items() if n != "off"]
     labels = load(train)[1][fit]
-    if not blocks:
+    blocks = [block[:, candidate["rarest"] <= (block[fit] > 0).sum(axis=0).A1] for block in blocks]
+    if not (blocks := [block for block in blocks if block.shape[1]]):
         return np.full(len(ask), statistics.mode(labels))
     if candidate["weighting"] == "tf-idf":
         blocks = [TfidfTransformer(sublinear_tf=True).fit(block[fit]).transform(block) for block in blocks]
     features = hstack(blocks, format="csr")
-    smoothing = {"default": 1, "less": 0.2, "more": 3}[candidate["smoothing"]]
+    smoothing = candidate["smoothing"]
     model = {
         "naive-bayes": MultinomialNB(alpha=smoothing),
         "complement-bayes": ComplementNB(alpha=smoothing),
@@ -94,7 +97,7 @@ def predict(candidate: dict[str, str], train: Table, test: Table | None, fit: np
     return model.fit(features[fit], labels).predict(features[ask])
 
 
-def cross_validate(train: Table, candidate: dict[str, str]) -> np.ndarray:
+def cross_validate(train: Table, candidate: dict[str, Any]) -> np.ndarray:
     """For each row, whether a model that has not seen it gets it right."""
     labels = load(train)[1]
     folds = np.random.RandomState(0).permutation(len(labels)) % FOLDS
@@ -105,7 +108,7 @@ def cross_validate(train: Table, candidate: dict[str, str]) -> np.ndarray:
     return right
 
 
-def accuracy(train: Table, test: Table, candidate: dict[str, str]) -> float:
+def accuracy(train: Table, test: Table, candidate: dict[str, Any]) -> float:
     size, labels = len(load(train)[1]), load(test)[1]
     return float(np.mean(predict(candidate, train, test, np.arange(size), size + np.arange(len(labels))) == labels))
 
@@ -119,7 +122,6 @@ def tuning_loop(train: Table, executor: Executor | None = None) -> Loop:
         tasks=range(len(load(train)[1])),
         batch=True,  # one fit answers every task
         trials=1,  # and gives the same answers each time
-        pareto_convergence_window=6,  # fits are cheap, so let patience decide when to give up
         executor=executor,
     )
 

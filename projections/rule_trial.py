@@ -87,6 +87,8 @@ class RuleTrial:
             self._recorded
         ):
             return "budget"
+        if "stop" in readings and readings["stop"] != [rule.stored() for rule in self.view.rules]:
+            return "stop rules"
         if "stall" in readings:
             min_delta = next((rule.min_delta for rule in self.view.rules if rule.kind == "patience"), None)
             if readings["stall"] != self.view.stall.count(min_delta):

@@ -2,11 +2,13 @@
 
 from .architect import Brief
 from .attempt import Attempt
+from .components import Range, Text
 from .consistency import pass_hat_k
 from .held_out import Battlefield
 from .loop import spearpoint_loop
 from .memory import memory_views
 from .report import spearpoint_report
+from .rewriting import chat_rewriter
 from .routing import Expert, complexity
 from .suites import read_tasks
 
@@ -15,6 +17,9 @@ __all__ = [
     "Battlefield",
     "Brief",
     "Expert",
+    "Range",
+    "Text",
+    "chat_rewriter",
     "complexity",
     "memory_views",
     "pass_hat_k",

@@ -1,34 +1,35 @@
-"""What each component contributes: the score with it, less the score with it switched off."""
+"""What each component contributes: the score with it, less the score with it off or at its best other option."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from .attempt import Candidate, key
+from .attempt import spell
 from .scoring import Gain
 
 Verdict = Literal["essential", "beneficial", "marginal", "neutral", "harmful"]
-_FLOORS: dict[Verdict, float] = {"essential": 0.10, "beneficial": 0.05, "marginal": 0, "neutral": -0.05}
+_FLOORS: dict[Verdict, float] = {"essential": 0.10, "beneficial": 0.05, "marginal": 0}
+_NEGLIGIBLE = 0.02
 
 
 class Finding(BaseModel):
+    """It has no verdict where the contribution cannot be told from noise."""
+
     component: str
     option: Any
+    against: Any = "off"
     contribution: Gain
-    verdict: Verdict
+    verdict: Verdict | None
+
+    def __str__(self) -> str:
+        what = f"{self.component} = {spell(self.option, 40)} against {spell(self.against, 40)}"
+        return f"{what}: {self.contribution} {self.verdict or ''}".rstrip()
 
 
-def verdict(contribution: float) -> Verdict:
-    for name, floor in _FLOORS.items():
-        if contribution > floor:
-            return name
-    return "harmful"
-
-
-def ablations(
-    components: Mapping[str, Sequence[Any]], candidate: Candidate, known: Mapping[str, float]
-) -> dict[str, Candidate]:
-    """The candidate without each component that is on: weakest `known` contribution first, with unknown ones at 0."""
-    on = [name for name, options in components.items() if key(candidate[name]) != key(options[0])]
-    return {name: candidate | {name: components[name][0]} for name in sorted(on, key=lambda name: known.get(name, 0))}
+def verdict(contribution: Gain) -> Verdict | None:
+    mean, low, high = contribution.mean, contribution.low, contribution.high
+    if low is None or high is None:
+        return None
+    if low > 0:
+        return next(name for name, floor in _FLOORS.items() if mean > floor)
+    return "harmful" if high < 0 else "neutral" if max(-low, high) <= _NEGLIGIBLE else None

@@ -1,19 +1,23 @@
-"""What an architect is told, and the default architect."""
+"""A user's own architect: what it is told, and the measuring of what it proposes."""
 
-import itertools
-import random
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 from pydantic import BaseModel
 
+from ...engine import effect
 from .ablation import Finding
-from .attempt import Candidate, changes, key
+from .attempt import Candidate, key
+from .components import Range, Text
+from .experiment import Experiment
+from .funds import Amounts, declared
 from .scoring import Scores
+from .settings import distinct
+from .state import Version
 
 
 class Measured(BaseModel):
-    """A candidate that has been measured on the search suite. A rejected one was proposed, and is not in use."""
+    """A candidate that has been measured on the search suite. A rejected one was proposed, and is not the best guess."""
 
     candidate: Candidate
     scores: Scores
@@ -21,7 +25,7 @@ class Measured(BaseModel):
 
 
 class Hint(BaseModel):
-    """A memory, from this run or an earlier one: what setting a component to an option gained."""
+    """What setting a component to an option gained, in this run or an earlier one."""
 
     component: str
     option: Any
@@ -29,9 +33,9 @@ class Hint(BaseModel):
 
 
 class Brief(BaseModel):
-    """All that an architect may know. It holds nothing from the held-out suites."""
+    """All that an architect may know. `candidate` is the best guess so far. Nothing is from the held-out suites."""
 
-    components: dict[str, list[Any]]
+    components: dict[str, list[Any] | Range]
     candidate: Candidate
     scores: Scores
     findings: list[Finding]
@@ -40,54 +44,68 @@ class Brief(BaseModel):
     seed: int
 
 
-def default_architect(brief: Brief) -> list[Candidate]:
-    """Drop what ablation showed to hurt; failing that, try a new option of each component, or several at once."""
-    current, components = brief.candidate, brief.components
-    rejected = {key(known.candidate) for known in brief.measured if known.rejected}
-    hurting = [
-        {finding.component: components[finding.component][0]}
-        for finding in brief.findings
-        if finding.contribution.high is not None and finding.contribution.high < 0
+def proposals(experiment: Experiment, architect: Callable[[Brief], Any], keep: Amounts) -> list[Candidate] | None:
+    """It may give None, one candidate or several, and leave out the components that stay. None if it cannot be paid."""
+    search, funds, brief = experiment.search, experiment.buyer.funds, _brief(experiment)
+    terms = effect(architect, mutates=True)
+    if not funds.fitting([declared(terms, [brief]) or (0, 0)], funds.left(), keep):
+        return None
+    answer = experiment.ctx.call(terms, brief)
+    given = cast("list[Any]", answer) if isinstance(answer, list | tuple) else [] if answer is None else [answer]
+    found: list[Candidate] = []
+    for one in given:
+        if not isinstance(one, dict):
+            raise ValueError(f"the architect gave {one!r:.80}, where a dict of options was expected")
+        found.append(experiment.settings.admitted(brief.candidate | cast("Candidate", one), "the architect"))
+    for name, versions in search.texts.items():
+        known = [version.text for version in versions]
+        new = [text for text in dict.fromkeys(each[name] for each in found) if text not in known]
+        parent = known.index(brief.candidate[name])
+        search.texts = search.texts | {name: [*versions, *(Version(text=text, parent=parent) for text in new)]}
+    return [each for each in distinct(found) if key(each) != key(brief.candidate)]
+
+
+def measure(experiment: Experiment, candidates: list[Candidate], keep: Amounts) -> int:
+    """Each that is new gets a whole evaluation, as far as the budget goes. Says how many attempts were added."""
+    search, tasks = experiment.search, experiment.tasks
+    seeds = [experiment.seed(turn) for turn in range(len(search.seeds))]
+    added = experiment.attempt(
+        [each for seed in seeds for one in candidates for each in experiment.missing(one, [seed])], keep
+    )
+    for candidate in candidates:
+        made = search.attempts_of(candidate)
+        whole = [seed for seed in seeds if all((task, seed) in made for task in tasks)]
+        if some := [task for task in tasks if (task, seeds[0]) in made]:
+            scores = experiment.evaluation(candidate, whole or seeds[:1], some).scores
+            search.proposed = search.proposed | {experiment.number_of(candidate): scores}
+    return added
+
+
+def _brief(experiment: Experiment) -> Brief:
+    search = experiment.search
+    scores = [(each.candidate, each.scores) for each in search.evaluations]
+    scores += [(search.candidates[number], each) for number, each in search.proposed.items()]
+    known = {key(candidate): (candidate, each) for candidate, each in scores}
+    best = max(known.values(), key=lambda each: (key(each[0]) == key(search.guess), each[1].snr))
+    tried = {(name, key(option)) for candidate in search.candidates for name, option in candidate.items()}
+    own = [
+        each
+        for each in (search.estimate.effects if search.estimate else ())
+        if (each.component, key(each.option)) in tried
     ]
-    removals = [current | change for change in [_merged(hurting), *hurting] if change]
-    if removals := [removal for removal in removals if key(removal) not in rejected]:
-        return removals
-
-    seen = {key(known.candidate) for known in brief.measured}
-    gains = {(hint.component, key(hint.option)): hint.gain for hint in brief.hints}
-    tried = {(name, key(option)) for known in brief.measured for name, option in known.candidate.items()}
-    moves = [(name, option) for name in components for option in components[name] if key(option) != key(current[name])]
-    random.Random(brief.seed).shuffle(moves)
-
-    def promise(move: tuple[str, Any]) -> tuple[float, bool]:
-        name, option = move
-        return gains.get((name, key(option)), 0), (name, key(option)) not in tried
-
-    moves.sort(key=promise, reverse=True)
-    singles: dict[str, Candidate] = {}
-    for name, option in moves:
-        if key(candidate := current | {name: option}) not in seen:
-            singles.setdefault(name, candidate)
-
-    # Gains too small to keep one by one may be enough together, and the best of them goes on last.
-    ahead = sorted((m for m in brief.measured if m.scores.snr > brief.scores.snr), key=lambda m: m.scores.snr)
-    together = current | _merged([{n: new for n, (_, new) in changes(current, m.candidate).items()} for m in ahead])
-    fresh = [*singles.values(), *([] if key(together) in seen else [together])]
-    seen.add(key(together))
-    farther = (far for far in _farther(current, moves) if key(far) not in seen)
-    fresh += itertools.islice(farther, len(components) - len(singles))
-    return [*fresh, *(known.candidate for known in ahead if not known.rejected)]
-
-
-def _farther(current: Candidate, moves: list[tuple[str, Any]]) -> Iterator[Candidate]:
-    """Candidates two changes away, then three and so on: the way out of a local optimum."""
-    for size in range(2, len({name for name, _ in moves}) + 1):
-        # Every mix of the most promising moves comes before any that holds a less promising one.
-        for last, move in enumerate(moves):
-            for others in itertools.combinations(moves[:last], size - 1):
-                if len(change := dict([*others, move])) == size:
-                    yield current | change
-
-
-def _merged(parts: list[Candidate]) -> Candidate:
-    return {name: option for part in parts for name, option in part.items()}
+    hints = {(each.component, key(each.option)): each for each in [*search.hints, *own]}
+    return Brief(
+        components={
+            name: [version.text for version in search.texts[name]] if isinstance(part, Text) else part
+            for name, part in experiment.settings.components.items()
+        },
+        candidate=best[0],
+        scores=best[1],
+        findings=search.findings,
+        measured=[
+            Measured(candidate=candidate, scores=each, rejected=place > 0 and candidate is not best[0])
+            for place, (candidate, each) in enumerate(known.values())
+        ],
+        hints=[Hint(component=each.component, option=each.option, gain=each.gain) for each in hints.values()],
+        seed=experiment.ctx.random.randrange(2**31),
+    ).model_copy(deep=True)

@@ -1,9 +1,10 @@
 """What a system is made of, and what one try at one task gives."""
 
 import json
+from numbers import Real
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Candidate = dict[str, Any]
 """One option for each component. Options are JSON values."""
@@ -17,7 +18,7 @@ class Attempt(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    passed: bool
+    passed: bool = False
     usd: Amount | None = None
     seconds: Amount | None = None
     tokens: Annotated[int, Field(ge=0)] | None = None
@@ -27,6 +28,23 @@ class Attempt(BaseModel):
     benefit: Grade | None = None
     efficiency: Grade | None = None
     error: str | None = None
+    score: Grade | None = None
+    output: Any = None
+    feedback: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_a_verdict(cls, fields: Any) -> Any:
+        if fields.__class__ is not dict or "passed" in fields:
+            return fields
+        if not isinstance(fields.get("score"), Real):
+            raise ValueError("an attempt needs passed, or a score from 0 to 1")
+        return fields | {"passed": bool(fields["score"] >= 0.5)}
+
+    @property
+    def grade(self) -> float:
+        """What is optimised: the score, or where there is none the pass."""
+        return float(self.passed) if self.score is None else self.score
 
 
 class CannotRun(Exception):
@@ -38,8 +56,13 @@ def key(value: Any) -> str:
     return json.dumps(value, sort_keys=True, ensure_ascii=False)
 
 
-def spell(option: Any) -> str:
-    return option if isinstance(option, str) else key(option)
+def spell(option: Any, limit: int | None = None) -> str:
+    """With a `limit`, on one line. A longer text keeps its end too, where a rewrite often differs."""
+    text = option if isinstance(option, str) else key(option)
+    if limit is None:
+        return text
+    text = " ".join(text.split())
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2) :]}"
 
 
 def changes(old: Candidate, new: Candidate) -> dict[str, tuple[Any, Any]]:
@@ -48,4 +71,4 @@ def changes(old: Candidate, new: Candidate) -> dict[str, tuple[Any, Any]]:
 
 
 def spell_changes(changed: dict[str, tuple[Any, Any]]) -> str:
-    return ", ".join(f"{name}: {spell(old)} -> {spell(new)}" for name, (old, new) in changed.items())
+    return ", ".join(f"{name}: {spell(old, 60)} -> {spell(new, 60)}" for name, (old, new) in changed.items())

@@ -6,15 +6,17 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Annotated, Any, cast
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from ...engine import BadInput, Loop, effect
 from ..inputs import read_at_most, text_of
 from ..settings import Dollars, Seconds, Tokens, checked, reserve_of
 from .attempt import CannotRun
 from .command import Command
+from .components import Range, Text
 from .loop import build, check_budget
 from .phases import Phases
+from .rewriting import chat_rewriter
 from .settings import Settings
 from .state import Search
 from .suites import read_tasks
@@ -30,6 +32,27 @@ class _CommandSettings(Settings):
     timeout: Seconds = 600
     reserve_usd: Dollars | None = None
     reserve_tokens: Tokens | None = None
+
+
+class _Range(BaseModel, extra="forbid"):
+    low: int | float
+    high: int | float
+    step: int | float | None = None
+    log: bool = False
+
+
+class _RewriteCommand(BaseModel, extra="forbid"):
+    rewrite: Annotated[str, Field(min_length=1)]
+    reserve_usd: Dollars | None = None
+    timeout: Seconds = 600
+
+
+class _RewriteModel(BaseModel, extra="forbid"):
+    model: str
+    price: list[float]
+    goal: str = ""
+    base_url: str | None = None
+    max_tokens: int = 2048
 
 
 def read_config(path: Path, budget: float | None = None) -> dict[str, Any]:
@@ -56,17 +79,45 @@ def read_config(path: Path, budget: float | None = None) -> dict[str, Any]:
             table["tasks"] = read_tasks(path.parent / name)
     config["folder"] = str((path.parent / str(config.get("folder", "."))).resolve())
     try:
-        settings = checked(_CommandSettings, config)
+        settings = _settings(config)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
     check_budget(settings, settings.reserve_usd, settings.budget_usd if budget is None else budget)
     commands = {name: config.pop(name) for name in ("command", "null_command") if name in config}
+    for name, part in config["components"].items():
+        if "rewrite" in part and isinstance(part, dict):  # so that whoever resumes a stranger's run is shown it
+            commands[f"rewrite {name}"] = cast(Any, part).pop("rewrite")
     return config | {"commands": commands}
 
 
-def rebuild(config: dict[str, Any], executor: Executor | None = None) -> Loop[Search]:
+def _settings(config: dict[str, Any]) -> _CommandSettings:
+    """A component's table is a range, or a text with the command or the model that rewrites it."""
+    commands, given = dict(config.get("commands", {})), config.get("components")
     fields = {name: value for name, value in config.items() if name != "commands"}
-    settings = checked(_CommandSettings, fields | config["commands"])
+    if given.__class__ is dict:
+        fields["components"] = parts = dict(cast(Any, given))
+        for name, part in parts.items():
+            if isinstance(part, dict):
+                rewrite = {"rewrite": commands.pop(f"rewrite {name}")} if f"rewrite {name}" in commands else {}
+                try:
+                    parts[name] = _component(cast(Any, part) | rewrite, config)
+                except BadInput as error:
+                    raise BadInput(f"the component {name!r}: {error}") from None
+    return checked(_CommandSettings, fields | commands)
+
+
+def _component(table: dict[str, Any], config: dict[str, Any]) -> Range | Text:
+    if "rewrite" in table:
+        given = checked(_RewriteCommand, table)
+        command = Command(given.rewrite, config["folder"], given.timeout)
+        return Text(effect(command.rewrite, reserve=given.reserve_usd, cost=lambda _: None))
+    if "model" in table:
+        return Text(chat_rewriter(**checked(_RewriteModel, table).model_dump()))
+    return Range(**checked(_Range, table).model_dump())
+
+
+def rebuild(config: dict[str, Any], executor: Executor | None = None) -> Loop[Search]:
+    settings = _settings(config)
 
     def system(line: str) -> Any:
         command = Command(line, settings.folder, settings.timeout)

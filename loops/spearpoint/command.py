@@ -12,9 +12,11 @@ from ..metrics import MetricError, read_metrics, read_score, read_spend
 from ..settings import checked
 from ..shell import Finished, clip, run_command, uncoloured
 from .attempt import Attempt, Candidate, CannotRun, spell
+from .components import LONGEST_TEXT, Failure
 
-_METRICS = [name for name in Attempt.model_fields if name != "error"]
+_METRICS = [name for name in Attempt.model_fields if name not in ("error", "output", "feedback")]
 _VERDICT = re.compile(r"\bpassed\s*[:=]\s*(?:(true|yes|1)|false|no|0)(?=[\s,;]|$)", re.IGNORECASE)
+_LONGEST_VARIABLE = 30_000  # characters. A longer option is on standard input alone
 _BATCH_OUTPUT = 32_000_000
 
 
@@ -33,9 +35,10 @@ class Command:
         try:
             values = _printed(done.stdout)
             # Status 1 is how a test says no, but also how most programs crash: only a crash has no verdict.
-            if done.status and "passed" not in values and done.stderr.strip():
+            if done.status and not _has_verdict(values) and done.stderr.strip():
                 return _failure(done, done.problem)
-            return checked(Attempt, {"passed": not done.status, "seconds": done.seconds} | values)
+            verdict = {} if "score" in values and not done.status else {"passed": not done.status}
+            return checked(Attempt, verdict | {"seconds": done.seconds} | values)
         except MetricError as error:
             return _failure(done, str(error))
         except BadInput as error:
@@ -57,8 +60,17 @@ class Command:
                 problem = f"printed a bad value: {error}"
         raise RuntimeError(_failure(done, problem).error)
 
+    def rewrite(self, text: str, failures: list[Failure]) -> str:
+        """It reads `{"text": ..., "failures": [...]}`, and prints the new text."""
+        asked = json.dumps({"text": text, "failures": [each.model_dump(mode="json") for each in failures]}) + "\n"
+        done = run_command(self.command, cwd=self.folder, stdin=asked, timeout=self.timeout, keep=8 * LONGEST_TEXT)
+        if done.problem or not done.stdout.strip():
+            raise RuntimeError(_failure(done, done.problem or "printed no text").error)
+        return done.stdout.removesuffix("\n")
+
     def _run(self, candidate: Candidate, seed: int, asked: dict[str, Any], keep: int = 16_384) -> Finished:
         options = {f"LOOPLEDGER_OPTION_{re.sub(r'[^A-Z0-9]', '_', n.upper())}": spell(o) for n, o in candidate.items()}
+        options = {name: text for name, text in options.items() if len(text) <= _LONGEST_VARIABLE and "\0" not in text}
         done = run_command(
             self.command,
             cwd=self.folder,
@@ -84,8 +96,12 @@ def _objects(output: str) -> list[dict[str, Any]]:
     return found
 
 
+def _has_verdict(fields: dict[str, Any]) -> bool:
+    return "passed" in fields or "score" in fields
+
+
 def _attempt_fields(fields: dict[str, Any]) -> dict[str, Any]:
-    if "passed" not in fields:
+    if not _has_verdict(fields):
         raise MetricError(f'printed JSON without "passed": {json.dumps(fields)[:80]}')
     return {name: value for name, value in fields.items() if name in Attempt.model_fields}
 
@@ -93,7 +109,7 @@ def _attempt_fields(fields: dict[str, Any]) -> dict[str, Any]:
 def _printed(output: str) -> dict[str, Any]:
     """The fields of an attempt, from the last JSON object that has a verdict, or else from metric lines."""
     objects, last = _objects(uncoloured(output)), output.strip().rpartition("\n")[2]
-    if verdicts := [fields for fields in objects if "passed" in fields]:
+    if verdicts := [fields for fields in objects if _has_verdict(fields)]:
         return _attempt_fields(verdicts[-1])
     if objects and last.endswith("}"):
         raise MetricError(f'printed JSON without "passed": {json.dumps(objects[-1])[:80]}')

@@ -26,11 +26,15 @@ def pass_hat_k(trials: Iterable[Sequence[bool]], k: int = K) -> float:
     tasks = list(trials)
     if not tasks or not 1 <= k <= min(map(len, tasks)):
         raise ValueError(f"pass^{k} needs k of 1 or more, at least one task, and at least k trials of each task")
-    return fmean(all_pass(outcomes, k) for outcomes in tasks)
+    return fmean(worst_of(outcomes, k) for outcomes in tasks)
 
 
-def all_pass(outcomes: Sequence[bool], k: int) -> float:
-    return math.comb(sum(outcomes), k) / math.comb(len(outcomes), k)
+def worst_of(grades: Sequence[float], k: int) -> float:
+    """The mean of the lowest among any `k` of them. For passes and fails, that is the chance that all `k` pass."""
+    ways = (math.comb(higher, k - 1) for higher in range(len(grades)))
+    return sum(grade * count for grade, count in zip(sorted(grades, reverse=True), ways, strict=True)) / math.comb(
+        len(grades), k
+    )
 
 
 def consistency(tasks: Sequence[Sequence[Attempt]]) -> Consistency:

@@ -5,12 +5,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from .attempt import key
 from .scoring import Evaluation
 from .settings import Settings
 
 Status = Literal["passed", "failed", "warning", "unknown"]
-_REGRESSION = 0.02
+REGRESSION_ALLOWED = 0.02
 _ENOUGH_CASES = 100
 
 
@@ -22,8 +21,8 @@ class Check(BaseModel):
     detail: str
 
 
-def benchmark_checks(settings: Settings, null: Evaluation | None, seeds: Sequence[int]) -> list[Check]:
-    cases, repeats = len(settings.suite), len(settings.tasks) - len(settings.suite)
+def benchmark_checks(settings: Settings, null: Evaluation | None) -> list[Check]:
+    cases = len(settings.suite)
     if null is None or null.broken:
         idle = _no_null("do_nothing", null)
     else:
@@ -32,13 +31,11 @@ def benchmark_checks(settings: Settings, null: Evaluation | None, seeds: Sequenc
     return [
         idle,
         _check("enough_cases", cases >= _ENOUGH_CASES, f"{cases} tasks, where {_ENOUGH_CASES} are advised", "warning"),
-        _check("isolated_tasks", not repeats, f"{repeats} tasks repeat another and are left out", "warning"),
-        _check("fixed_seeds", len(set(seeds)) == settings.trials, f"every candidate gets the seeds {list(seeds)}"),
     ]
 
 
 def guardrails(settings: Settings, old: Evaluation, new: Evaluation, null: Evaluation | None) -> list[Check]:
-    restorable = all(key(option) in map(key, settings.components[name]) for name, option in old.candidate.items())
+    restorable = all(settings.allows(name, option) for name, option in old.candidate.items())
     return [
         *standards(settings, new),
         _beats_null(new, null),
@@ -51,14 +48,14 @@ def guardrails(settings: Settings, old: Evaluation, new: Evaluation, null: Evalu
 
 def standards(settings: Settings, evaluation: Evaluation) -> list[Check]:
     """The guardrails that need no rival. The start may fail them, and still stands until something is kept."""
-    return [_leakage(settings), _cost_cap(settings, evaluation), _ihsan(settings, evaluation)]
+    return [leakage(settings), _cost_cap(settings, evaluation), _ihsan(settings, evaluation)]
 
 
 def failed(checks: Sequence[Check]) -> list[Check]:
     return [check for check in checks if check.status == "failed"]
 
 
-def _leakage(settings: Settings) -> Check:
+def leakage(settings: Settings) -> Check:
     if not settings.battlefields:
         return Check(name="leakage", status="unknown", detail="there is no held-out suite")
     leaks = settings.leaks
@@ -92,9 +89,11 @@ def _no_regression(old: Evaluation, new: Evaluation) -> Check:
     falls = [
         f"{axis} fell from {before[axis]:.3f} to {after[axis]:.3f}"
         for axis in ("efficacy", "reliability", "assurance")
-        if None not in (before[axis], after[axis]) and round(before[axis] - after[axis], 9) > _REGRESSION
+        if None not in (before[axis], after[axis]) and round(before[axis] - after[axis], 9) > REGRESSION_ALLOWED
     ]
-    return _check("no_regression", not falls, ", ".join(falls) or f"no axis of quality fell by over {_REGRESSION}")
+    return _check(
+        "no_regression", not falls, ", ".join(falls) or f"no axis of quality fell by over {REGRESSION_ALLOWED}"
+    )
 
 
 def _seed_sweep(old: Evaluation, new: Evaluation) -> Check:

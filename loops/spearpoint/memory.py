@@ -8,13 +8,16 @@ from typing import Any, cast
 
 from ...engine import Bank, Context
 from ...projections import Memory
-from .architect import Hint
 from .attempt import key, spell
+from .components import Range
+from .settings import Settings
+from .state import Effect, Iteration, Search
 
 _SHORT_TERM = 100
 _LONG_TERM = 10_000
 _PROMOTION = 0.7  # importance, to which each use adds a tenth
-_RECALLED = 60
+_MOST_RECALLED = 1500
+_FADING = 0.3  # the weight of a run's finding, beside that of the next run
 
 
 @dataclass(frozen=True)
@@ -44,31 +47,53 @@ def views(newest_first: Sequence[Memory]) -> MemoryViews:
     return MemoryViews(list(newest_first[:_SHORT_TERM]), promoted[:_LONG_TERM], episodes)
 
 
-class Recalled:
-    """What the bank holds about one system's options, from this run and earlier ones."""
+def recalled(ctx: Context, settings: Settings) -> list[Effect]:
+    """What earlier runs of this system found of its options: the latest of each, with a share of those before it."""
+    wanted = sum(len(part) if isinstance(part, list) else 10 for part in settings.components.values())
+    about: dict[tuple[str, str], list[Memory]] = {}
+    for memory in ctx.recall(f"{settings.name} gained", k=min(3 * wanted, _MOST_RECALLED), kind="experience"):
+        data = _data(memory)
+        if (
+            data.get("system") == settings.name
+            and "gain" in data
+            and settings.allows(data["component"], data["option"])
+        ):
+            about.setdefault((data["component"], key(data["option"])), []).append(memory)
+    found: list[Effect] = []
+    for (name, _), memories in about.items():
+        data = sorted((memory.data for memory in memories), key=lambda each: each.get("at", 0), reverse=True)
+        weights = [_FADING**age for age in range(len(data))]
+        gain = fmean([each["gain"] for each in data], weights)
+        strength = fmean([each.get("strength", 4 * each["gain"]) for each in data], weights)  # a logit's steepest slope
+        used = [(memory.run_id, memory.number) for memory in memories]
+        found.append(Effect(component=name, option=data[0]["option"], gain=gain, strength=strength, used=used))
+    return found
 
-    def __init__(self, ctx: Context, system: str) -> None:
-        self._ctx, self._system = ctx, system
-        self._about: dict[tuple[str, str], list[Memory]] = {}
-        for memory in ctx.recall(f"{system} gained", k=_RECALLED, kind="experience"):
-            if (data := _data(memory)).get("system") == system and "gain" in data:
-                self._about.setdefault((data["component"], key(data["option"])), []).append(memory)
 
-    def hints(self) -> list[Hint]:
-        return [
-            Hint(component=name, option=found[0].data["option"], gain=fmean(memory.data["gain"] for memory in found))
-            for (name, _), found in self._about.items()
-        ]
+def remember_effects(ctx: Context, settings: Settings, search: Search) -> None:
+    """The memories of an option that the run began from count as used."""
+    used = {(hint.component, key(hint.option)): [*map(list, hint.used)] for hint in search.hints}
+    tried = {(name, key(option)) for candidate in search.candidates for name, option in candidate.items()}
+    at, system = ctx.now().timestamp(), settings.name
+    for each in search.estimate.effects if search.estimate else ():
+        if (option := (each.component, key(each.option))) in tried or isinstance(
+            settings.components[each.component], Range
+        ):
+            ctx.remember(
+                f"{system}: {each.component} = {spell(each.option, 200)} gained {each.gain:+.4f} over the start's",
+                success=each.gain > 0,
+                importance=round(min(1, 0.3 + 5 * abs(each.gain)), 3),
+                data=each.model_dump() | {"system": system, "used": used.get(option, []), "at": at},
+            )
 
-    def add(self, component: str, option: Any, gain: float, remark: str) -> None:
-        """Record what an option gained. The memories of it that led to this trial count as used."""
-        used = [[memory.run_id, memory.number] for memory in self._about.get((component, key(option)), [])]
-        self._ctx.remember(
-            f"{self._system}: {component} = {spell(option)} gained {gain:+.4f} {remark}",
-            success=gain > 0,
-            importance=round(min(1, 0.3 + 5 * abs(gain)), 3),
-            data={"system": self._system, "component": component, "option": option, "gain": gain, "used": used},
-        )
+
+def remember_iteration(ctx: Context, system: str, past: Iteration) -> None:
+    ctx.remember(
+        f"{system}, iteration {past.iteration}: {past.outcome}. {past.decision}",
+        success=past.decision.kept,
+        importance=0.8 if past.decision.kept else 0.4,
+        data={"system": system, "iteration": past.iteration, "outcome": past.outcome.value},
+    )
 
 
 def _data(memory: Memory) -> dict[str, Any]:

@@ -1,22 +1,27 @@
-"""The five phases: evaluate, ablate, architect, submit, analyze."""
+"""The five phases: evaluate, ablate, architect, submit, analyze. However a run ends, it first confirms its best guess."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
-from ...engine import BadInput, CallFailed, Context, effect
-from .ablation import Finding, ablations, verdict
-from .architect import Brief, Measured, default_architect
-from .attempt import Candidate, changes, key, spell
-from .decision import decide
-from .evaluator import Evaluator
-from .guardrails import benchmark_checks, standards
-from .held_out import Submission, plan, won
-from .memory import Recalled
-from .scoring import gain
-from .settings import Settings, distinct
-from .state import Decision, Iteration, Outcome, Search
+from ...engine import BadInput, CallFailed, Context
+from . import exploration, memory
+from .allowance import Allowance, limit_of
+from .architect import Brief, measure, proposals
+from .attempt import Candidate, changes, key
+from .campaign import campaign
+from .components import Text
+from .confirmation import REGRESSION, confirm
+from .experiment import Experiment
+from .guardrails import benchmark_checks, failed, leakage, standards
+from .held_out import won
+from .observing import observe, pareto_rank
+from .probes import probes
+from .rewriting import rewrites
+from .scoring import Gain
+from .settings import Settings
+from .state import Decision, Iteration, Outcome, Search, Version
 
 Changes = dict[str, Any]
 
@@ -30,182 +35,190 @@ class Phases:
     executor: Executor | None
 
     def evaluate(self, search: Search, ctx: Context) -> Changes:
-        """Measure the candidate in use, unless that has been paid for, and check the benchmark."""
-        settings = self.settings
-        if not search.seeds:
-            search = search.model_copy(update={"seeds": ctx.random.sample(range(2**31), settings.trials)})
-        candidate = search.candidate or settings.start
-        evaluator = self._evaluator(search, ctx)
-        measured = self._measure(evaluator, search, [candidate], baseline=True)
-        null = search.null
-        if self.null_attempt and not null:
-            (null,) = evaluator.measure([{}], settings.suite, self.null_attempt)
-        current = measured.evaluation(candidate)
-        return {
-            "candidate": candidate,
-            "scores": current.scores,
-            "checks": benchmark_checks(settings, null, search.seeds),
-            "standards": standards(settings, current),
-            "seeds": search.seeds,
-            "evaluations": measured.evaluations,
-            "null": null,
-            "purse": evaluator.purse,
-        }
+        """Once: measure the start in full, check the benchmark, and read what earlier runs found."""
+        if failed([leak := leakage(self.settings)]):
+            raise BadInput(f"{leak.detail}, so no change could be kept. Take them out of one of the two suites.")
+        experiment, settings = self._experiment(search, ctx), self.settings
+        search, buyer = experiment.search, experiment.buyer
+        if search.scores:
+            return {}
+        search.candidate, search.seeds = settings.start, ctx.random.sample(range(2**31), settings.trials)
+        search.hints = memory.recalled(ctx, settings)
+        for name in (name for name, part in settings.components.items() if isinstance(part, Text)):
+            texts = [search.candidate[name], *(hint.option for hint in search.hints if hint.component == name)]
+            search.texts = search.texts | {name: [Version(text=text) for text in dict.fromkeys(texts)]}
+        some = experiment.tasks if settings.batch else experiment.tasks[: 1 + len(experiment.tasks) // 20]
+        seeds = search.seeds[: 1 if settings.batch else None]
+        experiment.attempt([(search.candidate, (task, seed)) for task in some for seed in seeds])  # to see the price
+        search.seeds = search.seeds[: Allowance(experiment).seeds()]
+        experiment.attempt(experiment.missing(search.candidate, search.seeds))
+        if experiment.missing(search.candidate, search.seeds):
+            ctx.finish("budget_exhausted")
+            return experiment.changes()
+        start = experiment.evaluation(search.candidate, search.seeds, experiment.tasks)
+        ctx.observe(start.scores.snr, None if start.broken else dict(start.scores.axes), start.candidate, baseline=True)
+        if self.null_attempt and (grid := buyer.grid({}, search.seeds, system=self.null_attempt)):
+            search.null = experiment.scored({}, grid)
+        search.evaluations, search.scores, search.standards = [start], start.scores, standards(settings, start)
+        search.checks = [*benchmark_checks(settings, search.null), *probes(experiment)]
+        return experiment.changes()
 
     def ablate(self, search: Search, ctx: Context) -> Changes:
-        """Switch each component off in turn, as far as the budget allows while it still covers a proposal."""
-        evaluator, memory = self._evaluator(search, ctx), Recalled(ctx, self.settings.name)
-        in_use = {(name, key(option)) for name, option in search.candidate.items()}
-        known = {hint.component: hint.gain for hint in memory.hints() if (hint.component, key(hint.option)) in in_use}
-        without = ablations(self.settings.components, search.candidate, known)
-        wanted = self._affordable(evaluator, search, list(without.values()), spare=1)
-        measured = self._measure(evaluator, search, wanted)
-        current, findings = measured.evaluation(search.candidate), list[Finding]()
-        for name, candidate in without.items():
-            if key(candidate) in map(key, wanted):
-                change = gain(measured.evaluation(candidate), current, rivals=len(measured.evaluations) - 1)
-                option, judged = search.candidate[name], verdict(change.mean)
-                findings.append(Finding(component=name, option=option, contribution=change, verdict=judged))
-                if not any(f.component == name and f.contribution.mean == change.mean for f in search.findings):
-                    memory.add(name, option, change.mean, f"over switching it off: {judged}")
-        return {"findings": findings, "evaluations": measured.evaluations, "purse": evaluator.purse}
+        """Estimate what each component contributes, from all the attempts. The first time, that takes a design."""
+        experiment = self._experiment(search, ctx)
+        if not search.estimate:
+            if not self.propose and not self._has_reached_target(search, ctx):
+                exploration.try_design(experiment)
+            experiment.refit(explores=not self.propose)
+        assert experiment.search.estimate
+        experiment.search.findings = experiment.search.estimate.findings
+        return experiment.changes()
 
     def architect(self, search: Search, ctx: Context) -> Changes:
-        """Measure the architect's proposals, and pick the one to hold against the candidate in use."""
-        evaluator, memory = self._evaluator(search, ctx), Recalled(ctx, self.settings.name)
-        current, rejected = search.evaluation(search.candidate), set(map(key, search.rejected))
-        brief = Brief(
-            components=self.settings.components,
-            candidate=search.candidate,
-            scores=current.scores,
-            findings=search.findings,
-            measured=[
-                Measured(candidate=known.candidate, scores=known.scores, rejected=key(known.candidate) in rejected)
-                for known in search.evaluations
-            ],
-            hints=memory.hints(),
-            seed=ctx.random.randrange(2**31),
-        ).model_copy(deep=True)
-        try:
-            answer = ctx.call(effect(self.propose, mutates=True), brief) if self.propose else default_architect(brief)
-            proposals = self._proposals(answer, search.candidate)
-        except CallFailed as failure:
-            why = f"the architect raised {failure.type}: {failure.message}"
-            return {"decision": Decision(outcome=Outcome.FAILED, why=why)}
-        except ValueError as error:
-            return {"decision": Decision(outcome=Outcome.FAILED, why=str(error))}
-        if not proposals:
-            return {"decision": Decision(outcome=Outcome.MAINTAINED, why="the architect has nothing left to propose")}
-
-        # With too little money for any, one is still asked for, so that a reserve that does not fit ends the run.
-        shortlist = self._affordable(evaluator, search, proposals, spare=0) or proposals[:1]
-        measured = self._measure(evaluator, search, shortlist)
-        for new in measured.evaluations[len(search.evaluations) :]:
-            if len(changed := changes(search.candidate, new.candidate)) == 1:
-                ((name, (old, option)),) = changed.items()
-                memory.add(name, option, round(new.scores.snr - current.scores.snr, 9), f"over {spell(old)}")
-        decision = decide(self.settings, measured, shortlist)
-        return {"decision": decision, "evaluations": measured.evaluations, "purse": evaluator.purse}
+        """Try the candidates that may be the best, or those that the user's architect proposes."""
+        experiment = self._experiment(search, ctx)
+        before = next((each.decision.proposal for each in reversed(search.history) if each.decision.proposal), None)
+        search = experiment.search
+        search.ending, search.is_concluded = None, False
+        if not search.estimate:
+            experiment.refit(explores=not self.propose)
+        if self._has_reached_target(search, ctx):
+            search.decision = Decision(outcome=Outcome.MAINTAINED, why="the target is reached")
+        elif self.propose:
+            search.decision = self._follow_architect(experiment, self.propose)
+        else:
+            search.decision = _about_the_guess(search, before or search.candidate, exploration.explore(experiment))
+        return experiment.changes()
 
     def submit(self, search: Search, ctx: Context) -> Changes:
-        """Try the candidate that is to stand on the held-out suites. The decision is made, so they cannot sway it."""
-        if not self.settings.enable_campaign:
-            return {"submissions": []}
-        evaluator, candidate = self._evaluator(search, ctx), search.standing
-        earlier = [entry for past in search.history for entry in past.submissions if entry.scores]
-        done = {entry.battlefield for entry in earlier if key(entry.candidate) == key(candidate)}
-        fields = {field.name: field for field in self.settings.battlefields if field.name not in done}
-        costs = {name: max(field.cost_usd, evaluator.most(len(field.tasks))) for name, field in fields.items()}
-        shares, submissions = plan(costs, evaluator.left), list[Submission]()
-        for name in sorted(costs, key=costs.__getitem__):
-            scores, bar = None, fields[name].score_to_beat
-            if name in shares:
-                scores = evaluator.measure([candidate], distinct(fields[name].tasks))[0].scores
-            submissions.append(
-                Submission(
-                    battlefield=name,
-                    candidate=candidate,
-                    status="unaffordable" if not scores else "won" if scores.axes.efficacy > bar else "lost",
-                    score_to_beat=bar,
-                    share_usd=shares.get(name, 0),
-                    scores=scores,
-                )
-            )
-        return {"submissions": submissions, "purse": evaluator.purse}
+        """When the search is over or on target: confirm its best guess, and try the answer on the held-out suites."""
+        experiment = self._experiment(search, ctx)
+        experiment.search.submissions = []
+        is_last = search.ending or ctx.iteration >= (limit_of(ctx, "max_iterations") or ctx.iteration + 1)
+        is_due = is_last or exploration.is_on_target(experiment) or self._has_reached_target(search, ctx)
+        if is_due and not (search.decision and search.decision.kept):
+            self._conclude(experiment, is_last=bool(is_last))
+        return experiment.changes()
 
     def analyze(self, search: Search, ctx: Context) -> Changes:
-        """Keep the proposal or revert it, and write the iteration down."""
-        decision = search.decision
-        assert decision
-        standing = search.evaluation(search.standing)
-        ctx.observe(score=standing.scores.snr, candidate=standing.candidate)
-        ctx.remember(
-            f"{self.settings.name}, iteration {ctx.iteration}: {decision.outcome}. {decision}",
-            success=decision.kept,
-            importance=0.8 if decision.kept else 0.4,
-            data={"system": self.settings.name, "iteration": ctx.iteration, "outcome": decision.outcome.value},
-        )
+        """Keep or revert what was tested, and write the iteration down."""
+        experiment = self._experiment(search, ctx)
+        self._record(experiment, ctx.iteration)
+        search = experiment.search
+        memory.remember_iteration(ctx, self.settings.name, search.history[-1])
+        if search.ending and not self._has_reached_target(search, ctx):
+            ctx.finish(search.ending)
+        return experiment.changes()
+
+    def confirm(self, search: Search, ctx: Context) -> Changes:
+        """The closing phase. It does what `submit` would have, if a stop rule came first, and remembers the findings."""
+        if not search.scores:
+            return {}
+        experiment = self._experiment(search, ctx)
+        search = experiment.search
+        if not search.is_concluded:
+            last = search.history[-1] if search.history and search.decision is None else None
+            search.decision = search.decision or (last and last.decision.model_copy(update={"kept": False}))
+            search.history = search.history[:-1] if last else search.history
+            self._conclude(experiment, is_last=True)
+            self._record(experiment, len(search.history) + 1)
+        memory.remember_effects(ctx, self.settings, search)
+        return experiment.changes()
+
+    def _experiment(self, search: Search, ctx: Context) -> Experiment:
+        return Experiment(self.settings, self.attempt, self.executor, search, ctx)
+
+    def _has_reached_target(self, search: Search, ctx: Context) -> bool:
+        standing, target = search.evaluation(search.standing), limit_of(ctx, "target")
+        return standing is not None and target is not None and standing.scores.snr >= target
+
+    def _follow_architect(self, experiment: Experiment, architect: Callable[[Brief], Any]) -> Decision:
+        search, allowance = experiment.search, Allowance(experiment)
+        before, keep = search.guess, allowance.kept()
+        try:
+            shortlist = proposals(experiment, architect, keep)
+        except CallFailed as failure:
+            return Decision(outcome=Outcome.FAILED, why=f"the architect raised {failure.type}: {failure.message}")
+        except ValueError as error:
+            return Decision(outcome=Outcome.FAILED, why=str(error))
+        is_unpaid, shortlist = shortlist is None, [*(shortlist or ()), *rewrites(experiment, 1, keep)]
+        if measure(experiment, shortlist, keep):
+            experiment.refit(explores=False)
+        if is_unpaid or allowance.affordable() < 1:
+            search.ending = "budget_exhausted"
+        measured = [
+            (each, search.proposed[n]) for each in shortlist if (n := search.number_of(each)) in search.proposed
+        ]
+        if key(search.guess) != key(before):
+            return _about_the_guess(search, before, shortlist)
+        if not measured:
+            why = (
+                "the budget covers no more proposals" if search.ending else "the architect has nothing left to propose"
+            )
+            return Decision(outcome=Outcome.MAINTAINED, why=why)
+        assert search.scores and search.estimate
+        candidate, scores = max(measured, key=lambda each: each[1].snr)
+        outcome, why = Outcome.MAINTAINED, "it is not the best guess"
+        if scores.errors == scores.attempts:
+            outcome, why = Outcome.FAILED, f"every attempt ended in an error: {scores.first_error}"
+        elif scores.snr - search.estimate.guess.snr < REGRESSION:
+            outcome, why = Outcome.REGRESSED, "it scores lower than the best guess"
+        gain = Gain(mean=round(scores.snr - search.scores.snr, 9), low=None, high=None, confidence=0.95)
+        about: dict[str, Any] = {
+            "changed": changes(before, candidate),
+            "gain": gain,
+            "snr": scores.snr,
+            "ihsan": scores.ihsan,
+        }
+        return Decision(proposal=candidate, shortlist=shortlist, outcome=outcome, why=why, **about)
+
+    def _conclude(self, experiment: Experiment, *, is_last: bool) -> None:
+        search = experiment.search
+        earlier, decision = search.decision, confirm(experiment)
+        if decision.tested or not earlier or (earlier.outcome == Outcome.MAINTAINED and not self.propose):
+            search.decision = decision.model_copy(update={"shortlist": earlier.shortlist if earlier else []})
+        search.concluded = search.attempts
+        search.is_concluded = is_last or self._has_reached_target(search, experiment.ctx)
+        if decision.outcome == Outcome.FAILED and decision.proposal:
+            search.rejected = [*search.rejected, decision.proposal]
+        if search.is_concluded:
+            search.submissions = campaign(experiment)
+
+    def _record(self, experiment: Experiment, iteration: int) -> None:
+        search, ctx = experiment.search, experiment.ctx
+        decision, standing = search.decision, search.evaluation(search.standing)
+        assert decision and standing
+        observe(experiment, decision)
+        search.standards = standards(self.settings, standing)
         won_before = won([entry for past in search.history for entry in past.submissions])
-        on_target = standing.scores.snr >= self.settings.target_snr and (decision.kept or not search.history)
-        record = on_target or (decision.kept and not set(won(search.submissions)) <= set(won_before))
-        ranks = dict(zip((key(point.candidate) for point in ctx.pareto.points), ctx.pareto.ranks(), strict=True))
-        iteration = Iteration(
-            iteration=ctx.iteration,
+        is_first = self._has_reached_target(search, ctx) and (decision.kept or not search.history)
+        is_first |= decision.kept and not set(won(search.submissions)) <= set(won_before)
+        is_record = is_first and not failed([*search.checks, *search.standards, *decision.checks])
+        if search.estimate:
+            search.findings = search.estimate.findings
+        past = Iteration(
+            iteration=iteration,
             before=search.candidate,
             findings=search.findings,
             decision=decision,
             submissions=search.submissions,
-            outcome=Outcome.SOTA_ACHIEVED if record else decision.outcome,
-            pareto_rank=ranks.get(key(decision.proposal or search.candidate)),
+            outcome=Outcome.SOTA_ACHIEVED if is_record else decision.outcome,
+            pareto_rank=pareto_rank(experiment, decision.proposal or search.candidate),
         )
-        rejected = distinct([*search.rejected, *decision.shortlist])
-        return {
-            "candidate": standing.candidate,
-            "scores": standing.scores,
-            "history": [*search.history, iteration],
-            "rejected": [candidate for candidate in rejected if key(candidate) != key(standing.candidate)],
-            "standards": standards(self.settings, standing),
-            "decision": None,
-        }
-
-    def _evaluator(self, search: Search, ctx: Context) -> Evaluator:
-        if search.evaluations and search.evaluations[0].suite != self.settings.digest:
-            raise BadInput(
-                "the tasks, trials, caps, experts or the components' names are not those that this run began with, so "
-                "new scores could not be compared with its old ones. Put them back, or start a run with another id."
-            )
-        return Evaluator(self.settings, self.attempt, self.executor, search, ctx)
-
-    def _measure(
-        self, evaluator: Evaluator, search: Search, candidates: Sequence[Candidate], baseline: bool = False
-    ) -> Search:
-        """The search with these candidates measured. Only a baseline, or later a kept candidate, can be the best."""
-        fresh = evaluator.measure(_unmeasured(search, candidates), self.settings.suite)
-        for new in fresh:
-            axes = None if new.broken else dict(new.scores.axes)
-            evaluator.ctx.observe(new.scores.snr, axes, new.candidate, eligible=baseline, baseline=baseline)
-        return search.model_copy(update={"evaluations": [*search.evaluations, *fresh]})
-
-    def _affordable(
-        self, evaluator: Evaluator, search: Search, candidates: list[Candidate], spare: int
-    ) -> list[Candidate]:
-        """Those already measured, and the first of the others that leave money for `spare` more evaluations."""
-        price = search.price or evaluator.most(len(self.settings.suite))
-        count = max(0, int(evaluator.left / price + 1e-9) - spare) if price else len(candidates)
-        beyond = set(map(key, _unmeasured(search, candidates)[count:]))
-        return [candidate for candidate in candidates if key(candidate) not in beyond]
-
-    def _proposals(self, answer: Any, current: Candidate) -> list[Candidate]:
-        """An architect may give None, one candidate or several, and leave out the components that stay."""
-        given = cast("list[Any]", answer) if isinstance(answer, list | tuple) else [] if answer is None else [answer]
-        proposals: list[Candidate] = []
-        for one in given:
-            if not isinstance(one, dict):
-                raise ValueError(f"the architect gave {one!r:.80}, where a dict of options was expected")
-            proposals.append(self.settings.admitted(current | cast("Candidate", one), "the architect"))
-        return [proposal for proposal in distinct(proposals) if key(proposal) != key(current)]
+        search.history = [*search.history, past]
+        search.candidate, search.scores, search.decision = standing.candidate, standing.scores, None
 
 
-def _unmeasured(search: Search, candidates: Sequence[Candidate]) -> list[Candidate]:
-    known = {key(evaluation.candidate) for evaluation in search.evaluations}
-    return [candidate for candidate in candidates if key(candidate) not in known]
+def _about_the_guess(search: Search, before: Candidate, shortlist: list[Candidate]) -> Decision:
+    assert search.estimate
+    guess, changed = search.estimate.guess, changes(before, search.guess)
+    return Decision(
+        proposal=guess.candidate,
+        shortlist=shortlist,
+        changed=changed,
+        gain=search.estimate.gain,
+        snr=guess.snr,
+        ihsan=guess.ihsan,
+        outcome=Outcome.MAINTAINED,
+        why="it is now the best guess" if changed else "the best guess stands",
+    )

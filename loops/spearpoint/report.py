@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from ...engine import BadInput, Ledger, Run
-from ...projections import Point
-from .attempt import Candidate, spell
+from ...projections import LoopState, Point
+from .ablation import Finding
+from .attempt import Candidate, key, spell
 from .guardrails import Check
 from .held_out import Submission, won
 from .memory import views
+from .migration import migrate
+from .rewriting import shown_to
 from .scoring import Axes, Gain, Scores
 from .state import Iteration, Outcome, Search
+from .trials import Trial, column
 
 
 class ParetoPoint(Axes):
@@ -43,6 +47,10 @@ class SpearpointReport(BaseModel):
     convergence_reason: str | None
     iterations_completed: int
     best_candidate: Candidate | None
+    best_guess: Candidate | None
+    gain: Gain | None
+    findings: list[Finding]
+    trials: list[dict[str, Any]]
     best_scores: Scores | None
     start_scores: Scores | None
     final_snr: float | None
@@ -62,17 +70,31 @@ class SpearpointReport(BaseModel):
         return self._text
 
 
+class _IterationEnds:
+    """The last event of each iteration, with the dollars spent by then."""
+
+    def __init__(self) -> None:
+        self.ends: dict[int, tuple[int, float]] = {}
+        self._view = LoopState()
+
+    def apply(self, event: Any) -> None:
+        self._view.apply(event)
+        if event.kind == "step" and event.phase == "analyze":
+            self.ends[event.iteration] = event.seq, self._view.spending.total.usd
+
+
 def spearpoint_report(ledger: Ledger, run_id: str) -> SpearpointReport:
     """The report of a run, finished or not. Print it for a summary in words."""
     run = ledger.get(run_id)
     search = search_of(run)
     memories = list(ledger.bank(run.bank).trajectory(run_id))[::-1]
-    ends = {seen.iteration: seen.seq for seen in run.history if seen.phase == "analyze"}
+    ends = ledger.project(run_id, _IterationEnds(), at=run.seq).ends
+    if run.status == "finished":  # the last iteration has whatever was done in closing
+        ends[len(search.history)] = run.seq, run.spent.usd
     results: list[IterationResult] = []
     spent = 0.0
     for past in search.history:
-        seq = ends[past.iteration]
-        before, spent = spent, ledger.get(run_id, at=seq).spent.usd
+        before, (seq, spent) = spent, ends.get(past.iteration, (run.seq, run.spent.usd))
         counts = views([memory for memory in memories if memory.seq <= seq]).counts()
         results.append(_result(search, past, round(spent - before, 9), counts))
 
@@ -83,6 +105,10 @@ def spearpoint_report(ledger: Ledger, run_id: str) -> SpearpointReport:
         convergence_reason=run.reason,
         iterations_completed=run.iterations,
         best_candidate=search.candidate if search.scores else None,
+        best_guess=search.guess if search.scores else None,
+        gain=confirmed_gain(search),
+        findings=search.findings,
+        trials=_trials(search),
         best_scores=search.scores,
         start_scores=search.evaluations[0].scores if search.evaluations else None,
         final_snr=results[-1].snr if results else None,
@@ -91,11 +117,11 @@ def spearpoint_report(ledger: Ledger, run_id: str) -> SpearpointReport:
         pareto_history=[located(front) for front in run.pareto.fronts()],
         battlefields_won=won([entry for past in search.history for entry in past.submissions]),
         total_cost_usd=run.spent.usd,
-        evaluations=len(search.evaluations),
+        evaluations=len(search.candidates),
         iteration_history=results,
         memory_summary=views(memories).counts(),
         benchmark_checks=search.checks,
-        warnings=list(_warnings(run, search)),
+        warnings=warnings(run, search),
     )
     ending = f"{run.reason or run.status}, with ${run.spent.usd:g} spent."
     report._text = "\n".join([*history_lines(search), ending, *summary_lines(run)])  # pyright: ignore[reportPrivateUsage]
@@ -104,30 +130,34 @@ def spearpoint_report(ledger: Ledger, run_id: str) -> SpearpointReport:
 
 def search_of(run: Run[Any]) -> Search:
     try:
-        if isinstance(run.state, Search) or "evaluations" in run.state:
-            return Search.model_validate(run.state)
-    except (ValidationError, TypeError):
+        return run.state if isinstance(run.state, Search) else Search.model_validate(migrate(run.state))
+    except (ValueError, TypeError, LookupError, AttributeError):
         pass
     raise BadInput(f"the run {run.id!r} belongs to the loop {run.loop!r}, which is not a Spearpoint search")
 
 
+def confirmed_gain(search: Search) -> Gain | None:
+    """That of the last change that was kept."""
+    return next((past.decision.gain for past in reversed(search.history) if past.decision.kept), None)
+
+
 def history_lines(search: Search) -> list[str]:
-    """Each iteration in words. A finding is given once for each candidate."""
+    """Each iteration in which something happened, in words."""
     lines: list[str] = []
-    known: set[str] = set()
     for past in search.history:
-        fresh = [finding for finding in past.findings if finding.component not in known]
-        found = ", ".join(f"{f.component} {f.contribution.mean:+.3f} {f.verdict}" for f in fresh)
-        lines += [f"{past.iteration}. {past.outcome}. {past.decision}"]
-        lines += [f"   Ablation before it: {found}"] if found else []
+        if past.decision.changed or past.outcome != Outcome.MAINTAINED or past is search.history[-1]:
+            lines += [f"{past.iteration}. {past.outcome}. {past.decision}"]
         lines += [f"   {_submitted(entry)}" for entry in past.submissions]
-        known = set() if past.decision.kept else known | {finding.component for finding in fresh}
     return lines
+
+
+def spelt(candidate: Candidate) -> str:
+    return ", ".join(f"{name} = {spell(option, 200)}" for name, option in candidate.items())
 
 
 def summary_lines(run: Run[Any]) -> list[str]:
     search = search_of(run)
-    lines = [f"Warning: {warning}" for warning in _warnings(run, search)]
+    lines = [f"Warning: {warning}" for warning in warnings(run, search)]
     if not (best := search.scores):
         return lines
 
@@ -138,12 +168,15 @@ def summary_lines(run: Run[Any]) -> list[str]:
     paradox = {True: "yes", False: "no", None: "unknown"}[steady.reasoning_paradox]
     always = f", pass^{steady.k} {steady.pass_at_k:.3f}, gap {steady.gap:.3f}" if steady.k > 1 else ""
     return [
-        "Best: " + ", ".join(f"{name} = {spell(option)}" for name, option in search.candidate.items()),
+        f"Best: {spelt(search.candidate)}",
+        *([f"Best guess, not confirmed: {spelt(search.guess)}"] if key(search.guess) != key(search.candidate) else []),
         f"SNR {best.snr:.3f}, from {search.evaluations[0].scores.snr:.3f} at the start; CLEAR {best.clear:.3f}; "
-        f"candidates measured: {len(search.evaluations)}",
+        f"{len(search.candidates):,} candidates in {search.attempts:,} attempts",
         f"pass^1 {steady.pass_at_1:.3f}{always}; reasoning paradox: {paradox}",
         f"Cost {figure(best.axes.cost, '${:.4g}')}, latency {figure(best.axes.latency, '{:.3g} s')}, "
         f"assurance {figure(best.axes.assurance)}, Ihsan {figure(best.ihsan)}",
+        *(["What each component contributes, with its 95% interval:"] if search.findings else []),
+        *(f"  {finding}" for finding in search.findings),
         *lines,
     ]
 
@@ -153,6 +186,10 @@ def _submitted(entry: Submission) -> str:
         return f"{entry.battlefield}: not entered, as the budget left does not cover it"
     rate, kami = entry.scores.axes.efficacy, entry.scores.kami
     return f"{entry.battlefield}: {entry.status} with {rate:.3f} against {entry.score_to_beat:g}, KAMI {kami:.3f}"
+
+
+def warnings(run: Run[Any], search: Search) -> list[str]:
+    return [*_warnings(run, search), *_about_texts(search)]
 
 
 def _warnings(run: Run[Any], search: Search) -> Iterator[str]:
@@ -166,18 +203,51 @@ def _warnings(run: Run[Any], search: Search) -> Iterator[str]:
                 f"a call cost more than was reserved for it, so ${run.spent.usd:g} of ${rule.limit / 1e9:g} was spent. "
                 "Give the most that one can cost, as effect(attempt, reserve=...) or reserve_usd."
             )
-    if faulty := [known.scores for known in search.evaluations if known.scores.errors]:
-        total = sum(known.scores.attempts for known in search.evaluations)
-        errors = sum(scores.errors for scores in faulty)
-        yield f"{errors} of {total} attempts ended in an error. The first: {faulty[0].first_error}"
+    if faulty := [trial for trial in search.trials if trial.first_error]:
+        errors = int((column(faulty, "error") == 1).sum())
+        yield f"{errors} of {search.attempts} attempts ended in an error. The first: {faulty[0].first_error}"
     for check in [*search.checks, *search.standards]:
         if check.status in ("failed", "warning"):
             yield f"{check.name}: {check.detail}"
 
 
+def _about_texts(search: Search) -> Iterator[str]:
+    if search.rewrite_errors:
+        yield f"{len(search.rewrite_errors)} rewrites failed. The first, of {search.rewrite_errors[0]}"
+    shown = {task for name, versions in search.texts.items() for task in shown_to(versions, search.candidate[name])}
+    if shown and (best := search.evaluation(search.candidate)):
+        pairs = zip(search.evaluations[0].by_task.split(), best.by_task.split(), strict=False)
+        if sum(float(new) - float(old) for task, (old, new) in enumerate(pairs) if task not in shown) <= 0:
+            yield "the gain is all on tasks whose failures the rewriter saw, so it may not hold on others."
+
+
+def _trials(search: Search) -> list[dict[str, Any]]:
+    """A component whose name is one of the other columns has `option_` before it."""
+    pairs = (pair.split(":") for pair in (search.estimate.snr.split() if search.estimate else ()))
+    snr = {int(number): float(value) for number, value in pairs} | {n: each.snr for n, each in search.proposed.items()}
+    snr |= {search.number_of(each.candidate) or 0: each.scores.snr for each in search.evaluations}
+    own: dict[int, list[Trial]] = {}
+    for trial in search.trials:
+        own.setdefault(trial.candidate, []).append(trial)
+    rows: list[dict[str, Any]] = []
+    for number, trials in own.items():
+        candidate = search.candidates[number]
+        figures: dict[str, Any] = {"iteration": trials[0].iteration, "attempts": sum(trial.count for trial in trials)}
+        for name, heading in {"passed": "pass_rate", "score": "score", "usd": "usd", "seconds": "seconds"}.items():
+            known = [value for value in column(trials, name).tolist() if value == value]
+            figures[heading] = sum(known) / len(known) if known else None
+        figures |= {"errors": int((column(trials, "error") == 1).sum()), "snr": snr.get(number)}
+        figures["best"] = key(candidate) == key(search.candidate)
+        rows.append({"option_" * (name in figures) + name: option for name, option in candidate.items()} | figures)
+    return rows
+
+
 def _result(search: Search, past: Iteration, cost_usd: float, memory_stats: dict[str, int]) -> IterationResult:
-    decision = past.decision
-    scores = search.evaluation(decision.proposal or past.before).scores
+    decision, before = past.decision, search.evaluation(past.before)
+    assert before
+    snr, ihsan = (before.scores.snr, before.scores.ihsan) if decision.snr is None else (decision.snr, decision.ihsan)
+    tested = search.evaluation(decision.proposal) if decision.proposal and decision.tested else None
+    scores = tested.scores.model_dump() if tested else {"snr": snr, "ihsan": ihsan}
     return IterationResult(
         iteration=past.iteration,
         changed=decision.changed,
@@ -185,16 +255,16 @@ def _result(search: Search, past: Iteration, cost_usd: float, memory_stats: dict
         kept=decision.kept,
         why=decision.why,
         outcome=past.outcome,
-        snr=scores.snr,
-        ihsan=scores.ihsan,
+        snr=snr,
+        ihsan=ihsan,
         pareto_rank=past.pareto_rank,
         pareto_efficient=past.pareto_rank == 1,
         cost_usd=cost_usd,
         memory_stats=memory_stats,
         phase_results={
-            "evaluate": {"candidate": past.before, **search.evaluation(past.before).scores.model_dump()},
+            "evaluate": {"candidate": past.before, **before.scores.model_dump()},
             "ablate": {"findings": [finding.model_dump() for finding in past.findings]},
-            "architect": {"shortlist": decision.shortlist, "candidate": decision.proposal, **scores.model_dump()},
+            "architect": {"shortlist": decision.shortlist, "candidate": decision.proposal, **scores},
             "submit": {"submissions": [entry.model_dump() for entry in past.submissions]},
             "analyze": {"kept": decision.kept, "guardrails": [check.model_dump() for check in decision.checks]},
         },

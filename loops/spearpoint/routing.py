@@ -1,11 +1,15 @@
 """The Z-scorer, which says how hard a task looks, and the router, which picks an expert for it."""
 
 import re
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any, Literal, cast, get_args
 
 from pydantic import BaseModel, ConfigDict
 
+from ...engine import BadInput
 from .attempt import Amount, key, spell
 
 Level = Literal["TRIVIAL", "SIMPLE", "MODERATE", "COMPLEX", "FRONTIER"]
@@ -15,6 +19,8 @@ ROUTING = "routing"
 POLICIES = {"off": len(LEVELS), "by-level": 0, "one-up": 1, "one-down": -1}
 """The options of the routing component, and how many levels each adds to a task's own."""
 
+_CUTS = (0.2, 0.4, 0.6, 0.8)
+_CROWDED = 0.9  # of a suite in one level
 _CLAUSE = re.compile(r"[,;:]\s|\b(?:and|or|but|if|unless|because|although|while|which|whereas|when)\b")
 _STEP = re.compile(
     r"^\s*(?:\d+[.)]|[-*])\s|\b(?:first|second|third|then|next|afterwards|finally|steps?)\b", re.MULTILINE
@@ -56,8 +62,33 @@ def complexity(task: Any) -> Complexity:
         "context": (0.05, len(key(fields["context"]).split()) / 500 if fields.get("context") else 0),
     }
     score = round(sum(weight * min(1, part) for weight, part in parts.values()), 9)
-    level = LEVELS[sum(score >= cut for cut in (0.2, 0.4, 0.6, 0.8))]
+    level = LEVELS[bisect_right(_CUTS, score)]
     return Complexity(score=score, level=level, parts={name: min(1, part) for name, (_, part) in parts.items()})
+
+
+def leveller(suite: Sequence[Any], difficulty: Callable[[Any], Any]) -> Callable[[Any], Level]:
+    """`difficulty` gives a task's level or a number. Numbers are cut into fifths of the suite, unless they lie from 0
+    to 1 and the fixed cuts tell its tasks apart.
+    """
+
+    def rated(task: Any) -> Any:
+        rating = difficulty(task)
+        if rating not in LEVELS and not (isinstance(rating, Real) and rating == rating):
+            raise BadInput(f"difficulty must give a number or one of {', '.join(LEVELS)}, not {rating!r:.80}")
+        return rating
+
+    numbers = sorted(rating for rating in map(rated, suite) if not isinstance(rating, str)) or [0]
+    crowd = max(Counter(bisect_right(_CUTS, number) for number in numbers).values()) / len(numbers)
+    is_fixed = 0 <= numbers[0] <= numbers[-1] <= 1 and (crowd < _CROWDED or numbers[0] == numbers[-1])
+    fifths = [numbers[max(0, len(numbers) * fifth // 5 - 1)] for fifth in range(1, 5)]
+
+    def level(task: Any) -> Level:
+        rating = rated(task)
+        if isinstance(rating, str):
+            return cast(Level, rating)
+        return LEVELS[bisect_right(_CUTS, rating) if is_fixed else bisect_left(fifths, rating)]
+
+    return level
 
 
 def route(level: Level, experts: Sequence[Expert], policy: str) -> Expert:

@@ -1,14 +1,13 @@
 """From attempts to scores: CLEAR, SNR, Ihsan and KAMI, and the gain of one candidate over another."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
 from statistics import fmean
 
 from pydantic import BaseModel
 
 from ..noise import paired_gain
 from .attempt import Attempt, Candidate
-from .consistency import Consistency, all_pass, consistency
+from .consistency import Consistency, consistency, worst_of
 
 CLEAR = {"cost": 0.20, "latency": 0.15, "efficacy": 0.35, "assurance": 0.15, "reliability": 0.15}
 IHSAN = {"safety": 0.35, "correctness": 0.30, "benefit": 0.20, "efficiency": 0.15}
@@ -87,11 +86,12 @@ def evaluate(
         return {
             "cost": _mean(max(0, 1 - a.usd / usd) for a in attempts if a.usd is not None),
             "latency": _mean(max(0, 1 - a.seconds / seconds) for a in attempts if a.seconds is not None),
-            "efficacy": _mean(a.passed for a in attempts),
+            "efficacy": _mean(a.grade for a in attempts),
             "assurance": _mean(a.assurance for a in attempts),
         }
 
-    overall = measured(every) | {"reliability": steady.pass_at_k}
+    worst = [worst_of([attempt.grade for attempt in trials], steady.k) for trials in tasks]
+    overall = measured(every) | {"reliability": (reliability := fmean(worst))}
 
     def snr(attempts: Sequence[Attempt], reliability: float) -> float:
         # A part that lacks a measurement takes the suite's, so that every part has the same weights.
@@ -99,23 +99,25 @@ def evaluate(
         clear = weighted(CLEAR, overall | own | {"reliability": reliability}) or 0
         return round(0.7 * clear + 0.3 * reliability, _DIGITS)
 
-    @cache
-    def task_snr(trials: tuple[Attempt, ...]) -> str:
-        return f"{snr(trials, all_pass([attempt.passed for attempt in trials], steady.k)):.9g}"
+    known: dict[object, str] = {}
+
+    def task_snr(trials: Sequence[Attempt], reliability: float) -> str:
+        alike = tuple((a.grade, a.usd, a.seconds, a.assurance) for a in trials)
+        return known.get(alike) or known.setdefault(alike, f"{snr(trials, reliability):.9g}")
 
     errors = [attempt.error for attempt in every if attempt.error is not None]
     ihsan = weighted(IHSAN, {name: _mean(getattr(attempt, name) for attempt in every) for name in IHSAN})
     scores = Scores(
-        snr=snr(every, steady.pass_at_k),
+        snr=snr(every, reliability),
         clear=round(weighted(CLEAR, overall) or 0, _DIGITS),
         kami=round(weighted(KAMI, overall) or 0, _DIGITS),
         ihsan=None if ihsan is None else round(ihsan, _DIGITS),
         axes=Axes(
             cost=_mean(attempt.usd for attempt in every),
             latency=_mean(attempt.seconds for attempt in every),
-            efficacy=round(steady.pass_at_1, _DIGITS),
+            efficacy=overall["efficacy"] or 0,
             assurance=overall["assurance"],
-            reliability=round(steady.pass_at_k, _DIGITS),
+            reliability=round(reliability, _DIGITS),
         ),
         consistency=steady,
         attempts=len(every),
@@ -126,17 +128,13 @@ def evaluate(
         candidate=candidate,
         suite=suite,
         scores=scores,
-        by_task=" ".join(task_snr(tuple(trials)) for trials in tasks),
-        by_seed=[snr(sweep, fmean(attempt.passed for attempt in sweep)) for sweep in zip(*tasks, strict=True)],
+        by_task=" ".join(map(task_snr, tasks, worst)),
+        by_seed=[snr(sweep, fmean(attempt.grade for attempt in sweep)) for sweep in zip(*tasks, strict=True)],
     )
 
 
-def gain(before: Evaluation, after: Evaluation, rivals: int) -> Gain:
-    """After minus before, paired by task (by seed, in a suite of one task).
-
-    The best of many candidates looks good by luck alone, so the 5% chance of error is shared among the `rivals`.
-    """
-    confidence = 1 - 0.05 / max(1, rivals)
+def gain(before: Evaluation, after: Evaluation, confidence: float) -> Gain:
+    """After minus before, paired by task (by seed, in a suite of one task)."""
     old, new = (
         [*map(float, side.by_task.split())] if " " in side.by_task else side.by_seed for side in (before, after)
     )

@@ -1,33 +1,55 @@
 """The data that defines a search, checked once."""
 
 import hashlib
+import math
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Self, cast
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import PydanticSerializationError
 
 from .attempt import Amount, Candidate, Grade, key, spell
+from .components import LONGEST_TEXT, Range, Text, is_number, position_in, value_at
 from .held_out import Battlefield
-from .routing import POLICIES, ROUTING, Expert
+from .routing import POLICIES, ROUTING, Expert, Level, complexity, leveller
 
 Count = Annotated[int, Field(ge=1)]
 Cap = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 _ANY: TypeAdapter[Any] = TypeAdapter(Any)
+_OPTIONS = TypeAdapter(list[JsonValue])
+
+
+def _component(given: Any) -> list[JsonValue] | Range | Text:
+    if isinstance(given, Range | Text):
+        return given
+    try:
+        return _OPTIONS.validate_python(given)
+    except ValidationError:
+        raise ValueError(f"a component is a list of JSON values, a Range or a Text, not {given!r:.80}") from None
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     name: str = "spearpoint"
-    components: dict[str, list[JsonValue]]
+    components: dict[str, Annotated[list[JsonValue] | Range | Text, PlainValidator(_component)]]
     start: dict[str, JsonValue]
     tasks: list[Any]
     max_iterations: Count = 20
     target_snr: Amount = 0.99
     budget_usd: Amount | None = None
-    patience: Count = 5
-    pareto_convergence_window: Annotated[int, Field(ge=2)] = 3
+    patience: Count | None = None
+    pareto_convergence_window: Annotated[int, Field(ge=2)] | None = None
     enable_campaign: bool = False
     battlefields: list[Battlefield] = []
     trials: Annotated[int, Field(ge=1, le=1000)] = 4
@@ -37,6 +59,7 @@ class Settings(BaseModel):
     ihsan_threshold: Grade = 0.95
     null_ceiling: Grade = 0.25
     experts: list[Expert] = []
+    difficulty: Callable[[Any], Any] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -48,8 +71,8 @@ class Settings(BaseModel):
         if not self.components:
             raise ValueError("there are no components: give at least one, with its options")
         for name, options in self.components.items():
-            if not options or len(set(map(key, options))) < len(options):
-                raise ValueError(f"the component {name!r} needs a list of different options, the first meaning off")
+            if isinstance(options, list) and (not options or len(set(map(key, options))) < len(options)):
+                raise ValueError(f"the component {name!r} needs a list of different options")
         if missing := [name for name in self.components if name not in self.start]:
             raise ValueError(f"start has no option for {', '.join(map(repr, missing))}: give one for each component")
         self.start = self.admitted(self.start, "start")
@@ -67,10 +90,35 @@ class Settings(BaseModel):
         for name, option in candidate.items():
             if name not in self.components:
                 raise ValueError(f"{who} sets {name!r}, which is not a component ({', '.join(self.components)})")
-            if key(option) not in map(key, self.components[name]):
-                options = ", ".join(map(key, self.components[name]))
-                raise ValueError(f"{who} sets {name} to {key(option)}, which is not among its options: {options}")
+            if not self.allows(name, option):
+                part = self.components[name]
+                among = (
+                    f"among its options: {', '.join(map(key, part))}" if isinstance(part, list) else f"in its {part}"
+                )
+                why = f"a text of at most {LONGEST_TEXT:,} characters" if isinstance(part, Text) else among
+                raise ValueError(f"{who} sets {name} to {key(option):.200}, which is not {why}")
         return {name: candidate[name] for name in self.components}
+
+    def allows(self, name: str, option: Any) -> bool:
+        part = self.components.get(name, [])
+        if isinstance(part, Text):
+            return isinstance(option, str) and len(option) <= LONGEST_TEXT
+        if isinstance(part, list):
+            return key(option) in map(key, part)
+        if not (is_number(option) and part.low <= option <= part.high):
+            return False
+        return not part.step or math.isclose(value_at(part, position_in(part, option)), option, abs_tol=part.step / 1e6)
+
+    @cached_property
+    def levels(self) -> Sequence[Level]:
+        return self.levels_of(self.suite)
+
+    def levels_of(self, tasks: Sequence[Any]) -> Sequence[Level]:
+        return [*map(self._level, tasks)] if self.experts else ()
+
+    @cached_property
+    def _level(self) -> Callable[[Any], Level]:
+        return leveller(self.suite, self.difficulty or (lambda task: complexity(as_data(task)).score))
 
     @cached_property
     def suite(self) -> list[Any]:

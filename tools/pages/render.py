@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
-from ...engine import Ledger, Verification
+from ...engine import Ledger, Run, Verification
 from ...engine.records import Records, Tree, check_id, lifecycle
 from .. import wording
 from .charts import Front, score_chart, spend_chart
@@ -55,6 +55,7 @@ def run_page(ledger: Ledger, id: str, start: int = 1, live: str | None = None) -
         run, status = latest, latest.status
     entries = summary.timeline.entries()
     add_unfinished_output(entries, records.unfinished_output(id))
+    search = _search_card(run) if view.state.keys() >= {"evaluations", "seeds", "purse"} else None
     best_state = view.best_state
     if view.stall.best and best_state is None and verification.ok:
         best_state = records.view(id, view.stall.best.seq).state
@@ -77,13 +78,20 @@ def run_page(ledger: Ledger, id: str, start: int = 1, live: str | None = None) -
         limits_used=limits_used(view),
         best_state=None if best_state is None else _fields(best_state),
         last_state=_fields(view.state),
-        history=history_table(view.state),
+        search=search,
+        history=None if search else history_table(view.state),
         timeline=list(rows(entries)),
         shown={entry.seq for entry in entries},
         left_out=view.seq - sum(entry.seq - entry.first + 1 for entry in entries),
         evidence=_evidence(ledger, summary) if verification.ok else {},
     )
     return html, verification
+
+
+def _search_card(run: Run) -> object:
+    from .search import search_card  # which imports numpy
+
+    return search_card(run)
 
 
 def _fields(state: dict[str, Tree]) -> list[tuple[str, str]]:
@@ -101,6 +109,10 @@ def _evidence(ledger: Ledger, summary: RunSummary) -> dict[int, str]:
 
 def fill(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
+
+
+def _option(value: object) -> str:
+    return wording.shortened(value) if isinstance(value, str) else wording.brief(value, 60)
 
 
 def _shown(value: object) -> object:
@@ -122,5 +134,6 @@ def _environment() -> "Environment":
     words = ("clip", "clock", "duration", "figure", "prose", "round_dollars", "shortened")
     filters: dict[str, Any] = {word: getattr(wording, word) for word in words}
     filters.update(counted=wording.count, commas="{:,}".format, failure=failure, traceback=traceback, quote=shlex.quote)
+    filters["spelt"] = _option
     environment.filters.update(filters)
     return environment

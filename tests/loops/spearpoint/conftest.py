@@ -20,7 +20,7 @@ def search(ledger):
     """
     ids = itertools.count(1)
 
-    def run(grade=None, *, stop=None, reserve=None, **settings):
+    def run(grade=None, *, stop=None, seed=None, reserve=None, **settings):
         def attempt(candidate, task, seed):
             run.calls.append((dict(candidate), task, seed))
             fields = grade(candidate, task, seed)
@@ -33,10 +33,11 @@ def search(ledger):
             "attempt": effect(attempt, reserve=reserve),
         }
         settings = defaults | settings
-        settings.setdefault("start", {name: options[0] for name, options in settings["components"].items()})
+        if "start" not in settings:
+            settings["start"] = {name: options[0] for name, options in settings["components"].items()}
         run.calls, number = [], next(ids)
         run.loop = spearpoint_loop(**settings)
-        run.run = ledger.run(run.loop, {}, id=f"run-{number}", seed=number, stop=stop or [])
+        run.run = ledger.run(run.loop, {}, id=f"run-{number}", seed=seed or number, stop=stop or [])
         return spearpoint_report(ledger, run.run.id)
 
     return run

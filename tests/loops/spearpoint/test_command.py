@@ -34,10 +34,23 @@ def test_it_improves_a_system_behind_a_command_and_replays_without_it(run, tmp_p
     status, out, _ = run(CONFIG, "--json", "--workers", "2", "--id", "tuned")
     result = json.loads(out)
     assert (status, result["reason"], result["best"]["candidate"]) == (0, "snr_achieved", {"fix-case": "on"})
-    assert result["spent"]["usd"] == 0.06
+    assert result["spent"]["usd"] == 0.18
     (tmp_path / "tasks.csv").unlink()
     assert main(["replay", "tuned", "--db", str(tmp_path / "runs.db")]) == 0
-    assert (tmp_path / "made").read_text() == "x\n" * 6
+    assert (tmp_path / "made").read_text() == "x\n" * 18
+
+
+def test_a_file_can_have_a_range_and_a_text_that_a_command_rewrites(run, tmp_path):
+    (tmp_path / "system.sh").write_text(
+        """case "$LOOPLEDGER_OPTION_PROMPT" in *please*) n=$LOOPLEDGER_OPTION_N;; *) n=0;; esac
+        echo "{\\"score\\": 0.$n, \\"feedback\\": \\"please\\"}" """
+    )
+    config = """command = "sh system.sh"\ntasks = "tasks.csv"\ntrials = 1\ntarget_snr = 0.8
+        [components]\nn = {low = 0, high = 8, step = 2}\nprompt = {rewrite = "grep -o please | head -1"}
+        [start]\nn = 2\nprompt = "Do it" """
+    result = json.loads(run(config, "--json", "--id", "a")[1])
+    assert result["best"]["candidate"] == {"n": 8, "prompt": "please"}
+    assert main(["replay", "a", "--db", str(tmp_path / "runs.db")]) == 0
 
 
 def test_the_screen_says_what_changed_and_what_was_won(run):
@@ -55,6 +68,8 @@ def test_the_screen_says_what_changed_and_what_was_won(run):
         ("budget_usd = 0.01\nreserve_usd = 0.02\n" + CONFIG, "q\n1\n", "too small for one evaluation"),
         ("budget = 5\n" + CONFIG, "q\n1\n", "budget: there is no such setting"),
         (CONFIG.replace("tasks.csv", "gone.csv"), "", "cannot read the tasks in"),
+        (CONFIG.replace('["off", "on"]', "{low = 2, high = 1}"), "q\n1\n", "'fix-case': a Range needs two numbers"),
+        (CONFIG.replace('["off", "on"]', "{low = 1, hi = 2}"), "q\n1\n", "high: this setting is required"),
         (CONFIG + "[", "", "is not valid TOML"),
     ],
 )
@@ -70,7 +85,7 @@ def test_a_mistyped_command_stops_the_run_at_no_cost_until_it_is_mended(run):
     assert status != 0
     assert "ecoh: not found" in err
     result = json.loads(run(config, "--id", "typo", "--json")[1])
-    assert (result["reason"], result["spent"]["usd"]) == ("snr_achieved", 0.06)
+    assert (result["reason"], result["spent"]["usd"]) == ("snr_achieved", 0.18)
 
 
 def test_the_budget_flag_is_the_one_that_must_cover_an_evaluation(run):
@@ -83,6 +98,7 @@ def test_the_budget_flag_is_the_one_that_must_cover_an_evaluation(run):
     ("line", "fields"),
     [
         ("true", {"passed": True}),
+        ("echo score=0.25", {"passed": False, "score": 0.25}),
         ("false", {"passed": False}),
         ("echo Passed: False", {"passed": False}),
         ("echo passed=1 spent_usd=0.5 tokens=7 safety=0.9", {"passed": True, "usd": 0.5, "tokens": 7, "safety": 0.9}),

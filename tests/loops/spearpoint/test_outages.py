@@ -30,7 +30,7 @@ def test_an_outage_while_the_best_is_measured_does_not_make_it_lose(ledger, rais
         outage["left"] -= outage["begun"]
         return outage["begun"] and outage["left"] >= 0
 
-    for _ in range(5):
+    for _ in range(length):
         with suppress(LedgerError):
             run = ledger.run(searching(is_down, raises), {}, id="a")
     assert run.best.candidate == {"model": "best"}

@@ -6,6 +6,7 @@ import pytest
 from loopledger.engine import Ledger
 from loopledger.loops.spearpoint import pass_hat_k
 from loopledger.loops.spearpoint.ablation import verdict
+from loopledger.loops.spearpoint.scoring import Gain
 from loopledger.tools.cli import main
 
 
@@ -64,9 +65,27 @@ def test_the_reasoning_paradox_is_judged_within_tasks(search, fields, paradox):
     assert report.start_scores.consistency.reasoning_paradox is paradox
 
 
-def test_a_contribution_on_a_boundary_takes_the_lower_verdict():
-    found = [verdict(contribution) for contribution in (0.11, 0.10, 0.05, 0, -0.05)]
-    assert found == ["essential", "beneficial", "marginal", "neutral", "harmful"]
+def test_a_contribution_has_a_verdict_only_where_its_interval_allows():
+    cases = {(0.11, 0.01): "essential", (0.10, 0.01): "beneficial", (0.05, 0.01): "marginal", (0, 0.01): "neutral"}
+    cases |= {(-0.033, 0.02): "harmful", (0.2, 0.3): None, (-0.06, 0.07): None}
+    found = {(mean, by): verdict(Gain(mean=mean, low=mean - by, high=mean + by, confidence=0.95)) for mean, by in cases}
+    assert found == cases
+
+
+def test_a_component_with_no_off_is_held_against_its_best_other_option(search):
+    passes = {"small": 5, "medium": 25, "large": 35}
+    (finding,) = search(lambda c, task, seed: task < passes[c["model"]], components={"model": list(passes)}).findings
+    assert (finding.option, finding.against) == (
+        "large",
+        "medium",
+    ) and finding.contribution.low < 0.25 < finding.contribution.high
+
+
+def test_a_score_is_optimised_in_place_of_the_pass(search):
+    report = search(
+        lambda c, task, seed: {"passed": c["a"] == "off", "score": 0.3 + 0.02 * (c["a"] == "on") + task / 100}
+    )
+    assert (report.best_candidate, report.gain.mean, report.best_scores.consistency.pass_at_1) == ({"a": "on"}, 0.02, 0)
 
 
 def test_rank_counts_only_strict_dominance(search):

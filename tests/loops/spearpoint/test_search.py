@@ -17,31 +17,77 @@ def test_a_planted_harmful_component_is_removed(search):
     def system(candidate, task, seed):
         return luck(candidate, task, seed) < 0.5 + 0.4 * (candidate["a"] == "on") - 0.4 * (candidate["b"] == "on")
 
-    report = search(system, **FOUR, start=ALL_ON, trials=2, max_iterations=2)
-    first = report.iteration_history[0]
-    verdicts = {finding["component"]: finding["verdict"] for finding in first.phase_results["ablate"]["findings"]}
-    assert (verdicts["a"], verdicts["b"]) == ("essential", "harmful")
-    assert (first.changed, first.kept, first.outcome) == ({"b": ("on", "off")}, True, "IMPROVED")
-    assert 0 < first.gain.low < first.gain.mean < first.gain.high
-    assert search.run.best.state.candidate == ALL_ON | {"b": "off"}
+    report = search(system, **FOUR, start=ALL_ON, trials=2)
+    verdicts = {finding.component: finding.verdict for finding in report.findings}
+    assert (verdicts["a"], verdicts["b"]) == ("essential", "harmful") and {verdicts["c"], verdicts["d"]} <= {
+        None,
+        "neutral",
+    }
+    assert [past.kept for past in report.iteration_history].count(True) == 1
+    assert 0 < report.gain.low < report.gain.mean < report.gain.high
+    assert search.run.best.state.candidate == report.best_guess and report.best_guess["b"] == "off"
+    assert f"b = on against off: {report.findings[1].contribution} harmful" in str(report)
 
 
-def test_on_pure_noise_at_most_one_run_in_ten_claims_an_improvement(search):
+def test_a_change_that_makes_no_difference_is_not_made(search):
+    report = search(lambda c, task, seed: task < (30 if c["b"] == "off" else 10), **FOUR, start=ALL_ON)
+    assert report.best_candidate == ALL_ON | {"b": "off"}
+
+
+@pytest.mark.parametrize("repeatable", [False, True])
+def test_on_pure_noise_it_keeps_nothing_and_still_has_a_guess(search, repeatable):
     def coins(candidate, tasks, seed):
-        return [Attempt(passed=luck(candidate, task, seed) < 0.6) for task in tasks]
+        return [Attempt(passed=luck(candidate, task, repeatable or seed) < 0.6) for task in tasks]
 
-    reports = [search(attempt=coins, batch=True, **FOUR, start=ALL_ON, tasks=range(20), trials=2) for _ in range(10)]
+    settings = {"attempt": coins, "batch": True, "start": ALL_ON, "tasks": range(20), "trials": 2, "max_iterations": 3}
+    reports = [search(**FOUR, **settings, name=f"coins {number}") for number in range(10)]
     assert sum(report.best_candidate != ALL_ON for report in reports) <= 1
-    assert all(any("inside the noise" in past.why for past in r.iteration_history) for r in reports[:2])
+    assert any("Best guess, not confirmed" in str(report) for report in reports)
 
 
-def test_the_default_architect_covers_the_space_and_repeats_nothing(search):
-    report = search(lambda *_: False, **FOUR, tasks=range(2), trials=2, patience=12, pareto_convergence_window=99)
-    proposed = [str(c) for past in report.iteration_history for c in past.phase_results["architect"]["shortlist"]]
-    assert len(proposed) == len(set(proposed)) == 35
-    assert len(search.calls) == len(set(map(str, search.calls))) == 36 * 2 * 2
-    assert len({seed for _, _, seed in search.calls}) == 2
-    assert report.iteration_history[-1].why == "the architect has nothing left to propose"
+def test_the_test_is_on_attempts_that_did_not_choose_the_guess(search):
+    report = search(lambda c, task, seed: luck(c, task, seed) < 0.3 + 0.5 * (c["a"] == "on"), trials=4)
+    own = [seed for candidate, _, seed in search.calls if candidate == report.best_candidate == {"a": "on"}]
+    testing = own.index(search.run.state.seeds[0])
+    assert len(own) - testing == report.best_scores.attempts and not set(own[:testing]) & set(own[testing:])
+
+
+@pytest.mark.parametrize("perfect", range(1, 8))
+def test_no_listed_option_is_left_untried(search, perfect):
+    report = search(
+        lambda c, task, seed: c["n"] == perfect or task % 2 == 0, components={"n": list(range(8))}, tasks=range(12)
+    )
+    assert (report.best_candidate, report.convergence_reason) == ({"n": perfect}, "snr_achieved")
+
+
+def test_it_changes_many_components_at_once_and_settles_with_money_left(search):
+    def system(candidate, task, seed):
+        return task < 5 + 3 * sum(option == "y" for option in candidate.values())
+
+    report = search(system, components={f"c{n}": ["off", "x", "y"] for n in range(10)}, budget_usd=1000, reserve=0.001)
+    assert (set(report.best_candidate.values()), report.convergence_reason) == ({"y"}, "patience_exhausted")
+    assert report.total_cost_usd < 3
+
+
+def test_a_replay_takes_the_fits_from_the_record(search, ledger, monkeypatch):
+    search(lambda c, task, seed: luck(c, task, seed) < 0.5, **FOUR, trials=2, max_iterations=3)
+    monkeypatch.delattr("loopledger.loops.spearpoint.estimation.Estimator.estimate")
+    assert ledger.replay(search.loop, "run-1").ok and ledger.verify("run-1").ok
+
+
+def test_trials_has_a_flat_row_for_each_candidate(search):
+    import pandas
+
+    report = search(lambda c, task, seed: {"passed": task < 9 * c["snr"], "usd": 0.5}, components={"snr": [1, 2, 3]})
+    table = pandas.DataFrame(report.trials).set_index("option_snr")
+    assert (len(table), table.snr.idxmax(), table.best.idxmax(), set(table.usd)) == (report.evaluations, 3, 3, {0.5})
+
+
+def test_a_gate_steers_the_search_to_the_best_that_it_allows(search):
+    def system(candidate, task, seed):
+        return {"passed": task < 10 * candidate["n"], "safety": 0.5 if candidate["n"] == 4 else 1}
+
+    assert search(system, components={"n": [1, 2, 3, 4]}).best_candidate == {"n": 3}
 
 
 def test_two_changes_that_help_only_together_are_found(search):
@@ -49,15 +95,22 @@ def test_two_changes_that_help_only_together_are_found(search):
     assert report.best_candidate == {"a": "on", "b": "on"}
 
 
-def test_a_later_run_tries_first_what_an_earlier_one_found(search, ledger):
-    system = {"components": {"n": list(range(12))}, "tasks": range(3), "patience": 12}
-    first = search(lambda c, task, seed: c["n"] == 7, **system)
-    second = search(lambda c, task, seed: c["n"] == 7, **system)
-    assert first.iterations_completed > second.iterations_completed == 1
-    views = memory_views(ledger.bank())
-    assert len(views.episodic) == first.iterations_completed + 1
-    assert all("n = 7" in memory.text or "0 -> 7" in memory.text for memory in views.long_term)
-    assert views.long_term[0].run_id == "run-1"  # as important as the second run's, and used once
+def test_a_later_run_starts_from_what_an_earlier_one_found_and_recovers_if_that_is_wrong(search, ledger):
+    def liking(best):
+        return lambda c, task, seed: luck(c, task, seed) < 0.2 + 0.12 * sum(option == best for option in c.values())
+
+    def share_of(option):
+        return sum(list(candidate.values()).count(option) for candidate, _, _ in search.calls) / len(search.calls) / 6
+
+    system = {"components": {f"c{n}": list("wxyz") for n in range(6)}, "trials": 2, "reserve": 0.01}
+    search(liking("y"), **system, budget_usd=20)
+    search(liking("y"), **system, budget_usd=4, tasks=range(100, 140), name="other")
+    cold, warm = share_of("y"), search(liking("y"), **system, budget_usd=4, tasks=range(100, 140))
+    assert set(warm.best_candidate.values()) == {"y"} and share_of("y") > cold + 0.1
+    assert list(search(liking("z"), **system, budget_usd=20).best_candidate.values()).count("z") >= 5
+    assert any(
+        memory.run_id == "run-1" and "= y gained" in memory.text for memory in memory_views(ledger.bank()).long_term
+    )
 
 
 def test_a_users_architect_is_paid_for_and_recorded(search, ledger):
@@ -117,7 +170,20 @@ def test_the_search_finds_the_routing_that_saves_money_and_buys_no_attempt_twice
     report = search(answer, components={}, experts=experts, tasks=tasks, pareto_convergence_window=5)
     assert report.best_candidate["routing"] in ("by-level", "one-down")
     assert (report.best_scores.axes.efficacy, report.best_scores.axes.cost) == (1, 0.255)
-    assert (report.evaluations, len(search.calls)) == (4, 30)
+    assert len(search.calls) - len(set(map(str, search.calls))) == 18  # the benchmark's checks
+
+
+@pytest.mark.parametrize("difficulty", [None, len, lambda task: "FRONTIER" if len(task) > 40 else "TRIVIAL"])
+def test_levels_are_cut_on_the_suites_own_spread_or_by_the_users_function(search, difficulty):
+    experts = [Expert(name="small", level="SIMPLE", usd=0.01), Expert(name="large", level="FRONTIER", usd=0.5)]
+
+    def answer(candidate, task, seed):
+        large = candidate["expert"] == "large"
+        return {"passed": large or len(task) <= 40, "usd": 0.5 if large else 0.01}
+
+    tasks = ["a " * words for words in range(1, 51)]
+    report = search(answer, components={}, experts=experts, tasks=tasks, difficulty=difficulty)
+    assert (report.best_scores.axes.efficacy, report.best_scores.axes.cost) == (1, 0.304)
 
 
 @pytest.mark.parametrize(

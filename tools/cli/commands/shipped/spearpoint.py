@@ -49,7 +49,7 @@ def command(
 
 
 def step_line(run: Run, step: models.Step) -> str | None:
-    if step.phase == "analyze":
+    if step.phase == "analyze" or (step.phase == "confirm" and "history" in (step.changes or ())):
         past = search_of(run).history[-1]
         return f"{past.iteration:>3}  {past.outcome:<13}  {past.decision}"
     if step.phase == "evaluate" and step.iteration == 1 and (scores := search_of(run).scores):
