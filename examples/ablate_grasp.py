@@ -51,6 +51,7 @@ def ablation_loop(puzzles: int) -> Loop:
         attempt=solve,
         tasks=[generate(seed) for seed in range(puzzles)],
         trials=1,  # without guesses, the seed changes nothing
+        max_iterations=1,
     )
 
 

@@ -1,6 +1,7 @@
 """What a system is made of, and what one try at one task gives."""
 
 import json
+from collections import Counter
 from numbers import Real
 from typing import Annotated, Any
 
@@ -70,5 +71,14 @@ def changes(old: Candidate, new: Candidate) -> dict[str, tuple[Any, Any]]:
     return {name: (old[name], new[name]) for name in new if key(old[name]) != key(new[name])}
 
 
+def spell_change(old: Any, new: Any) -> str:
+    """Of two long texts, only the words that differ."""
+    if not (isinstance(old, str) and isinstance(new, str)) or max(len(old), len(new)) <= 60:
+        return f"{spell(old, 60)} -> {spell(new, 60)}"
+    before, after = Counter(old.split()), Counter(new.split())
+    parts = {"gains": " ".join(after - before), "loses": " ".join(before - after)}
+    return " and ".join(f'{verb} "{spell(words, 60)}"' for verb, words in parts.items() if words) or "is rearranged"
+
+
 def spell_changes(changed: dict[str, tuple[Any, Any]]) -> str:
-    return ", ".join(f"{name}: {spell(old, 60)} -> {spell(new, 60)}" for name, (old, new) in changed.items())
+    return ", ".join(f"{name}: {spell_change(old, new)}" for name, (old, new) in changed.items())

@@ -37,12 +37,17 @@ def confirm(experiment: Experiment) -> Decision:
     return _judge(experiment, old, new, 1 - error)
 
 
-def _rivals(experiment: Experiment, guess: Candidate) -> int:
-    """How many candidates the guess was really chosen among: those with a tenth of the tasks."""
+def _rivals(experiment: Experiment, guess: Candidate) -> float:
+    """How many candidates the guess was chosen among: those with a tenth of the tasks, or those as near the start."""
     attempts = Counter[int]()
     for trial in experiment.search.trials:
         attempts[trial.candidate] += trial.count
-    return max(1, sum(count >= len(experiment.tasks) / 10 for count in attempts.values()) - 1)
+    tried = max(1, sum(count >= len(experiment.tasks) / 10 for count in attempts.values()) - 1)
+    distance, ways = len(changes(experiment.search.candidate, guess)), [1.0]
+    for part in experiment.settings.components.values():  # ways[n] counts the candidates that are n changes away
+        others = len(part) - 1 if isinstance(part, list) else tried
+        ways = [same + others * nearer for same, nearer in zip([*ways, 0], [0, *ways], strict=True)]
+    return min(tried, ways[distance] * distance * (distance + 1))
 
 
 def _recurring_luck(experiment: Experiment, guess: Candidate, seeds: Sequence[int], tasks: Sequence[int]) -> float:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...engine import BadInput, Run
 from ...loops.spearpoint.ablation import Finding
-from ...loops.spearpoint.attempt import key
+from ...loops.spearpoint.attempt import key, spell_change
 from ...loops.spearpoint.report import confirmed_gain, search_of, spelt, warnings
 from ...loops.spearpoint.scoring import Gain
 from ...loops.spearpoint.state import Iteration
@@ -29,6 +29,7 @@ class SearchCard(NamedTuple):
     warnings: list[str]
     iterations: list[Iteration]
     bars: list[Bar]
+    spell_change = staticmethod(spell_change)
 
 
 def search_card(run: Run) -> SearchCard | None:

@@ -65,7 +65,7 @@ def test_a_text_is_rewritten_from_its_failures_within_the_budget(search, ledger)
     )
     assert all(each.output == [each.task] and each.feedback == f"Say {WORDS[each.task % 5]}" for _, each in seen)
     html = page(ledger, "run-1")
-    assert "Which components matter" in html and "<code>prompt</code> &lt;b&gt; → &lt;b&gt; " in html
+    assert "Which components matter" in html and "<code>prompt</code> &lt;b&gt; -&gt; &lt;b&gt; " in html
 
 
 def test_a_text_that_wins_on_other_tasks_is_kept_as_a_parent(search):
