@@ -1,7 +1,9 @@
 """Buying attempts: each is reserved first and made through `ctx.map`, and none is begun that the budget cannot cover."""
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple, cast
 
@@ -78,7 +80,9 @@ class Buyer:
             if not (count := self.funds.fitting(reserves, left, keep)):
                 break
             made = self.ctx.map(metered, calls[:count], self.executor, return_exceptions=True, star=True)
-            left = self.funds.note(left, reserves[:count]) if system is None else self.funds.left()
+            before, left = left, self.funds.left()
+            if system is None:
+                self.funds.note(self._costs(made, reserves, before, left), reserves[:count])
             self._check_executor(made)
             results += made
         if suite is system is None and not self.purse.witness:
@@ -107,6 +111,21 @@ class Buyer:
     def _arguments(self, order: Order, tasks: list[Any]) -> tuple[Candidate, Any, int]:
         given, places, seed = order
         return given, [tasks[place] for place in places] if self.settings.batch else tasks[places[0]], seed
+
+    def _costs(self, made: list[Any], reserves: list[Amounts | None], before: Amounts, after: Amounts) -> list[Amounts]:
+        """From the results where that can be done, since what is left also falls through crashes and other runs."""
+        if callable(self.terms.cost):
+            nanos, tokens = (
+                max(0, old - new) / len(made) if old < math.inf else 0 for old, new in zip(before, after, strict=True)
+            )
+            return [(nanos, tokens)] * len(made)
+        if self.terms.cost is not None:
+            return [declared(effect(self.terms, reserve=self.terms.cost)) or NOTHING] * len(made)
+        reported = [None if isinstance(each, CallFailed) else _reported(self.terms, each) for each in made]
+        return [
+            (reserve or NOTHING) if spend is None else (spend.nanos, spend.tokens)
+            for spend, reserve in zip(reported, reserves, strict=False)
+        ]
 
     def _check_executor(self, made: list[Any]) -> None:
         for result in made:
@@ -152,22 +171,21 @@ class Buyer:
     def _metered(self, terms: Effect[..., Any], *, again: bool = False) -> Effect[..., Any]:
         """A null agent with no terms of its own is given the system's reserve."""
         reserve = self.terms.reserve if terms.reserve is None and terms.cost is None else None
-
-        def cost(result: Any) -> Spend | None:
-            try:
-                attempts = _read(result)
-            except (TypeError, ValueError):
-                return None
-            silent = [attempt for attempt in attempts if attempt.usd is None]
-            if any(attempt.error for attempt in silent) or (silent == attempts and terms.reserve is not None):
-                return None  # the reserve stands, or else the cost is unknown
-            return Spend(
-                sum(attempt.usd or 0 for attempt in attempts), sum(attempt.tokens or 0 for attempt in attempts)
-            )
-
-        priced = effect(terms, reserve=reserve, cost=cost if terms.cost is None else None)
+        priced = effect(terms, reserve=reserve, cost=partial(_reported, terms) if terms.cost is None else None)
         cached = self.purse.reuses and not again
         return effect(priced, name=terms.name + " again" * again, cache=cached, mutates=True).then(_recorded)
+
+
+def _reported(terms: Effect[..., Any], result: Any) -> Spend | None:
+    """What a call's attempts say that they cost. None where the reserve stands, or else the cost is unknown."""
+    try:
+        attempts = _read(result)
+    except (TypeError, ValueError):
+        return None
+    silent = [attempt for attempt in attempts if attempt.usd is None]
+    if any(attempt.error for attempt in silent) or (silent == attempts and terms.reserve is not None):
+        return None
+    return Spend(sum(attempt.usd or 0 for attempt in attempts), sum(attempt.tokens or 0 for attempt in attempts))
 
 
 def _attempts(result: Any, count: int) -> list[Attempt]:

@@ -53,12 +53,12 @@ class Funds:
                 return count
         return len(reserves)
 
-    def note(self, before: Amounts, reserves: Sequence[Amounts | None]) -> Amounts:
-        """After those calls. Gives what is left now."""
-        purse, after, calls = self.purse, self.left(), len(reserves)
-        each = [max(0, old - new) / calls if old < math.inf else 0 for old, new in zip(before, after, strict=True)]
+    def note(self, costs: Sequence[Amounts], reserves: Sequence[Amounts | None]) -> None:
+        """What some calls cost, and what they had reserved."""
+        purse, calls = self.purse, len(costs)
         weight, old = (calls / (calls + 10), purse.price) if purse.price else (1, NOTHING)
-        purse.price = (old[0] + weight * (each[0] - old[0]), old[1] + weight * (each[1] - old[1]))
-        known = [purse.dearest, each, *filter(None, reserves)]
-        purse.dearest = max(most[0] for most in known), max(most[1] for most in known)
-        return after
+        nanos, tokens = (
+            old[unit] + weight * (sum(each[unit] for each in costs) / calls - old[unit]) for unit in (0, 1)
+        )
+        known = [purse.dearest, *costs, *filter(None, reserves)]
+        purse.price, purse.dearest = (nanos, tokens), (max(most[0] for most in known), max(most[1] for most in known))

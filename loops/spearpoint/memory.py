@@ -61,12 +61,13 @@ def recalled(ctx: Context, settings: Settings) -> list[Effect]:
             about.setdefault((data["component"], key(data["option"])), []).append(memory)
     found: list[Effect] = []
     for (name, _), memories in about.items():
-        data = sorted((memory.data for memory in memories), key=lambda each: each.get("at", 0), reverse=True)
+        data = sorted((memory.data for memory in memories), key=lambda each: each.get("generation", 0), reverse=True)
         weights = [_FADING**age for age in range(len(data))]
         gain = fmean([each["gain"] for each in data], weights)
         strength = fmean([each.get("strength", 4 * each["gain"]) for each in data], weights)  # a logit's steepest slope
         used = [(memory.run_id, memory.number) for memory in memories]
-        found.append(Effect(component=name, option=data[0]["option"], gain=gain, strength=strength, used=used))
+        latest = {"option": data[0]["option"], "generation": data[0].get("generation", 0)}
+        found.append(Effect(component=name, gain=gain, strength=strength, used=used, **latest))
     return found
 
 
@@ -74,7 +75,7 @@ def remember_effects(ctx: Context, settings: Settings, search: Search) -> None:
     """The memories of an option that the run began from count as used."""
     used = {(hint.component, key(hint.option)): [*map(list, hint.used)] for hint in search.hints}
     tried = {(name, key(option)) for candidate in search.candidates for name, option in candidate.items()}
-    at, system = ctx.now().timestamp(), settings.name
+    generation, system = 1 + max((hint.generation for hint in search.hints), default=0), settings.name
     for each in search.estimate.effects if search.estimate else ():
         if (option := (each.component, key(each.option))) in tried or isinstance(
             settings.components[each.component], Range
@@ -83,7 +84,7 @@ def remember_effects(ctx: Context, settings: Settings, search: Search) -> None:
                 f"{system}: {each.component} = {spell(each.option, 200)} gained {each.gain:+.4f} over the start's",
                 success=each.gain > 0,
                 importance=round(min(1, 0.3 + 5 * abs(each.gain)), 3),
-                data=each.model_dump() | {"system": system, "used": used.get(option, []), "at": at},
+                data=each.model_dump() | {"system": system, "used": used.get(option, []), "generation": generation},
             )
 
 

@@ -86,6 +86,7 @@ class Effect(BaseModel):
     gain: float
     strength: float
     used: list[tuple[str, int]] = []  # the memories that it is from
+    generation: int = 0  # how many runs have learnt from one another, up to the one that found it
 
 
 class Point(BaseModel):

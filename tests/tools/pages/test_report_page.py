@@ -66,7 +66,8 @@ def test_a_run_of_each_shipped_loop_gets_a_whole_page_that_loads_nothing(make, l
     run = make(ledger, tmp_path)
     page = opened(run.id)
     steps = [event.phase for event in ledger.events(run.id) if event.kind == "step"]
-    assert texts(page, "#verdict .why > *") == [f"Ended {run.reason}", run.explanation]
+    assert texts(page, "#verdict .why > *")[:2] == [f"Ended {run.reason}", run.explanation]
+    assert texts(page, "#components tbody th") == ["reach"] * (make is spearpoint)
     best, iterations, spent, _, record = texts(page, ".big")
     assert float(best) == pytest.approx(run.best.score, rel=1e-5)
     assert (iterations, spent, record) == (
