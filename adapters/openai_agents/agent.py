@@ -57,6 +57,7 @@ def agent_loop(
 
     reached = [agent]
     for each in reached:
-        reached += [to for to in each.handoffs if isinstance(to, Agent) and not any(to is known for known in reached)]
+        agents = [ref() if (ref := getattr(to, "_agent_ref", None)) else to for to in each.handoffs]  # from `handoff()`
+        reached += [to for to in agents if isinstance(to, Agent) and not any(to is known for known in reached)]
     outputs = [getattr(each.output_type, "output_type", each.output_type) for each in reached]
     return whole_loop(name or agent.name, stop, str | list[dict[str, Any]], outputs, run)

@@ -1,18 +1,20 @@
 """The model that stands in for every agent's own in a run, those of handoffs and of agents used as tools too."""
 
 import inspect
+import re
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import replace
 from typing import Any
 
+import openai
 from agents import Agent, Handoff, Model, ModelBehaviorError, ModelResponse, ModelSettings, RunConfig, RunInputQueue
 from agents.models import get_default_model
 from agents.run import CallModelData, ModelInputData
 from openai.types.responses import ResponseCompletedEvent
 
-from ...engine import emit
+from ...engine import CallFailed, emit
 from ..recording import Answer, Recording
 from .conversation import answer_of, api_response, messages_of, response_of, settings_of, usage_of
 from .services import with_recorded_servers
@@ -71,7 +73,11 @@ class RecordedModel(Model):
             return answer_of(await model.get_response(*request, **stored))
 
         messages = messages_of(system_instructions, input)
-        return await recording.request([name or get_default_model()], messages, described, send)
+        try:
+            return await recording.request([name or get_default_model()], messages, described, send)
+        except CallFailed as failed:
+            _describe_for_retries(failed)
+            raise
 
     def _settings(self, agent: Agent[Any], settings: ModelSettings) -> ModelSettings:
         """The SDK leaves out the defaults of the agent's own model once it is given this one."""
@@ -98,6 +104,15 @@ class RecordedModel(Model):
         """After whatever comes before a request."""
         if self.input_queue and not in_a_tool.get() and (texts := await self._recording.unread()):
             self.input_queue.add_input("\n\n".join(texts))
+
+
+def _describe_for_retries(failed: CallFailed) -> None:
+    """The SDK's policies go by an error's status and causes. These come from the record, so a resume goes alike."""
+    kind: Any = getattr(openai, failed.type, None)
+    status = re.match(r"Error code: (\d+)", failed.message)
+    vars(failed)["status_code"] = int(status[1]) if status else getattr(kind, "status_code", None)
+    if kind in (openai.APIConnectionError, openai.APITimeoutError):
+        failed.__cause__ = kind(request=None)  # pyright: ignore[reportArgumentType]
 
 
 async def _streamed(events: AsyncIterator[Any]) -> ModelResponse:

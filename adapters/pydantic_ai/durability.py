@@ -1,8 +1,7 @@
 """The capability that puts an agent's run on the ledger."""
 
 import asyncio
-import inspect
-from collections.abc import AsyncIterable, Generator, Iterator, Sequence
+from collections.abc import AsyncIterable, Generator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, cast
 
@@ -18,6 +17,7 @@ from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, ExternalToolse
 from ...engine import LedgerError, current_context, emit
 from ..recording import Recording
 from .backend import Backend
+from .inner_agents import agents_within_reach
 
 
 @contextmanager
@@ -135,18 +135,9 @@ class Durability(BaseDurabilityCapability[Any]):
     def _with_inner_agents(self, tool: str, ctx: RunContext[Any]) -> Generator[None]:
         """An agent that a tool runs is recorded too, if the tool's function names it or the deps hold it."""
         with ExitStack() as stack:
-            for agent in {id(each): each for each in _agents(self._functions.get(tool), ctx.deps)}.values():
+            for agent in {id(each): each for each in agents_within_reach(self._functions.get(tool), ctx.deps)}.values():
                 stack.enter_context(durable(agent, self._recording, top=False))
             yield
-
-
-def _agents(function: Any, deps: Any) -> Iterator[Agent[Any, Any]]:
-    values: list[Any] = [deps, *(deps if isinstance(deps, dict) else getattr(deps, "__dict__", {})).values()]  # pyright: ignore
-    if inspect.isroutine(function) and hasattr(function := inspect.unwrap(function), "__code__"):
-        named = inspect.getclosurevars(function)
-        values += [*named.globals.values(), *named.nonlocals.values()]
-        values += getattr(getattr(function, "__self__", None), "__dict__", {}).values()
-    return (cast(Agent[Any, Any], value) for value in values if isinstance(value, Agent))
 
 
 def _recordable(leaf: AbstractToolset[Any], id: str) -> AbstractToolset[Any]:

@@ -3,6 +3,8 @@
 import asyncio
 
 import agents
+import httpx
+import openai
 import pytest
 from agents import Agent, RunContextWrapper, function_tool
 from agents.mcp import MCPServerStdio
@@ -116,3 +118,29 @@ def test_a_local_tool_is_refused_by_name_and_a_hosted_one_is_part_of_its_request
         asyncio.run(agents.Runner.run(agent, "Go"))
     with_adapter, without = server.requests
     assert with_adapter == without | {"max_output_tokens": 50}
+
+
+def test_a_handoff_object_keeps_its_output_type(ledger):
+    with scripted([("transfer_to_expert", {})], expert=["", '{"name": "Oslo", "people": 7}']) as server:
+        expert = kit.agent(server, instructions="expert", output=City)
+        run = ledger.run(agent_loop(kit.agent(server, handoffs=[agents.handoff(expert)])), START)
+    assert run.state.output == City(name="Oslo", people=7)
+
+
+def test_the_agents_own_retry_policy_holds(ledger):
+    retry = agents.ModelRetrySettings(
+        max_retries=1, backoff={"initial_delay": 0.01}, policy=agents.retry_policies.http_status([429])
+    )
+    with scripted("Done") as server:
+        agent = kit.agent(server, model_settings=agents.ModelSettings(retry=retry))
+        real, refusals = agent.model.get_response, [httpx.Response(429, request=httpx.Request("POST", server.url))]
+
+        async def refusing_once(*args, **kwargs):
+            if refusals:
+                raise openai.RateLimitError("slow down", response=refusals.pop(), body=None)
+            return await real(*args, **kwargs)
+
+        agent.model.get_response = refusing_once
+        loop = agent_loop(agent)
+        assert ledger.run(loop, START, id="a").state.output == "Done"
+    assert replays(ledger, loop)

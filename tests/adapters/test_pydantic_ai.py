@@ -1,6 +1,8 @@
 """What is particular to pydantic-ai, and its own conformance suite for durable engines."""
 
 import itertools
+from collections import namedtuple
+from dataclasses import dataclass
 
 import pytest
 from pydantic_ai import Agent, BinaryContent, FunctionToolset, ModelRetry, RunContext
@@ -11,6 +13,7 @@ from pydantic_ai.models.fallback import FallbackModel
 
 from loopledger.adapters.pydantic_ai import agent_loop, recorded
 from loopledger.adapters.pydantic_ai.durability import Durability
+from loopledger.adapters.pydantic_ai.inner_agents import agents_within_reach
 from loopledger.engine import Ledger, stop
 
 from ..chat_server import failure
@@ -134,3 +137,29 @@ class TestConformance(DurableEngineSuite):
     def engine(self):
         with Ledger(":memory:") as ledger:
             yield Engine(ledger)
+
+
+HELPER = Agent("test")
+
+
+@dataclass(slots=True)
+class Team:
+    helper: Agent
+
+
+def in_a_comprehension(things):
+    return [HELPER.run(thing) for thing in things]
+
+
+@pytest.mark.parametrize(
+    "tool, deps",
+    [
+        (in_a_comprehension, None),
+        (lambda: in_a_comprehension("a"), None),
+        (print, Team(HELPER)),
+        (print, namedtuple("Team", "helper")(HELPER)),
+        (print, {"helpers": [HELPER]}),
+    ],
+)
+def test_an_agent_is_found_however_the_tool_reaches_it(tool, deps):
+    assert list(agents_within_reach(tool, deps)) == [HELPER]
