@@ -48,6 +48,7 @@ done
 rm -rf "$2"
 """
 _PIPE = re.compile(r"(?<!\|)\|(?!\|)")
+_PYTHONS_SIGPIPE = "BrokenPipeError: [Errno 32] Broken pipe"
 # Notes the failed stages after each pipeline, in subshells too. `pipefail` would change what `!`, `&&` and `||` do.
 _STAGES = """
 _failures=$2 _command=$1; set --; set -T
@@ -176,6 +177,8 @@ def run_check(command: str, **options: Any) -> Finished:
         raise LedgerError("a check that has a pipeline needs bash, to see each stage's status. Install it.")
     with tempfile.NamedTemporaryFile() as failures:
         done = run_command(shlex.join(["exec", bash, "-c", _STAGES, "sh", command, failures.name]), **options)
+        if len(_PIPE.findall(command)) == 1 and done.stderr.rstrip().endswith(_PYTHONS_SIGPIPE):
+            return done
         return replace(done, status=done.status or int(failures.readline() or 0))
 
 

@@ -21,6 +21,8 @@ _NUMBER = re.compile(r"[-+$€£]?\d[\d.,]*%?")
 _UNIT = re.compile(r"[(\[].{1,20}[)\]]")
 _SUMMARY = re.compile(r"((grand|sub) ?)?(totals?|sum|average|mean):?", re.IGNORECASE)
 _SENTENCE = re.compile(r"\S+( \S+){5,}|\S+ .*[?!.]")
+_CUT_TEXT = re.compile(r".*( \d{1,3},\d{3}\b|\([^)]*,)")  # the comma is in a number, or between brackets
+_REMARK = re.compile(r"#( |[A-Za-z]+:)")
 _QUOTE_IT = "Delete it, or if it is a task, put its first cell in double quotes"
 
 
@@ -116,10 +118,9 @@ def _header_row(rows: list[_Row], delimiter: str, *, guessing: bool = False) -> 
             if is_title and len(row.cells) == 1 and not set_apart and _is_prose(rest, delimiter):
                 is_title = all(cell.lower() in _COLUMNS for cell in table[0].cells)
                 if not (is_title or name.isidentifier() or guessing or _SENTENCE.fullmatch(name)):
-                    raise ValueError(
-                        f"line {row.line} may be a title, or the name of a column whose texts hold {delimiter!r}. "
-                        "Put an empty line after a title, or put the texts in double quotes"
-                    )
+                    raise _title_or_column(row, delimiter)
+            if is_title and not (set_apart or guessing) and _may_name_a_column(row, table[0]):
+                raise _title_or_column(row, delimiter)
             is_title = is_title or (set_apart and below.cells[0].isidentifier() and name not in _TEXT_COLUMNS)
             is_title = is_title or (row.raw.startswith("#") and below.cells[0].lower() in _TEXT_COLUMNS)
         if not is_title:
@@ -127,10 +128,25 @@ def _header_row(rows: list[_Row], delimiter: str, *, guessing: bool = False) -> 
     return 0
 
 
+def _may_name_a_column(row: _Row, below: _Row) -> bool:
+    """It is written more like a column's name than the row below it is."""
+    is_known = any(cell.lower() in _COLUMNS for cell in below.cells)
+    return row.raw.isidentifier() and row.raw.islower() and not (below.raw.islower() or is_known)
+
+
+def _title_or_column(row: _Row, delimiter: str) -> ValueError:
+    return ValueError(
+        f"line {row.line} may be a title, or the name of a column whose texts hold {delimiter!r}. "
+        "Put an empty line after a title, or put the texts in double quotes"
+    )
+
+
 def _is_header(rows: list[_Row], delimiter: str) -> bool:
     first = rows[0]
     if first.width == 1:
         return first.cells[0].lower() in _TEXT_COLUMNS
+    if not first.is_quoted and delimiter == "," and _CUT_TEXT.match(first.raw) and '"' not in first.raw:
+        return False
     return not (_is_prose(rows, delimiter) or any(map(_SENTENCE.fullmatch, first.cells)))
 
 
@@ -167,14 +183,14 @@ def _tasks(header: _Row, rows: Iterator[_Row], delimiter: str) -> list[dict[str,
 def _check_header(header: _Row, names: list[str]) -> None:
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise ValueError(f"line {header.line} names the column {repeated[0]!r} twice")
-    if not header.is_quoted and header.raw.startswith("# "):
+    if not header.is_quoted and re.match(r"#([A-Za-z]+:?)? ", header.raw):
         raise ValueError(f"line {header.line} looks like a comment. Delete it, or if it is the header, its `# `")
     if not header.is_quoted and len(names) == 1 and _SENTENCE.fullmatch(names[0]):
         raise ValueError(f"line {header.line} looks like a task, not a header. Put a name for the column above it")
 
 
 def _check_row(row: _Row, header: _Row, names: list[str], delimiter: str) -> None:
-    if row.raw.startswith("# ") or (row.raw.startswith("#") and len(row.cells) < len(names)):
+    if _REMARK.match(row.raw) or (row.raw.startswith("#") and len(row.cells) < len(names)):
         raise ValueError(f"line {row.line} looks like a comment. {_QUOTE_IT}")
     if row.cells == names and not row.is_quoted:
         raise ValueError(f"line {row.line} repeats the header. {_QUOTE_IT}")
