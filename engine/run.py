@@ -126,8 +126,13 @@ class Run(Generic[S]):
 
     @property
     def spent(self) -> Spend:
-        """With what a fork inherited, and the reserves of calls that have not reported back."""
-        return self._view.spending.total
+        """With what a fork inherited, what its children have spent, and the reserves of calls that have not reported
+        back.
+        """
+        if not self._view.spending.children:
+            return self._view.spending.total
+        with self._store.reopened() as store:
+            return _with_children(store, self._view)
 
     @property
     def unknown_costs(self) -> int:
@@ -261,6 +266,17 @@ class Run(Generic[S]):
     @property
     def config(self) -> Any:
         return decode(self._view.definition.config)
+
+
+def _with_children(store: RunStore, view: LoopState) -> Spend:
+    """An unfinished child counts with what it has spent, not with the budget that is set aside for it."""
+    total = view.spending.total
+    for key in view.spending.children:
+        child = view.open_step.children[key]
+        total -= view.spending.reserves[key] + Spend.exactly(child.nanos, child.tokens)
+        if store.exists(child.id):
+            total += _with_children(store, store.load(child.id))
+    return total
 
 
 def _time(micros: int | None) -> datetime | None:

@@ -102,7 +102,8 @@ class Spending:
                 self.children.remove(event.key)
             self.unknown += event.cost_unknown - (event.metered and event.key in self.reserves)
             self.total += Spend.exactly(event.nanos, event.tokens) - self.reserves.pop(event.key, NOTHING)
-        elif kind is Forked:
+        elif kind is Forked:  # it runs children of its own, so what was set aside for the parent's is free
+            self.total -= sum((self.reserves.pop(key, NOTHING) for key in self.children), NOTHING)
             self.inherited, self.children = self.total, []
         elif event.kind == "resumed":
             self.reserves = {key: amount for key, amount in self.reserves.items() if key in self.children}

@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from ...events.errors import BadInput, LedgerError
@@ -136,7 +137,8 @@ class Admission:
         """Wait if the call is blocked only by reserves whose calls may yet cost less. A dead holder's stay spent."""
         (rule, balance), log, view = refusal, self._runtime.store.log, self._view
         outer = set(_outer_keys(call.scope))
-        others = [each for each in balance.reserves if not (each.run_id == view.id and each.key in outer)]
+        around = {(view.id, key) for key in outer} | set(self._calls_around_the_run())
+        others = [each for each in balance.reserves if (each.run_id, each.key) not in around]
         alive = {run_id: log.holds.held(run_id) for run_id in {each.run_id for each in others}}
         still_there = set(log.accounts.reserves(str(rule.name)))
         live = [each for each in others if alive[each.run_id] or each not in still_there]
@@ -148,6 +150,14 @@ class Admission:
         ):
             return self._over(rule, balance, call, NOTHING) or refusal
         return refusal
+
+    def _calls_around_the_run(self) -> Iterator[tuple[str, str]]:
+        """Those of its callers that a child runs inside. They cannot report back before it ends."""
+        for caller, child in pairwise([*self._view.caller, self._view.id]):
+            step = self._runtime.store.load(caller).open_step
+            key = next((key for key, each in step.children.items() if each.id == child), "")
+            while key in step.calls and (key := step.calls[key].within.partition("#")[0]):
+                yield caller, key
 
     def enter(self, call: Call) -> None:
         with self._runtime.lock:

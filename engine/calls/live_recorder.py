@@ -22,6 +22,7 @@ from .cluster import WorkerLost
 from .failure import ExecutorFault
 from .identity import changed_argument
 from .live_runtime import LiveRuntime
+from .matching import revealing_digest
 from .recorder import Attempt, Recorder
 from .results import Ended
 from .scope import Branch, Halt, Scope
@@ -78,8 +79,9 @@ class LiveRecorder(Recorder):
     def look_in_cache(self, call: Call, entries: dict[str, int]) -> int | None:
         seq = call.fingerprint and entries.get(call.fingerprint.digest)
         older = entries.get("", 0)  # from before fingerprints
-        if not seq and call.hidden is None and (call.effect.named or older > self.view.code_changed_at):
-            seq = older
+        if older and not seq and (call.effect.named or older > self.view.code_changed_at):
+            is_same = call.hidden is None or call.digest == revealing_digest(call.effect.name, call.clear)
+            seq = older if is_same else None
         if seq and call.key not in self.view.open_step.calls:
             with self.live.lock:
                 self.live.readings[f"cached:{call.key}"] = seq
@@ -193,7 +195,7 @@ class LiveRecorder(Recorder):
             check_fits(call.arguments, f"the arguments of {call.effect.name}")
             return
         amount, closing = call.reserve.amount, kept(self.view)
-        accounts = self.admission.accounts if amount and not call.child else {}
+        accounts = self.admission.accounts if (closing if call.child else amount) else {}
         started = CallStarted(
             **self._about(call),
             nanos=amount.nanos,
@@ -256,7 +258,7 @@ class LiveRecorder(Recorder):
         await self._ask_about(branch, key, lambda: questions.about_doubt(self.live.store, self.view, key, note))
 
     def _about_drift(self, call: Call) -> Asked:
-        return questions.about_drift(self.view, call, self.live.matcher.recorded(call.effect.name, call.forerunner))
+        return questions.about_drift(self.view, call, self.live.matcher.recorded(call.effect, call.forerunner))
 
     async def _ask_about(self, branch: Branch, key: str, question: Callable[[], Asked]) -> None:
         waits = self.view.open_step.waits

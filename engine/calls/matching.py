@@ -47,12 +47,19 @@ class CallMatcher:
         for key, record in open_step.calls.items():
             self._unclaimed.setdefault(record.name, set()).add(key.partition(".")[0])
 
-    def digest(self, effect: Effect[..., Any], arguments: Tree, values: Any) -> str:
+    def digest(self, effect: Effect[..., Any], arguments: Tree, clear: Tree, values: Any) -> str:
         """The digest under which the call is on record, or else its own. `values` are the arguments themselves."""
         name, cache = effect.name, effect.cache
         own = found = digest_of(name, arguments)
         if self._step != self._view.steps:
             self._step, self._unclaimed, self._claimed = self._view.steps, {}, {}
+        if clear is not arguments and (self._unclaimed or self._cached):
+            revealing = revealing_digest(name, clear)  # tells apart calls that differ only in a credential
+            if revealing in self._unclaimed.get(name, ()) or revealing in self._claimed.values():
+                self._unclaimed[name].discard(revealing)
+                return self._claimed.setdefault(revealing, revealing)
+            if cache and revealing in self._view.open_step.cache:
+                return revealing
         if own in self._claimed:
             return self._claimed[own]
         in_step = self._unclaimed.get(name, set())
@@ -69,10 +76,10 @@ class CallMatcher:
             self._claimed[own] = found
         return found
 
-    def recorded(self, name: str, key: str) -> Tree:
+    def recorded(self, effect: Effect[..., Any], key: str) -> Tree:
         """The arguments of a call that was on record when this process took the step up."""
-        self._recorded_shapes(name)
-        return self._recorded[name].get(key.partition(".")[0], {"args": []})
+        self._recorded_shapes(effect.name)
+        return self._masked_anew(effect, self._recorded[effect.name].get(key.partition(".")[0], {"args": []}))
 
     def _masked_as_today(self, effect: Effect[..., Any]) -> dict[str, str]:
         """The digest of each recorded call, by what its arguments would be if they were masked today."""
@@ -129,6 +136,11 @@ class CallMatcher:
             self._recorded[name][key.partition(".")[0]] = recent[seq]
             self._shapes[name].update(shapes_in(recent[seq]))
         return True
+
+
+def revealing_digest(name: str, clear: Tree) -> str:
+    """Of a record that masks only the environment's secrets, and so says which were passed. Empty for a `SecretStr`."""
+    return "" if b"<secret:" in canonical(clear) else digest_of(name, Secrets().mask(clear))
 
 
 def _unnamed(arguments: Tree) -> str:

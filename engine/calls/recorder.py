@@ -84,7 +84,7 @@ class Recorder:
                     effect.name, "key", self.supplied.arguments(effect, [effect.key(*args, **kwargs)], {})[1]
                 )
             else:
-                digest = self.runtime.matcher.digest(effect, arguments, (args, kwargs))
+                digest = self.runtime.matcher.digest(effect, arguments, clear, (args, kwargs))
             key = scope.numbered(digest)
             call = Call(effect, copied(args), copied(kwargs), clear, arguments, digest, key, scope, hidden, child)
             call.began = self.failures.begin(call)

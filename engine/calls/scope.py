@@ -47,6 +47,10 @@ _COLLECTIONS: dict[str, Any] = {"counts": Counter, "parked": dict} | dict.fromke
 )
 
 
+def inside(name: str, within: str) -> str:
+    return f"{name}.in-{digest_of(within)[:10]}"
+
+
 def _nothing(_: object) -> bool:
     return False
 
@@ -97,7 +101,7 @@ class Scope:
 
     def numbered(self, name: str) -> str:
         if self.within:
-            name = f"{name}.in-{digest_of(self.within)[:10]}"
+            name = inside(name, self.within)
         with self.runtime.lock:
             self.counts[name] += 1
             return f"{name}.{self.counts[name]}"

@@ -16,7 +16,7 @@ from ...events.models import Asked, InStep, Listened, Slept
 from ...events.values.codec import json_only
 from ...events.values.tree import Tree, decode, encode
 from .identity import digest_of
-from .scope import Scope
+from .scope import Scope, inside
 
 
 class _NoDefault:
@@ -110,7 +110,7 @@ def question(scope: Scope, text: object, kind: Any, timeout: Any, default: Any, 
     text = secrets.mask_text(str(text))
     _adapter(kind)
     try:
-        data = secrets.mask(json_only(data))
+        data = secrets.mask_credentials(secrets.mask(json_only(data)), "", lambda _name, _value: None)
     except ValueRefused as refusal:
         raise refusal.under("data") from None
     return Question("q" + digest_of(scope.step, scope.numbered("ask:" + text))[:8], seconds, text, kind, default, data)
@@ -120,7 +120,15 @@ def message(scope: Scope, topic: Any, kind: Any, timeout: Any, default: Any) -> 
     check_name("topic", topic)
     _adapter(kind)
     seconds = None if timeout is None else _seconds(timeout, "timeout=")
-    return Message(scope.numbered("receive:" + digest_of(topic)[:8]), seconds, topic, kind, default)
+    return Message(_receipt(scope, "receive:" + digest_of(topic)[:8]), seconds, topic, kind, default)
+
+
+def _receipt(scope: Scope, name: str) -> str:
+    """A function that is retried gets again the message that an earlier attempt took."""
+    own, (key, _, retries) = scope.numbered(name), scope.within.partition("#")
+    resolved, number = scope.runtime.view.open_step.resolved, own.rpartition(".")[2]
+    earlier = (f"{inside(name, f'{key}#{attempt}')}.{number}" for attempt in range(int(retries or 0)))
+    return next((wait for wait in earlier if wait in resolved and not resolved[wait].expired), own)
 
 
 def check_name(what: str, name: Any) -> None:

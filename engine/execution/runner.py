@@ -59,7 +59,7 @@ class Runner(Generic[S]):
         self._home: asyncio.AbstractEventLoop | None = (
             asyncio.get_running_loop() if awaiting else caller and caller._home
         )
-        self._secrets = Secrets()
+        self._secrets: Secrets = caller._secrets if caller else Secrets()
         self._journal: Journal | None = None
         self._stepper: Stepper[S] | None = None
         self._last_step: int | None = None

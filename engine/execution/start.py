@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from ...events.errors import BadInput, ValueRefused
 from ...events.models import Rule, Started
 from ...events.storage.log import DEFAULT_BANK, Log
+from ...events.values.credentials import looks_generated
 from ...events.values.masking import Secrets, refuse_secret
 from ...events.values.state import Trees
 from ...events.values.tree import canonical
@@ -64,6 +65,7 @@ def first_event(log: Log, run_id: str, loop: Loop[S], start: Start, secrets: Sec
     check_can_stop(loop, [*definition.stop, *checked_rules(start.stop)])
     trees, state, defaulted = _initial(loop, start.initial)
     for name, tree in trees.items():
+        secrets.mask_credentials(tree, name, lambda kind, value: looks_generated(value) and secrets.add(value, kind))
         refuse_secret(secrets, f"state.{name}", tree)
     tags = checked_tags(start.tags)
     bank: Any = DEFAULT_BANK if start.bank is None else start.bank

@@ -20,6 +20,9 @@ _CHARGE = """INSERT INTO charges VALUES (?, ?, ?, ?) ON CONFLICT (account, day)
     DO UPDATE SET nanos = charges.nanos + excluded.nanos, tokens = charges.tokens + excluded.tokens"""
 _RESERVE = """INSERT INTO reserves VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (run_id, key, account)
     DO UPDATE SET day = excluded.day, nanos = excluded.nanos, tokens = excluded.tokens"""
+# A closing phase's call draws on what was kept for it.
+_DRAW = """UPDATE reserves SET nanos = CASE WHEN nanos > ? THEN nanos - ? ELSE 0 END,
+    tokens = CASE WHEN tokens > ? THEN tokens - ? ELSE 0 END WHERE run_id = ? AND key = ? AND account = ?"""
 _SPENT = "SELECT coalesce(sum(nanos), 0), coalesce(sum(tokens), 0) FROM charges WHERE account = ? AND day >= ?"
 
 Amount = tuple[int, int]  # billionths of a dollar, and tokens
@@ -56,10 +59,13 @@ def index(execute: Execute, row: Row) -> None:
         place = row.run_id, call["key"], name
         if row.kind == "call_started":
             _lock(execute, name, per)
-            execute(_RESERVE, *place, day, nanos, tokens)
             if kept := call.get("kept"):
                 execute(_RESERVE, row.run_id, _KEPT, name, day, *kept)
-            execute(_CHARGE, name, day, nanos, tokens)
+            else:
+                execute(_DRAW, nanos, nanos, tokens, tokens, row.run_id, _KEPT, name)
+            if not call.get("child"):  # whose own calls are charged
+                execute(_RESERVE, *place, day, nanos, tokens)
+                execute(_CHARGE, name, day, nanos, tokens)
         else:
             taken = execute("DELETE FROM reserves WHERE run_id = ? AND key = ? AND account = ? RETURNING *", *place)
             began, *reserve = taken[0][3:] if taken else (day, 0, 0)

@@ -13,7 +13,11 @@ _SURE = re.compile(
 )
 _LIKELY = re.compile(r"(token|(^|_)auth)(_?\d+)?$")
 _POSSIBLE = re.compile(r"(key|token|secret|password|passwd|passphrase|credential)s?($|[_\d])")
-_NOT_A_CREDENTIAL = re.compile(r"_(path|file|dir)$|^(old)?pwd$|(page|next|continuation|cursor|sync|start|end)_token$")
+_NOT_A_CREDENTIAL = re.compile(
+    r"_(path|file|dir)$|^(old)?pwd$|(page|next|continuation|cursor|sync|start|end)_token$"
+    r"|(first|second|third|last|next|final|previous|forward|backward|draft|review)_pass$"
+)
+_ALSO_A_WORD = re.compile(r"(pass|cookie|secret)[_\d]*$", re.I)  # under which prose is no credential
 _ISSUED = re.compile(
     r"(sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|gsk|xai|pplx)[-_][\w-]{12,}|(AKIA|AIza|eyJ)\S{16,}"
 )
@@ -61,12 +65,18 @@ def _looks_random(value: str) -> bool:
     return len(value) >= 12 and (not ordinary or bool(_ISSUED.match(value)))
 
 
+def looks_generated(value: str) -> bool:
+    return _looks_random(value) or (not is_plain_word(value) and any(map(str.isdigit, value)))
+
+
 def credential_in(name: str, value: str) -> str | None:
     """The credential, if an argument or a header of this name holds one. `Bearer` is no part of it."""
     level = certainty(name)
     if level is None or (level == "possible" and not _ISSUED.fullmatch(value.strip())):
         return None
     credential = _SCHEME.sub("", value.strip())
+    if " " in credential and "=" not in credential and _ALSO_A_WORD.search(name[-100:]):
+        return None
     return credential if credential and (level == "sure" or _looks_random(credential)) else None
 
 

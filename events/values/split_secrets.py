@@ -71,8 +71,10 @@ class StreamMasker:
         self._held.append(box := [secrets.mask(value)])
         slots = dict(_slots(box, box, ()))
         for place in self._texts.keys() - slots.keys():
-            if len(secrets.begun_in(self._texts[place].whole)[1]) < _TELLING:
+            if not (begun := secrets.begun_in(self._texts[place].whole)[1]):
                 del self._texts[place]
+            elif len(begun) < _TELLING:  # it is shown, but what may follow it is still masked
+                self._texts[place] = self._texts[place].keeping(0)
         for place, slot in slots.items():
             shown, waiting = self._texts.get(place, _Text())
             text = _Text(shown, (*waiting, slot))

@@ -1,30 +1,20 @@
-from typing import Any
+import re
 
 import pytest
 from pydantic import BaseModel, SecretStr
 
 from loopledger.engine import CallFailed, Loop, stop
 from loopledger.events.errors import ValueRefused
+from loopledger.events.values.masking import Secrets
+from loopledger.events.values.split_secrets import StreamMasker
+
+from ..phases import Out, doing
 
 KEY = "sk-test-0123456789/abcdef"
 
 
-class Out(BaseModel):
-    out: Any = None
-
-
 class Login(BaseModel):
     password: SecretStr
-
-
-def doing(work):
-    loop = Loop("secret", state=Out, stop=[stop.max_iterations(1)])
-
-    @loop.phase
-    def act(state, ctx):
-        return {"out": work(ctx)}
-
-    return loop
 
 
 @pytest.fixture(autouse=True)
@@ -175,3 +165,38 @@ def test_a_secretstr_that_was_seen_before_a_resume_is_still_masked(ledger):
 
     ledger.run(loop, id="a", steps=1, deps={"token": SecretStr("hunter2")})
     assert ledger.resume(loop, "a", deps={"token": SecretStr("hunter2")}).state.out.startswith("you are <secret:")
+
+
+@pytest.mark.parametrize(
+    "name, text", [("first_pass", "Draft-2b."), ("cookie", "chocolate chip"), ("secret", "The butler did it")]
+)
+def test_prose_under_a_name_that_is_also_a_word_is_data(ledger, name, text):
+    loop = doing(lambda ctx: ctx.call(lambda given: given[name] + "!", {name: text}))
+    assert ledger.run(loop, id="a").state.out == text + "!"
+
+
+@pytest.mark.parametrize("out", [{"api_key": "sk-abcDEF1234567890xyzQ"}, "postgres://bob:Zx81kq0PqLm@db/x"])
+def test_a_credential_stays_out_of_initial_states_and_questions(ledger, out):
+    with pytest.raises(ValueRefused, match="holds a secret"):
+        ledger.run(doing(lambda ctx: 1), {"out": out})
+    with pytest.raises(CallFailed, match="holds a secret"):
+        ledger.run(doing(lambda ctx: ctx.child(doing(lambda ctx: 1), {"out": out}).id), id="a")
+    asking = ledger.run(doing(lambda ctx: ctx.ask("Go on?", bool, data=out)), id="b")
+    assert "<secret:" in str(asking.question.data)
+    assert not re.search("abcDEF|Zx81kq", str([list(ledger.events(run.id)) for run in ledger.list()]))
+
+
+def test_a_child_masks_what_its_caller_knows(ledger):
+    key = "sk-abcDEF1234567890xyzQ"
+    helper = doing(lambda ctx: ctx.call(lambda: f"it is {key}"))
+    loop = doing(lambda ctx: [ctx.call(lambda api_key: 1, key), ctx.child(helper, {}).state.out])
+    assert ledger.run(loop).state.out == [1, "it is <secret:api_key>"]
+
+
+def test_a_split_secret_is_masked_across_a_chunk_of_another_shape():
+    secrets = Secrets(empty=True)
+    secrets.add("sk-abcDEF1234567890xyzQ", "KEY")
+    masker = StreamMasker(secrets)
+    chunks = [{"delta": "sk-"}, {"ping": 1}, {"delta": "abcDEF12345"}, {"delta": "67890xyzQ."}]
+    shown = [each for chunk in chunks for each in masker.add(chunk)] + masker.finish()
+    assert "".join(each.get("delta", "") for each in shown) == "sk-<secret:KEY>."

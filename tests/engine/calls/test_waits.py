@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from pydantic import BaseModel
 
-from loopledger.engine import BadInput, Ledger, stop, try_phase
+from loopledger.engine import BadInput, Ledger, current_context, effect, stop, try_phase
 from loopledger.events.storage import inbox
 from loopledger.tools import export_run, import_run, what_if
 
@@ -198,3 +198,19 @@ def test_try_phase_takes_messages_and_lets_time_pass():
 def test_a_mistaken_wait_is_named(mistake, why):
     with pytest.raises(BadInput, match=why):
         try_phase(doing(mistake), "act")
+
+
+def test_a_retried_function_gets_the_message_that_it_took(ledger):
+    got = []
+
+    def read():
+        got.append(current_context().receive("news", str, timeout=0, default="none"))
+        if len(got) == 1:
+            raise ConnectionError
+        return got[-1]
+
+    loop = doing(lambda ctx: ctx.call(effect(read, retries=1, backoff=0.001)))
+    ledger.start(loop, id="a")
+    ledger.send("a", "news", "one")
+    ledger.resume(loop, "a")
+    assert (got, sound(ledger, loop)) == (["one", "one"], "one")

@@ -1,9 +1,10 @@
 import asyncio
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from loopledger.engine import BadInput, CallFailed, Ledger, effect, stop
+from loopledger.engine import BadInput, CallFailed, Ledger, current_context, effect, stop
 from loopledger.tools import export_run, import_run, report
 from loopledger.tools.cli import main
 
@@ -142,3 +143,46 @@ def test_show_and_the_report_give_the_tree_with_its_spend(ledger, where, capsys)
     (line,) = [line for line in capsys.readouterr().out.splitlines() if "a/middle-1/helper-1" in line]
     assert line.startswith("  ") and line.endswith("$0.50")
     assert "a/middle-1/helper-1" in report(ledger, "a").partition('id="children"')[2]
+
+
+def test_a_waiting_child_counts_with_what_it_spent_and_a_fork_has_the_rest(ledger):
+    helper = spending(Service(), 1, lambda ctx: ctx.ask("Go on?", bool))
+    loop = doing(lambda ctx: ctx.child(helper, {}).id, stop.budget(usd=100))
+    assert ledger.run(loop, id="a").spent.usd == 0.25
+    ledger.fork("a", "b")
+    fork = ledger.resume(loop, "b")
+    assert (fork.status, fork.spent.usd) == ("waiting", 0.25)
+
+
+def closing(loop, service):
+    @loop.closing(reserve=0.25)
+    def summarise(state, ctx):
+        return {"out": ctx.call(effect(service, reserve=0.25), "summary")}
+
+    return loop
+
+
+def test_an_account_keeps_the_closing_reserve_of_a_caller_that_pays_through_a_child(ledger):
+    service = Service()
+    helper = spending(service, 20)
+    ledger.run(closing(doing(lambda ctx: ctx.child(helper, {}).id, stop.account("x", usd=1)), service))
+    assert service.made == [None, None, None, "summary"]
+
+
+def test_a_closing_call_in_flight_is_not_counted_twice_against_an_account(ledger):
+    service, account = Service(), stop.account("x", usd=1)
+    paid = effect(service, reserve=0.25)
+    loop = doing(lambda ctx: ctx.call(paid), account)
+
+    def meanwhile(_):
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(ledger.run, doing(lambda ctx: [ctx.call(paid), ctx.call(paid)], account)).result().reason
+
+    assert ledger.run(closing(loop, meanwhile)).state.out == "max_iterations"
+
+
+def test_a_child_inside_a_call_does_not_wait_for_that_calls_reserve(ledger, monkeypatch):
+    monkeypatch.setattr("loopledger.engine.calls.admission._POLL", "it waited")
+    helper = spending(Service(), 20)
+    tool = effect(lambda: current_context().child(helper, {}).reason, reserve=0.25)
+    assert ledger.run(doing(lambda ctx: ctx.call(tool), stop.account("x", usd=1))).state.out == "account_exhausted"
