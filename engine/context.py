@@ -452,6 +452,10 @@ class Context(Generic[S]):
     def _wait(self, wait: waits.Waitable) -> Any:
         return calling.blocking(self._recorder, self._scope(), wait.id, self._recorder.waiting_for(wait))
 
+    def _sleep_as(self, key: str, seconds: float) -> Coroutine[Any, Any, None]:
+        """For the phase's scope, in place of one of its timers."""
+        return self._await(waits.Sleep(key, seconds))
+
     def _await(self, wait: waits.Waitable) -> Coroutine[Any, Any, Any]:
         return calling.awaited(self._recorder, self._scope(), wait.id, self._recorder.waiting_for(wait))
 

@@ -14,6 +14,7 @@ RuleKind = Literal["target", "budget", "patience", "pareto_stable", "max_iterati
 # the last mark for `ask`, and otherwise since its own `ask`. `reset` takes back all the marks before it.
 Mark = tuple[Literal["ask", "drop", "hand", "reset"], str, int]
 TIMER = "timer "  # begins the key of a timer that the phase set. It has only a `hand`, if it fired
+KEPT = " kept"  # ends the key of the sleep that stands in for such a timer, once the run has halted
 
 
 class Record(BaseModel):

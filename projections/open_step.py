@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..events.models import (
+    KEPT,
     TIMER,
     Answered,
     Asked,
@@ -212,6 +213,11 @@ class OpenStep:
         if event.timed_out and fired:
             del marks[fired[-1] :]
             self.outdate()
+        if event.timed_out:  # a kept timer starts afresh too, unless the phase has gone on from it
+            handed = {key for kind, key, _ in marks if kind == "hand"}
+            self.resolved = {
+                key: each for key, each in self.resolved.items() if key in handed or not key.endswith(KEPT)
+            }
         for marks in self.order.values():  # what the failure cancelled, the phase did not give up
             while marks and (marks[-1][0] == "drop" or marks[-1][1].startswith(TIMER)):
                 marks.pop()

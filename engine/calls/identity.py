@@ -125,3 +125,8 @@ def _without_secrets(value: Any, name: str, declared: Found, depth: int) -> Any:
 def revealed(secret: Any) -> str:
     value = secret.get_secret_value()
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+
+
+def inside(name: str, within: str) -> str:
+    """The name of a call or a wait that a called function makes."""
+    return f"{name}.in-{digest_of(within)[:10]}"

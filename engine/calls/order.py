@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from heapq import heappop, heappush
 from typing import Literal, NamedTuple
 
-from ...events.models import TIMER, Mark
+from ...events.models import KEPT, TIMER, Mark
 from ..threads import wake
 from .timers import Timer
 
@@ -52,11 +52,19 @@ _Queue = list[tuple[float, int, int, Ticket]]
 
 
 class Sequencer:
-    def __init__(self, record: Record, note: Callable[[Mark], None], on_idle: Callable[[], None]) -> None:
-        """`note` is given each mark that is new. `on_idle` is called when only parked tickets are left."""
+    def __init__(
+        self,
+        record: Record,
+        note: Callable[[Mark], None],
+        on_idle: Callable[[], None],
+        keep_timer: Callable[[str, float, Timer], None],
+    ) -> None:
+        """`note` is given each mark that is new. `on_idle` is called when only parked tickets are left. Before that,
+        `keep_timer` is given each long timer, with a key and the seconds that it has left, to await as a sleep.
+        """
         self.loop = asyncio.get_running_loop()
         self.frozen = False
-        self._record, self._note, self._on_idle = record, note, on_idle
+        self._record, self._note, self._on_idle, self._keep_timer = record, note, on_idle, keep_timer
         self._cursor = 0
         self._expected = {mark[:2] for mark in record.marks}
         self._happened: dict[tuple[str, str], Mark] = {}
@@ -183,6 +191,9 @@ class Sequencer:
             ticket = self._open.get(key)
             if (kind, key) in self._happened:
                 self._cursor += 1
+            elif kind == "ask" and key.endswith(KEPT) and (timer := self._open.get(key.removesuffix(KEPT))):
+                self._keep(timer)
+                return True
             elif kind == "hand" and ticket and not self._is_another_timer(ticket, micros):
                 if ticket.state == "ready":
                     self._hand_over_at(ticket, ticket.asked + micros / 1e6, skip=True)
@@ -248,9 +259,17 @@ class Sequencer:
             if not (timer and timer.state == "ready" and timer.due <= self.now()):
                 return
         if idle and not (timer and timer.due <= self._last_mark + _HORIZON):
-            self._on_idle()
+            if long := next(filter(_is_long, self._open.values()), None):
+                self._keep(long)
+            else:
+                self._on_idle()
         elif first:
             self._hand_over_at(first, first.due, skip=first.due <= self._recorded_until)
+
+    def _keep(self, ticket: Ticket) -> None:
+        assert ticket.timer
+        self._close(ticket, "dropped")
+        self._keep_timer(ticket.key + KEPT, max(0, ticket.due - self.now()), ticket.timer)
 
     def _hand_over_at(self, ticket: Ticket, due: float, *, skip: bool) -> None:
         """Time that has passed once is skipped, unless a call is being made again, which has to keep its place."""
@@ -305,6 +324,12 @@ class Sequencer:
 
 
 _RESET: Mark = ("reset", "", 0)
+
+
+def _is_long(ticket: Ticket) -> bool:
+    """A sleep that a function makes again and again is left out, or a heartbeat would wake the run for ever."""
+    timer = ticket.timer
+    return bool(timer and ticket.due - ticket.asked > _HORIZON and (not timer.is_sleep or ticket.key.endswith(".1")))
 
 
 def _first(queue: _Queue) -> Ticket | None:

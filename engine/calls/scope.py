@@ -18,7 +18,7 @@ from ...events.models import Event
 from ..drivers import Driver
 from ..threads import call_on, running_loop, wake
 from . import timers
-from .identity import digest_of
+from .identity import digest_of, inside
 from .order import Record, Sequencer, Ticket
 from .runtime import Runtime
 
@@ -45,10 +45,6 @@ class Parked(NamedTuple):
 _COLLECTIONS: dict[str, Any] = {"counts": Counter, "parked": dict} | dict.fromkeys(
     ["waiting_on", "work", "handovers", "_sleepers"], set
 )
-
-
-def inside(name: str, within: str) -> str:
-    return f"{name}.in-{digest_of(within)[:10]}"
 
 
 def _nothing(_: object) -> bool:
@@ -170,7 +166,7 @@ class Scope:
             step = runtime.view.open_step
             marks = () if order else runtime.recorded_marks(self.within)
             record = Record(marks, step.outdated, not step.has_failed, runtime.replaying)
-            order = self.order = Sequencer(record, partial(runtime.note, self.within), self._on_idle)
+            order = self.order = Sequencer(record, partial(runtime.note, self.within), self._on_idle, self._keep_timer)
         return order
 
     async def run(self, awaitable: Awaitable[T]) -> T:
@@ -215,6 +211,9 @@ class Scope:
     def _on_idle(self) -> None:
         if self.parked and not (self.blocking_calls or self.wake_resolved()):
             self.suspend(())
+
+    def _keep_timer(self, key: str, seconds: float, timer: timers.Timer) -> None:
+        timer.fire_after(lambda: self.context._sleep_as(key, seconds))
 
     def _cancel_task(self) -> None:
         if self._task and self._task is not asyncio.current_task():

@@ -7,7 +7,7 @@ phase did not set.
 
 import asyncio
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from types import FrameType
@@ -51,6 +51,17 @@ class Timer:
         finally:
             if early:
                 del loop.time
+
+    def fire_after(self, wait: Callable[[], Awaitable[None]]) -> None:
+        """Fire once that is over, and not at its own time."""
+
+        async def firing() -> None:
+            await wait()
+            self.on_cancel = bool
+            self.fire(loop)
+
+        loop = asyncio.get_running_loop()
+        self.on_cancel = asyncio.Task(firing(), loop=loop, context=self._context.copy()).cancel
 
     def give_back(self, loop: asyncio.AbstractEventLoop) -> None:
         """Leave it to the event loop, as any other timer."""

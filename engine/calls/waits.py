@@ -15,8 +15,8 @@ from ...events.errors import BadInput, ValueRefused
 from ...events.models import Asked, InStep, Listened, Slept
 from ...events.values.codec import json_only
 from ...events.values.tree import Tree, decode, encode
-from .identity import digest_of
-from .scope import Scope, inside
+from .identity import digest_of, inside
+from .scope import Scope
 
 
 class _NoDefault:

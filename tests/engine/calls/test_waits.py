@@ -214,3 +214,41 @@ def test_a_retried_function_gets_the_message_that_it_took(ledger):
     ledger.send("a", "news", "one")
     ledger.resume(loop, "a")
     assert (got, sound(ledger, loop)) == (["one", "one"], "one")
+
+
+async def with_wait_for(ctx):
+    try:
+        return await asyncio.wait_for(ctx.aask("Go on?"), 3600)
+    except TimeoutError:
+        return "late"
+
+
+async def with_a_sleep(ctx):
+    asking = asyncio.create_task(ctx.aask("Go on?"))
+    await asyncio.wait([asking, asyncio.create_task(asyncio.sleep(3600))], return_when="FIRST_COMPLETED")
+    return "late" if asking.cancel() else asking.result()
+
+
+@pytest.mark.parametrize("work", [with_wait_for, with_a_sleep])
+@pytest.mark.parametrize("answer", ["yes", None])
+def test_a_long_asyncio_timer_runs_on_while_the_run_waits(ledger, later, work, answer):
+    run = ledger.run(loop := doing(work), id="a")
+    assert run.status == "waiting" and abs((run.wake_at - datetime.now(UTC)).total_seconds() - 3600) < 60
+    if answer:
+        ledger.answer("a", answer)
+    later(7200)
+    assert ledger.resume(loop, "a").status == "finished" and sound(ledger, loop) == (answer or "late")
+
+
+def test_a_long_timeout_that_failed_the_run_starts_afresh(ledger, later):
+    async def work(ctx):
+        return await asyncio.wait_for(ctx.aask("Go on?"), 3600)
+
+    ledger.run(loop := doing(work), id="a")
+    later(7200)
+    with pytest.raises(TimeoutError):
+        ledger.resume(loop, "a")
+    assert ledger.resume(loop, "a").status == "waiting"
+    ledger.answer("a", "yes")
+    ledger.resume(loop, "a")
+    assert sound(ledger, loop) == "yes"
