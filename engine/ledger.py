@@ -4,7 +4,7 @@ import builtins
 import logging
 import os
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, Self, TypeVar, overload
@@ -27,6 +27,7 @@ from .execution.readiness import status_now
 from .execution.runner import Runner
 from .execution.start import Start, check_count, checked_tags
 from .execution.worker import Worker
+from .history.attempts import Attempt, CallQuery, Time, attempts
 from .history.bank import Bank
 from .history.forks import fork
 from .history.listing import Unreadable, candidates, read_each
@@ -35,6 +36,7 @@ from .history.replay import Replay, Replayer
 from .history.snapshots import rebuild
 from .history.stream import Chunk, Watcher, afollow
 from .history.verify import Verification, verify
+from .history.whole_values import WholeValues
 from .loop import Loop, check_is_loop
 from .run import Run
 
@@ -235,10 +237,29 @@ class Ledger:
         found = read_each(self.get, candidates(self._log, status, tags), status, tags)
         return builtins.list(islice(_readable(found), limit))
 
+    def calls(
+        self,
+        id: str | None = None,
+        *,
+        tags: Mapping[str, str] | None = None,
+        name: str | Collection[str] | None = None,
+        outcome: str | Collection[str] | None = None,
+        contains: str | None = None,
+        since: Time | None = None,
+        until: Time | None = None,
+    ) -> Iterator[dict[str, Any]]:
+        """Each attempt at a call, once, under the run that made it, with its whole arguments, result and error.
+
+        `contains` looks in those three, in either case. Without an `id`, a damaged run is logged and cut short.
+        """
+        query = CallQuery(id, tags, name, outcome, contains, since, until)
+        found = attempts(self._reader, query, lambda error: _logger.warning("Left out of the calls: %s", error))
+        return map(Attempt.as_dict, found)
+
     def events(self, id: str, after: int = 0, follow: bool = False) -> Iterator[Event]:
         """A run's events, with the chain checked. `follow` waits for new ones until the run has finished."""
         watcher = Watcher(self._reader, id, after, chunks=False)
-        return watcher.follow() if follow else self._reader.events(id, after)
+        return watcher.follow() if follow else map(WholeValues(self._reader, id).of, self._reader.events(id, after))
 
     def aevents(self, id: str, after: int = 0, follow: bool = False) -> AsyncIterator[Event]:
         """`events` for async code."""
@@ -254,7 +275,7 @@ class Ledger:
 
     def project(self, id: str, projection: P, at: int | None = None) -> P:
         """Fold a run's events, up to `at`, through anything that has an `apply(event)`."""
-        for event in self._reader.events(id, 0, LAST if at is None else at):
+        for event in map(WholeValues(self._reader, id).of, self._reader.events(id, 0, LAST if at is None else at)):
             projection.apply(event)
         return projection
 

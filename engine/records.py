@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
 from ..events import lifecycle, models
-from ..events.errors import BadInput, Damaged
+from ..events.errors import BadInput, Damaged, LedgerError
 from ..events.export_file import Header, line_of, message_line, open_export
 from ..events.reader import LAST, check_id
 from ..events.storage.chunks import Stored
@@ -33,9 +33,11 @@ from .execution.finished import AlreadyFinished, check_same_terms
 from .execution.origin import began_here
 from .execution.source import loading
 from .execution.worker import Worker
+from .history.attempts import Attempt, CallQuery, Outcome, attempts
 from .history.imports import add_export, verified_export
 from .history.listing import Unreadable, candidates, read_each
 from .history.stream import Chunk
+from .history.whole_values import made_whole
 from .ledger import Ledger, reader_of
 from .loop import Loop, checked_rules
 from .machine import machine_of
@@ -45,6 +47,7 @@ __all__ = ["AlreadyFinished", "Records", "Unfinished", "rule_text"]
 __all__ += ["lifecycle", "models"]  # the table of what each kind of event does, and the typed events
 __all__ += ["live_view_of", "machine_of", "view_of"]  # the fold behind a `Run`, and its machine
 __all__ += ["Tree", "decode", "difference", "dollars", "identical", "jsonable", "tag_of"]  # stored values
+__all__ += ["Attempt", "CallQuery", "Outcome", "made_whole"]  # calls, and events with whole values
 __all__ += ["check_id", "imported_loop", "shown_url"]  # what a user types, before any ledger is open
 
 
@@ -86,6 +89,12 @@ class Records:
         if status or tags:
             return islice(read_each(self._ledger.get, ids, status, tags), skip, None)
         return read_each(self._ledger.get, islice(ids, skip, None))  # all match, so those skipped need not be read
+
+    def attempts(
+        self, query: CallQuery, on_error: Callable[[LedgerError], object], *, arguments: bool = True
+    ) -> Iterator[Attempt]:
+        """What `Ledger.calls` is made from. It is quicker without `arguments`. `on_error` is told of damaged runs."""
+        return attempts(self._reader, query, on_error, arguments=arguments)
 
     def last(self, id: str) -> LastEvent | None:
         """A quick look, which checks nothing and so works on a damaged run. None if there is no such run."""

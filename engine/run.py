@@ -149,6 +149,11 @@ class Run(Generic[S]):
         return self._view.spending.inherited
 
     @property
+    def paid(self) -> Spend:
+        """What its own calls cost: `spent` without what it inherited or its children spent. This adds up over runs."""
+        return self._view.spending.own
+
+    @property
     def pareto(self) -> Pareto:
         if live := self._live:  # too large to copy at each step
             with self._store.reopened() as store:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainSerializer
 
+from ..events.errors import Damaged, ValueRefused
 from ..events.models import CallEvent, Event
 from ..events.values.delta import diff, patch, size
 from ..events.values.tree import Tree
@@ -52,6 +53,14 @@ class Arguments:
     def latest(self, name: str) -> Tree:
         """The whole arguments of the function's last call, as `{"args": [...], "kwargs": {...}}`."""
         return self.recent[name][-1][1]
+
+    def whole(self, event: CallEvent) -> Tree:
+        """Apply a stored event that has arguments, and give them."""
+        try:
+            self.apply(event)
+        except (ValueRefused, LookupError):
+            raise Damaged(event.run_id, event.seq, "its arguments do not fit the events before it") from None
+        return self.latest(event.name)
 
     def apply(self, event: Event) -> None:
         if isinstance(event, CallEvent) and event.arguments is not None:

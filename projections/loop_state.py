@@ -115,8 +115,11 @@ class LoopState:
 
     def apply(self, event: Event) -> None:
         self.seq, self.head, self.at, self.active = event.seq, event.hash, event.at, event.active
-        self.spending.apply(event)
         self.open_step.apply(event)
+        if self.open_step.children and isinstance(event, CallEvent) and event.key in self.open_step.children:
+            self.spending.apply_for_child(event)
+        else:
+            self.spending.apply(event)
         if type(event) is Step:
             self._step(event)
         else:

@@ -80,10 +80,23 @@ class Spending:
     total: Spend = NOTHING
     settled: Spend = NOTHING  # the total when the last step completed
     inherited: Spend = NOTHING  # a fork's share of the total that its parent paid
+    for_children: Spend = NOTHING  # the share that its own children have spent, or have set aside for them
     unknown: int = 0  # attempts that had no reserve and have reported no cost
+    unknown_elsewhere: int = 0  # those of them that a parent or a child made
     unused: int = 0  # billionths of a dollar, for results that the code then no longer asked for
     children: list[str] = field(default_factory=list[str])  # the reserves that outlive a runner
     reserves: dict[str, Spend] = field(default_factory=dict[str, Spend])
+
+    @property
+    def own(self) -> Spend:
+        """What the run's own calls have cost. Over a ledger's runs, this adds up to what was paid."""
+        return self.total - self.inherited - self.for_children
+
+    def apply_for_child(self, event: Event) -> None:
+        total, unknown = self.total, self.unknown
+        self.apply(event)
+        self.for_children += self.total - total
+        self.unknown_elsewhere += self.unknown - unknown
 
     def apply(self, event: Event) -> None:
         kind = type(event)
@@ -105,5 +118,6 @@ class Spending:
         elif kind is Forked:  # it runs children of its own, so what was set aside for the parent's is free
             self.total -= sum((self.reserves.pop(key, NOTHING) for key in self.children), NOTHING)
             self.inherited, self.children = self.total, []
+            self.for_children, self.unknown_elsewhere = NOTHING, self.unknown
         elif event.kind == "resumed":
             self.reserves = {key: amount for key, amount in self.reserves.items() if key in self.children}

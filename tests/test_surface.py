@@ -253,6 +253,8 @@ INVOCATIONS = """
     replay a
     what-if a --max-iterations 1
     diff a b
+    calls a
+    calls --by name
     bank
     bank counted
     bank --run a

@@ -10,6 +10,7 @@ from ...events.models import Event
 from ...events.storage.chunks import Stored
 from ...events.values.tree import decode
 from .reader import Reader
+from .whole_values import WholeValues
 
 _PAGE = 500  # events
 _POLL = 0.025  # seconds between looks
@@ -31,6 +32,7 @@ class Watcher:
     def __init__(self, reader: Reader, run_id: str, after: int, *, chunks: bool) -> None:
         reader.segments(run_id)  # an unknown id is refused now, not at the first event
         self._reader, self._id, self._after = reader, run_id, after
+        self._whole = WholeValues(reader, run_id)
         self._top, self._since, self._number = "", 0, 0
         self._early: list[Stored] = []  # read after the events, so their call's start may not be among those
         if chunks:
@@ -42,7 +44,7 @@ class Watcher:
         last = self._reader.log.events.last(self._id)
         if last and last.kind == "finished" and last.seq <= self._after:
             return None
-        events = list(self._reader.events(self._id, self._after, self._after + _PAGE))
+        events = list(map(self._whole.of, self._reader.events(self._id, self._after, self._after + _PAGE)))
         self._after = events[-1].seq if events else self._after
         if not self._top:
             return events

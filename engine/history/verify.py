@@ -15,6 +15,7 @@ from ...events.reader import LAST
 from ...events.storage.indexing import memories_in
 from ...events.storage.log import IndexedMemory, Log
 from ...events.storage.refusals import OutOfReach
+from ...events.storage.runs import digests
 from ...projections import LoopState, Spend, snapshots
 from ...projections.endings import CANCELLED, Ending, due, unaffordable
 from ...projections.loop_state import fold
@@ -190,5 +191,7 @@ class _Caches:
             check_not_cut(self._log, self._id, view.seq)
         if not self._fault and self._has_index and (problem := self._bank_problem(view)):
             self._fault = None, problem
+        if not self._fault and self._log.runs.indexed_tags(self._id) not in (None, digests(view.tags)):
+            self._fault = None, "the index of tags differs from the run's"
         if self._fault:
             raise Damaged(self._id, self._fault[0] or view.seq, f"{self._fault[1]}. {_REBUILD}")

@@ -8,6 +8,7 @@ from ..errors import LedgerError
 from .accounts import Accounts
 from .chunks import Chunks
 from .inbox import Inbox
+from .runs import RunIndex
 from .schedule import Schedule
 from .sql import Execute
 
@@ -168,6 +169,8 @@ class Log(Protocol):
 
     @property
     def chunks(self) -> Chunks: ...
+    @property
+    def runs(self) -> RunIndex: ...
 
     def listener(self) -> Listener: ...
 

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 from ..chain import Row
 from ..errors import LedgerError
+from ..lifecycle import FIRST_KINDS
 from . import accounts, inbox, schedule
 from .indexing import Runs
+from .runs import index as index_tags
 from .sql import Execute
 
 # A back end spells {text}, {bytes} and {serial} in its own way.
@@ -31,12 +33,14 @@ TABLES = {
     "chunks_by_call": "CREATE INDEX chunks_by_call ON chunks (run_id, step, call)",
     "chunks_expiring": "CREATE INDEX chunks_expiring ON chunks (expires) WHERE expires IS NOT NULL",
     "reserves_by_account": "CREATE INDEX reserves_by_account ON reserves (account, key)",
+    "tags": "CREATE TABLE tags (run_id {text}, tag {text}, at bigint, PRIMARY KEY (run_id, tag))",
+    "tags_in_order": "CREATE INDEX tags_in_order ON tags (tag, at, run_id)",
 }
 HAS_IMPORTED = "SELECT 1 FROM imported WHERE run_id = ? AND seq >= ? LIMIT 1"
-CACHES = ("schedule", "accounts", "charges", "reserves")
+CACHES = ("schedule", "accounts", "charges", "reserves", "tags")
 
 _KINDS = frozenset({*schedule.STATUS_KINDS, *inbox.TAKING_KINDS, *accounts.RELEASING_KINDS})
-# The rows that `add_all` needs. A run that an older version or another ledger wrote is in none of these tables.
+# The rows that `add_all` needs. A run that an older version or another ledger wrote is only in `tags`.
 INDEXED = f"""version > 1 AND (kind IN {tuple(sorted(_KINDS))} OR payload LIKE '%%{accounts.MARK.decode()}%%')
     AND NOT EXISTS (SELECT 1 FROM imported WHERE imported.run_id = events.run_id AND imported.seq = events.seq)"""
 
@@ -51,6 +55,8 @@ def add(execute: Execute, row: Row, runs: Runs, *, imported: bool = False) -> bo
     """Inside the transaction that writes the row. Says whether workers should look at the schedule."""
     if row.kind in inbox.TAKING_KINDS:
         inbox.index(execute, row)
+    elif row.kind in FIRST_KINDS:
+        index_tags(execute, row)
     if imported:
         execute("INSERT INTO imported VALUES (?, ?) ON CONFLICT DO NOTHING", *row[:2])
         if row.kind in _KINDS:
@@ -61,9 +67,11 @@ def add(execute: Execute, row: Row, runs: Runs, *, imported: bool = False) -> bo
     return row.kind in schedule.STATUS_KINDS and schedule.index(execute, row, runs.loop_unless_child)
 
 
-def add_all(execute: Execute, rows: Iterable[Row], runs: Runs) -> None:
+def add_all(execute: Execute, rows: Iterable[Row], first_rows: Iterable[Row], runs: Runs) -> None:
     for table in CACHES:
         execute(f"DELETE FROM {table}")
+    for row in first_rows:
+        index_tags(execute, row)
     for row in rows:
         try:
             add(execute, row, runs)

@@ -23,6 +23,7 @@ COMMANDS = {
     "list": "list_",
     "show": "show",
     "log": "log",
+    "calls": "calls",
     "verify": "verify",
     "replay": "replay",
     "what-if": "what_if",

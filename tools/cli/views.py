@@ -37,6 +37,7 @@ def run_object(run: Run) -> dict[str, Any]:
         "best": best_object(run.best),
         "spent": spend_object(run.spent),
         "unknown_costs": run.unknown_costs,
+        "paid": spend_object(run.paid),
         "inherited": spend_object(run.inherited),
         "unused": spend_object(run.unused),
         "pareto": {"front": run.pareto.front},
@@ -49,6 +50,9 @@ def run_object(run: Run) -> dict[str, Any]:
         "caller": run.caller,
         "error": error and {"type": error.type, "message": error.message},
         "head": run.head,
+        "tags": run.tags,
+        "started": run.started,
+        "parent": run.parent and {"run_id": run.parent.run_id, "seq": run.parent.seq},
     }
 
 

@@ -1,45 +1,27 @@
 """A run's iterations as CSV, one row each, that a spreadsheet opens without running anything."""
 
-import codecs
-import csv
-import json
-import math
-import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
-from tempfile import TemporaryFile
 from typing import Any
 
 from ...engine import Ledger, Run
 from ...engine.records import Records, decode, jsonable, models
 from ...projections import LoopState, Spend
 from .destination import File, destination
+from .spreadsheet import write_csv
 
 _COLUMNS = [
     *("run_id", "iteration", "complete", "score", "eligible", "candidate", "best", "stall"),
     *("steps", "calls", "usd", "tokens", "seconds", "total_usd", "total_tokens", "ended_at"),
 ]
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-# Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.
-_FORMULA = re.compile(r"""(^|;)(?=[\s"]*[=+\-@＝＋－＠])""")
 
 
 def export_csv(ledger: Ledger, id: str, to: File) -> int:
     """Write the rows to a path or a binary file, and say how many there are."""
-    run, written = ledger.get(id), 0
+    run = ledger.get(id)
     columns = _COLUMNS + [f"objective.{name}" for name in run.pareto.directions]
-    with destination(ledger, to) as stream, TemporaryFile("w+", encoding="utf-8", newline="") as text:
-        table = csv.writer(text)
-        table.writerow(map(_cell, columns))
-        for row in _rows(Records(ledger), run):
-            table.writerow(_cell(row.get(column)) for column in columns)
-            written += 1
-        text.seek(0)
-        if not all(map(str.isascii, text)):  # without this mark, Excel takes the file for the system's own encoding
-            stream.write(codecs.BOM_UTF8)
-        text.seek(0)
-        stream.writelines(map(str.encode, text))
-    return written
+    with destination(ledger, to) as stream:
+        return write_csv(stream, columns, _rows(Records(ledger), run))
 
 
 class _Iteration:
@@ -98,10 +80,3 @@ def _leading(observations: Iterable[models.Observation], minimize: bool) -> mode
         key=lambda seen: (seen.score is not None, not seen.baseline, seen.eligible, sign * (seen.score or 0)),
         default=models.Observation(),
     )
-
-
-def _cell(value: Any) -> Any:
-    if value is None or type(value) is int or (type(value) is float and math.isfinite(value)):
-        return value
-    text = str(value) if isinstance(value, str | float) else json.dumps(value, ensure_ascii=False)
-    return _FORMULA.sub(r"\1'", _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text))

@@ -9,6 +9,7 @@ from ..accounts import Accounts
 from ..chunks import Chunks
 from ..inbox import Inbox
 from ..log import Listener
+from ..runs import RunIndex
 from ..schedule import Schedule
 from ..url import Url
 from . import schema
@@ -37,7 +38,7 @@ class PostgresLog:
         self.holds = PostgresHolds(database)
         self.bank = PostgresBankIndex(database)
         self.schedule, self.inbox, self.accounts = Schedule(database), Inbox(database), Accounts(database)
-        self.chunks = Chunks(database)
+        self.chunks, self.runs = Chunks(database), RunIndex(database)
 
     def listener(self) -> Listener:
         return PostgresListener(self._database.url)

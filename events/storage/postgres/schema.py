@@ -106,7 +106,8 @@ def migrate(db: Connection, location: str, *, reindex: bool = False) -> None:
                 db.execute("TRUNCATE memories, tallies")
                 runs = index.runs_in(db)
                 index.add(db, rows.scan(db, index.WRITTEN), runs)
-                tables.add_all(executing(db), (row for _, row in rows.scan(db, spelt(tables.INDEXED))), runs)
+                indexed = (row for _, row in rows.scan(db, spelt(tables.INDEXED)))
+                tables.add_all(executing(db), indexed, (row for _, row in rows.scan(db, IS_FIRST)), runs)
     except errors.InsufficientPrivilege:
         if found == "empty":
             raise

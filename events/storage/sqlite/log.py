@@ -9,6 +9,7 @@ from ..accounts import Accounts
 from ..chunks import Chunks
 from ..inbox import Inbox
 from ..log import Listener
+from ..runs import RunIndex
 from ..schedule import Schedule
 from . import file, schema
 from .bank import SqliteBankIndex
@@ -27,7 +28,7 @@ class SqliteLog:
         self.holds = SqliteHolds(database)
         self.bank = SqliteBankIndex(database)
         self.schedule, self.inbox, self.accounts = Schedule(database), Inbox(database), Accounts(database)
-        self.chunks = Chunks(database)
+        self.chunks, self.runs = Chunks(database), RunIndex(database)
 
     def listener(self) -> Listener:
         return SqliteListener(self._database)

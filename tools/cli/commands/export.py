@@ -14,7 +14,7 @@ from ...export.iterations import export_csv
 from ...export.spans import export_spans, opentelemetry
 from ...export.transfer import export_run
 from ...wording import count, one_line
-from ..terminal import DEFAULT_DB, Db, Json, Output, RunId, emit, note, reading
+from ..terminal import DEFAULT_DB, Db, Json, Output, RunId, emit, note, reading, shell_line
 
 
 class Format(StrEnum):
@@ -63,6 +63,9 @@ def command(
     elif output != "-":
         note(f"Wrote {count(written, noun)} of run {run_id!r} to {one_line(output)}.")
         note(*(f"Head {digest}" for digest in head.values()))
+    if format == Format.jsonl and not as_json:
+        search = shell_line("calls", "--contains", "TEXT", db=db)
+        note(f"An export has the hashed bytes, where arguments may be changes to earlier ones. To search: {search}")
 
 
 def _spans_written(ledger: Ledger, run_id: str, to: File) -> int:

@@ -5,7 +5,7 @@ from typing import Annotated, get_args
 import typer
 
 from ....engine import Run
-from ....engine.records import dollars, lifecycle
+from ....engine.records import dollars, lifecycle, view_of
 from ...wording import figure, loop_text
 from ..jobs import tags_of
 from ..many_runs import ExitStatus, readable_runs
@@ -33,8 +33,9 @@ def command(
             for run in runs:
                 emit(run_object(run))
         elif runs:
-            headings = ["Id", "Loop", "Status", "Iterations", "Best", "Spent", "Began"]
-            say(table(headings, map(_row, runs[:_ROWS] if capped else runs), right=headings[3:6]))
+            rows = [_row(run) for run in (runs[:_ROWS] if capped else runs)]
+            headings = [name for name in rows[0] if any(row[name] for row in rows)]
+            say(table(headings, ([row[name] for name in headings] for row in rows), right=headings[3:-1]))
         else:
             note("No run matches." if status or tag else "There are no runs.")
     if capped and len(runs) > _ROWS:
@@ -42,15 +43,17 @@ def command(
     raise typer.Exit(outcome.status)
 
 
-def _row(run: Run) -> list[object]:
-    best = figure(run.best.score) if run.best else "-"
-    began = f"{run.started.astimezone():%b %d %H:%M}"
-    return [
-        run.id,
-        loop_text(run.loop, run.version),
-        end_of(run),
-        f"{run.iterations:,}",
-        best,
-        dollars(run.spent.nanos) + " + unknown" * bool(run.unknown_costs),
-        began,
-    ]
+def _row(run: Run) -> dict[str, object]:
+    """Spent is what the run's own calls cost, so that the column adds up to what was paid."""
+    spending, children = view_of(run).spending, run.spent - run.inherited - run.paid
+    return {
+        "Id": run.id,
+        "Loop": loop_text(run.loop, run.version),
+        "Status": end_of(run),
+        "Iterations": f"{run.iterations:,}",
+        "Best": figure(run.best.score) if run.best else "-",
+        "Spent": dollars(run.paid.nanos) + " + unknown" * (spending.unknown > spending.unknown_elsewhere),
+        "Inherited": f"({dollars(run.inherited.nanos)})" if run.inherited.nanos else "",
+        "By children": f"({dollars(children.nanos)})" if children.nanos else "",
+        "Began": f"{run.started.astimezone():%b %d %H:%M}",
+    }

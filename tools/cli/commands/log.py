@@ -6,7 +6,7 @@ from typing import Annotated, Any, cast
 import typer
 
 from ....engine import BadInput, Damaged
-from ....engine.records import Records, Tree, decode, difference, jsonable, lifecycle, models
+from ....engine.records import Records, Tree, decode, difference, jsonable, lifecycle, made_whole, models
 from ....projections import LoopState
 from ...wording import brief, did_you_mean
 from ..chunk_lines import ChunkLines
@@ -25,7 +25,10 @@ def command(
     phase: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this phase. May be repeated.")] = None,
     iteration: Annotated[list[int] | None, typer.Option(metavar="N", help="Only this one. May be repeated.")] = None,
     kind: Annotated[
-        list[str] | None, typer.Option("--kind", metavar="KIND", help=f"Only these: {', '.join(lifecycle.KINDS)}.")
+        list[str] | None,
+        typer.Option(
+            "--kind", metavar="KIND", help=f"Only these: {', '.join(lifecycle.KINDS)}. `failed` has failed calls too."
+        ),
     ] = None,
     field: Annotated[
         str | None, typer.Option(metavar="PATH", help="Follow a field of the state, such as text or scores.style.")
@@ -47,12 +50,13 @@ def command(
         found = ((event, None) for event in events) if field is None else _values(events, view, path)
         lines, shown = EventLines(now), False
         for event, value in found:
-            asked = ((kind, event.kind), (phase, event.phase), (iteration, event.iteration))
+            is_failure = "failed" in (kind or ()) and isinstance(event, models.CallFinished) and event.error
+            asked = ((kind, "failed" if is_failure else event.kind), (phase, event.phase), (iteration, event.iteration))
             if event.seq <= after or any(wanted and actual not in wanted for wanted, actual in asked):
                 continue
             if as_json:
                 place = event.model_dump(include={"seq", "kind", "phase", "iteration"})
-                emit(event.model_dump() | {"hash": event.hash.hex()} if field is None else place | {"value": value})
+                emit(_whole(event, view) if field is None else place | {"value": value})
             else:
                 detail = None if field is None else brief(value, None)
                 chunks.end()
@@ -64,6 +68,10 @@ def command(
             chunks.show_unfinished(output)
     if not shown and not as_json:
         note("No event matches.")
+
+
+def _whole(event: models.Event, view: LoopState) -> dict[str, Any]:
+    return made_whole(event, view).model_dump() | {"hash": event.hash.hex()}
 
 
 def _furthest(records: Records, run_id: str) -> LoopState:

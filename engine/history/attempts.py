@@ -1,0 +1,211 @@
+"""The attempts at calls in a ledger, each once, under the run that made it."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from typing import Any, Literal, cast, get_args
+
+from ...events.errors import BadInput, Damaged, LedgerError
+from ...events.models import CallEvent, CallFinished, CallStarted, Closing, Finished, Forked, Resumed, Started, Step
+from ...events.values.tree import Tree, decode, tag_of
+from ...projections.arguments import Arguments
+from ..calls.waits import EPOCH
+from ..execution.start import checked_tags
+from .reader import Reader
+
+Outcome = Literal["ok", "failed", "retry", "cut", "suspended", "open"]
+Time = datetime | date | str
+
+_SETTLING = Step | Closing | Resumed | Finished  # no attempt that began before one of these reports back after it
+_MICROSECOND = timedelta(microseconds=1)
+
+
+@dataclass(slots=True)
+class Attempt:
+    event: CallEvent  # its end, or its start if it has no end
+    at: int  # when it began
+    outcome: Outcome
+    tags: dict[str, str]
+    arguments: Tree = None
+
+    @property
+    def end(self) -> CallFinished | None:
+        return self.event if isinstance(self.event, CallFinished) else None
+
+    @property
+    def cost_unknown(self) -> bool:
+        return self.end.cost_unknown if self.end else self.event.metered
+
+    def as_dict(self) -> dict[str, Any]:
+        event, end = self.event, self.end
+        return {
+            "run_id": event.run_id,
+            "seq": event.seq,
+            "name": event.name,
+            "at": EPOCH + self.at * _MICROSECOND,
+            "seconds": end.took / 1e6 if end else None,
+            "outcome": self.outcome,
+            "usd": event.nanos / 1e9,
+            "tokens": event.tokens,
+            "cost_unknown": self.cost_unknown,
+            "iteration": event.iteration,
+            "phase": event.phase,
+            "tags": dict(self.tags),
+            "arguments": {"args": [], "kwargs": {}} | decode(self.arguments or {}),
+            "result": decode(end.result) if end else None,
+            "error": dict(end.error) if end and end.error else None,
+        }
+
+
+class CallQuery:
+    """The filters of `Ledger.calls`, checked."""
+
+    def __init__(
+        self,
+        id: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        name: str | Collection[str] | None = None,
+        outcome: str | Collection[str] | None = None,
+        contains: str | None = None,
+        since: Time | None = None,
+        until: Time | None = None,
+    ) -> None:
+        self.id, self.tags = id, checked_tags(tags)
+        self.names, self.outcomes = texts_of("name", name), texts_of("outcome", outcome)
+        for unknown in sorted((self.outcomes or set()) - {*get_args(Outcome)}):
+            raise BadInput(f"there is no outcome {unknown!r}. An attempt is one of: {', '.join(get_args(Outcome))}.")
+        if not isinstance(cast(object, contains), str | None):
+            raise BadInput(f"contains= must be text, not {contains!r:.60}")
+        self.text = contains.casefold() if contains else ""
+        self.since = -(2**63) if since is None else _micros("since", since)
+        self.until = 2**63 if until is None else _micros("until", until)
+
+    def matches(self, attempt: Attempt) -> bool:
+        if not self.since <= attempt.at < self.until:
+            return False
+        if self.outcomes is not None and attempt.outcome not in self.outcomes:
+            return False
+        if not self.text:
+            return True
+        end, arguments = attempt.end, cast(dict[str, Tree], attempt.arguments or {})
+        error = end and end.error and f"{end.error.type}: {end.error.message}"
+        return _holds([*arguments.values(), end and end.result, error], self.text)
+
+
+def texts_of(what: str, given: Any) -> set[str] | None:
+    if given is None:
+        return None
+    texts = list(cast(Iterable[Any], given)) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(text, str) for text in texts):
+        raise BadInput(f"{what}= must be text, or a list of texts, not {given!r:.60}")
+    return set(texts)
+
+
+def _micros(what: str, given: Any) -> int:
+    """A date, and text that names no zone, are in UTC. A naive `datetime` is local, as it is to Python."""
+    try:
+        if isinstance(given, datetime):
+            return (given.astimezone(UTC) - EPOCH) // _MICROSECOND
+        time = datetime.fromisoformat(given.isoformat() if isinstance(given, date) else given)
+        return (time.replace(tzinfo=time.tzinfo or UTC) - EPOCH) // _MICROSECOND
+    except (TypeError, ValueError, OverflowError):
+        raise BadInput(
+            f"{what} must be a date or a time, such as 2026-03-01 or 2026-03-01T09:30+01:00, not {given!r:.60}"
+        ) from None
+
+
+def _holds(tree: Any, text: str) -> bool:
+    """Whether any text, key or number in a value has this in it, in either case."""
+    if tree.__class__ is list:
+        return any(_holds(item, text) for item in tree)
+    if tree.__class__ is not dict:
+        return tree is not None and text in str(tree).casefold()
+    match tag_of(tree):
+        case None:
+            return any(text in key.removeprefix("$").casefold() or _holds(item, text) for key, item in tree.items())
+        case "$bytes":
+            return _holds(decode(tree).decode(errors="replace"), text)
+        case "$text":
+            return _holds(decode(tree), text)
+        case "$int" if len(tree["$int"]) < 3000:  # Python refuses to print a longer one
+            return _holds(decode(tree), text)
+        case tag:
+            return _holds(tree[tag], text)
+
+
+def attempts(
+    reader: Reader, query: CallQuery, on_error: Callable[[LedgerError], object], *, arguments: bool = True
+) -> Iterator[Attempt]:
+    """Run by run, oldest first. `on_error` is told of a damaged run, unless that is the one named."""
+    whole = arguments or bool(query.text)
+    if query.id is not None:
+        reader.segments(query.id)  # an unknown id is refused now, not at the first attempt
+        return filter(query.matches, _of_run(reader, query.id, query, whole))
+
+    def of_each() -> Iterator[Attempt]:
+        for run_id in reader.log.runs.ids(query.tags):
+            try:
+                yield from filter(query.matches, _of_run(reader, run_id, query, whole))
+            except (BadInput, Damaged) as error:
+                on_error(error.seen_from(run_id) if isinstance(error, Damaged) else error)
+
+    return of_each()
+
+
+def _of_run(reader: Reader, run_id: str, query: CallQuery, whole: bool) -> Iterator[Attempt]:
+    last = reader.log.events.last(run_id)
+    if last is None or (isinstance(cast(object, last.at), int) and last.at < query.since):
+        return
+    first = reader.event(run_id, reader.segments(run_id)[-1].after + 1)
+    if not isinstance(first, Started | Forked):
+        raise Damaged(run_id, first.seq, "a run cannot begin with it")
+    if not query.tags.items() <= first.tags.items():
+        return
+    held = last.kind != "finished" and reader.log.holds.held(run_id)  # before the events, which may then have its end
+    pairing = _Pairing(run_id, first.tags, whole)
+    for event in reader.events(run_id, 0 if whole else first.seq):  # arguments may be changes to inherited ones
+        if not isinstance(event, CallEvent):
+            yield from pairing.settle("cut") if isinstance(event, _SETTLING) else ()
+            if isinstance(event, Step | Closing):
+                pairing.forget_step()
+        elif query.names is None or event.name in query.names:
+            yield from pairing.add(event)
+    yield from pairing.settle("open" if pairing.started and (held or reader.log.holds.held(run_id)) else "cut")
+
+
+class _Pairing:
+    """Joins each attempt's end to its start. A child is a run and no call, so its caller's events are left out."""
+
+    def __init__(self, run_id: str, tags: dict[str, str], whole: bool) -> None:
+        self._id, self._tags = run_id, tags
+        self._recent = Arguments() if whole else None
+        self._arguments: dict[str, Tree] = {}  # of the calls that may have another attempt
+        self._children: set[str] = set()
+        self.started: dict[str, Attempt] = {}
+
+    def add(self, event: CallEvent) -> list[Attempt]:
+        key, end = event.key, event if isinstance(event, CallFinished) else None
+        if self._recent and event.arguments is not None:
+            self._arguments[key] = self._recent.whole(event)
+        is_last = end and end.outcome in ("ok", "failed")
+        arguments = self._arguments.pop(key, None) if is_last else self._arguments.get(key)
+        if isinstance(event, CallStarted) and event.child:
+            self._children.add(key)
+        if event.run_id != self._id or key in self._children:
+            return []
+        begun = self.started.pop(key, None)
+        if end:
+            return [Attempt(end, begun.at if begun else end.at - end.took, end.outcome, self._tags, arguments)]
+        self.started[key] = Attempt(event, event.at, "cut", self._tags, arguments)
+        return [begun] if begun else []
+
+    def settle(self, outcome: Outcome) -> list[Attempt]:
+        """Those that have not reported back. Each costs its reserve."""
+        left, self.started = list(self.started.values()), {}
+        for attempt in left:
+            attempt.outcome = outcome
+        return left
+
+    def forget_step(self) -> None:
+        self._arguments.clear()
+        self._children.clear()
