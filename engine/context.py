@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from typing_extensions import TypeVar
 
 from ..events.errors import BadInput, ValueRefused, near
-from ..events.models import Observation, Rule
+from ..events.models import Embedded, Observation, Rule
 from ..events.values.codec import json_only
 from ..events.values.masking import Secrets
 from ..events.values.tree import Tree, decode, encode
@@ -25,6 +25,7 @@ from ..projections.spend import units_of
 from .calls import calling, waits
 from .calls.call import Call
 from .calls.effect import Amount, Effect, as_spend, effect
+from .calls.embedding import Embedder
 from .calls.failure import CallFailed
 from .calls.identity import digest_of
 from .calls.recorder import Recorder
@@ -45,21 +46,22 @@ Duration = float | timedelta
 class Decisions:
     """What a phase has decided so far, which becomes its step's event."""
 
-    __slots__ = ("finish", "memories", "next", "observations")
+    __slots__ = ("embedded", "finish", "memories", "next", "observations")
 
     def __init__(self) -> None:
         self.next: str | None = None
         self.finish: str | None = None
         self.observations: list[Observation] = []
         self.memories: list[Memory] = []
+        self.embedded: Embedded | None = None
 
 
 class Context(Generic[S]):
     """One phase's view of its run. The projections are as they stood when the step began."""
 
-    def __init__(self, run: Run[S], recorder: Recorder, decided: Decisions) -> None:
+    def __init__(self, run: Run[S], recorder: Recorder, decided: Decisions, embedder: Embedder | None) -> None:
         self._run, self._recorder, self._view = run, recorder, recorder.view
-        self._decided = decided
+        self._decided, self._embedder = decided, embedder
         self.deps = recorder.runtime.deps
         self.iteration = recorder.view.iterations + 1
 
@@ -393,25 +395,37 @@ class Context(Generic[S]):
     def recall(
         self, query: str = "", k: int = 5, *, like: Mapping[str, float] | None = None, kind: Kind | None = None
     ) -> list[Memory]:
-        """The memories that best match the words of `query` and the features `like`, as recorded."""
-        return _memories(self._read(*self._recalling(query, k, like, kind)))
+        """The memories that best match `query` and the features `like`, as recorded."""
+        name, embedding, find = self._recalling(query, k, like, kind)
+        meaning = self.call(*embedding) if embedding else None
+        return _memories(self._read(name, lambda: find(meaning)))
 
     def arecall(
         self, query: str = "", k: int = 5, *, like: Mapping[str, float] | None = None, kind: Kind | None = None
     ) -> Coroutine[Any, Any, list[Memory]]:
         """`recall` for async phases, which leaves the event loop free."""
-        scope, (name, look) = self._scope(), self._recalling(query, k, like, kind)
-        key = scope.numbered(name)
+        scope, (name, embedding, find) = self._scope(), self._recalling(query, k, like, kind)
+        key, call = scope.numbered(name), embedding and self._begin(embedding[0], embedding[1:], {})
 
-        async def work(branch: Branch) -> Outcome:
-            return Outcome(_memories(await branch.io.offload(self._recorder.read, scope, key, look)))
+        async def recalled() -> list[Memory]:
+            meaning = await calling.call_awaited(self._recorder, call) if call else None
 
-        return calling.awaited(self._recorder, scope, key, work)
+            async def work(branch: Branch) -> Outcome:
+                found = await branch.io.offload(self._recorder.read, scope, key, lambda: find(meaning))
+                return Outcome(_memories(found))
 
-    def _recalling(self, query: str, k: int, like: Any, kind: Kind | None) -> tuple[str, Callable[[], Tree]]:
+            return await calling.awaited(self._recorder, scope, key, work)
+
+        return recalled()
+
+    def _recalling(
+        self, query: str, k: int, like: Any, kind: Kind | None
+    ) -> tuple[str, tuple[Effect[..., Embedded], list[str]] | None, Callable[[Embedded | None], Tree]]:
+        """The reading's name, the call that embeds the query, and what makes the reading from that call's result."""
         query = self._recorder.runtime.secrets.mask_text(query)
         name = "recall:" + digest_of(encode([query, k, like, kind]))[:12]
-        return name, lambda: [memory.stored() for memory in self._bank().recall(query, k, like=like, kind=kind)]
+        embedding = self._embedder.calls([query])[0] if self._embedder and query.strip() else None
+        return name, embedding, lambda meaning: [m.stored() for m in self._bank().find(query, k, like, kind, meaning)]
 
     def success_rates(self) -> dict[str, Tally]:
         """How often each strategy in the bank was tried and succeeded, as recorded."""

@@ -279,8 +279,9 @@ class Ledger:
             projection.apply(event)
         return projection
 
-    def bank(self, name: str = "default") -> Bank:
-        return Bank(self._log, name)
+    def bank(self, name: str = "default", *, embed: Callable[..., Any] | None = None) -> Bank:
+        """With `embed`, as in `Loop`, its `recall` finds by meaning too."""
+        return Bank(self._log, name, embed=embed)
 
     def verify(self, id: str, head: str | None = None) -> Verification:
         """Check a run's record. With `head`, a hash kept elsewhere, also that it was not rewritten up to there."""

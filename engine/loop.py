@@ -23,8 +23,9 @@ class Loop(Generic[S]):
     """Declare the phases with `@loop.phase`, then hand the loop to `Ledger.run`.
 
     Raise `version` when the loop's method changes. `migrate` turns a stored state, as plain data, into one that a
-    changed model or version accepts. `dream` turns a run's experiences into lessons when the run ends. `source` and
-    `config` say how the command line can build the loop again.
+    changed model or version accepts. `dream` turns a run's experiences into lessons when the run ends. `embed` turns
+    a list of texts into vectors, so that `ctx.recall` finds by meaning too. `source` and `config` say how the command
+    line can build the loop again.
     """
 
     def __init__(
@@ -39,14 +40,17 @@ class Loop(Generic[S]):
         version: int = 1,
         migrate: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
         dream: Callable[[Iterable[Memory]], Iterable[Memory]] | None = None,
+        embed: Callable[..., Any] | None = None,
         source: str | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> None:
         _check_settings(name, state, objectives or {}, ends, version)
+        if not (embed is None or callable(embed)):
+            raise BadInput(f"embed= of loop {name!r} must be a function from a list of texts to vectors, not {embed!r}")
         self.name, self.state, self.minimize, self.version = name, state, minimize, version
         self.objectives: dict[str, Literal["min", "max"]] = dict(objectives or {})
         self.stop, self.ends = checked_rules(stop), list(ends)
-        self.migrate, self.dream, self.source = migrate, dream, source
+        self.migrate, self.dream, self.embed, self.source = migrate, dream, embed, source
         self.config = None if config is None else dict(config)
         self.phases: dict[str, Callable[[S, Any], Any]] = {}
         self._internals = Internals(_callers())

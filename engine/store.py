@@ -1,11 +1,11 @@
 """What a run in progress needs of the past. `history/` builds on `execution/`, so the ledger hands this down."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
-from ..events.models import Memory
+from ..events.models import Embedded, Memory
 from ..events.reader import EventReader
 from ..events.storage.log import Log
 from ..projections import LoopState
@@ -25,7 +25,10 @@ class Loaded(NamedTuple):
 class Memories(Protocol):
     """The ReasoningBank, as a run sees it."""
 
-    def recall(self, query: str, k: int, *, like: Mapping[str, float] | None, kind: Kind | None) -> list[Memory]: ...
+    def find(
+        self, query: str, k: int, like: Mapping[str, float] | None, kind: Kind | None, meaning: Embedded | None
+    ) -> list[Memory]: ...
+    def vectors(self, run_id: str, numbers: Container[int]) -> dict[int, tuple[str, bytes]]: ...
     def success_rates(self) -> dict[str, Tally]: ...
     def trajectory(self, run_id: str) -> Iterator[Memory]: ...
 

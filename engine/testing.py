@@ -70,6 +70,8 @@ def try_phase(
     calls: dict[str, tuple[str, tuple[Any, ...], dict[str, Any]]] = {}
 
     class Scripted(LiveRecorder):
+        embeds = False
+
         async def invoke(self, attempt: Attempt, call: Call, inner: Scope) -> Any:
             calls[f"{self.view.id} {self.view.steps} {call.key}"] = call.effect.name, call.args, call.kwargs
             if not results:

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Annotated, Any, Literal, cast
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints
 
 from .values.tree import Tree, decode, encode
 
@@ -15,6 +15,7 @@ RuleKind = Literal["target", "budget", "patience", "pareto_stable", "max_iterati
 Mark = tuple[Literal["ask", "drop", "hand", "reset"], str, int]
 TIMER = "timer "  # begins the key of a timer that the phase set. It has only a `hand`, if it fired
 KEPT = " kept"  # ends the key of the sleep that stands in for such a timer, once the run has halted
+_BASE64 = "^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$"
 
 
 class Record(BaseModel):
@@ -61,6 +62,7 @@ class Definition(Record):
     state_schema: Tree
     code: str  # a fingerprint of the phases' code
     dreams: Literal["standard", "own"] | None = None  # how it makes lessons at the end
+    embeds: bool = False
     source: str | None = None  # a shipped loop's name, `file.py:name` or `module:name`
     config: Tree = None  # what a shipped loop needs to be built again
 
@@ -92,6 +94,13 @@ class Memory(Record):
     number: int = 0
     run_id: str = ""  # with `seq`, the event that holds it; both are filled in when it is read from a bank
     seq: int = 0
+
+
+class Embedded(Record):
+    """Texts as vectors: in base64, a signed byte for each dimension. A memory that has none has an empty one."""
+
+    model: str
+    vectors: list[Annotated[str, StringConstraints(pattern=_BASE64)]]
 
 
 class Failure(Record):
@@ -188,6 +197,7 @@ class Step(InStep):
     untimed: bool = False  # its runner checked a timeout only at the end of an iteration
     memories: list[Memory] | None = None
     bank: str | None = None
+    embedded: Embedded | None = None  # the memories
 
 
 class CallEvent(InStep):
@@ -328,6 +338,7 @@ class Finished(Event):
     tokens: int = 0
     memories: list[Memory] | None = None
     bank: str | None = None
+    embedded: Embedded | None = None  # the memories
 
 
 _STEP = {name: field.default for name, field in Step.model_fields.items()}

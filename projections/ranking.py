@@ -1,15 +1,14 @@
 """Ranks a bank's memories."""
 
 import math
-import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
-
-H = TypeVar("H", bound=Hashable)
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 Kind = Literal["experience", "lesson"]
 
-_WORDS = 32  # of a query
+_TERMS = 32  # of a query: the rarest
+_SATURATION, _BY_LENGTH = 1.2, 0.75  # BM25's k1 and b
+_WORDS_SHARE = 0.1  # of a score, beside meaning
 
 
 class Tally(NamedTuple):
@@ -24,39 +23,47 @@ class Tally(NamedTuple):
 class Candidate(NamedTuple):
     id: int  # grows with the order of writing
     fields: dict[str, Any]  # the memory's, as stored
-    score: float  # for the query's words
+    score: float  # for the query
 
 
-def query_words(query: str) -> list[str]:
-    return list(dict.fromkeys(re.findall(r"[^\W_]+", query.lower())))[:_WORDS]
+class WordMatch:
+    """BM25, for one query in one bank."""
+
+    def __init__(self, holders: Mapping[str, int], memories: int, length: int) -> None:
+        """How many memories hold each of the query's terms, how many there are, and how many terms they have in all."""
+        rarity = {term: math.log(1 + (max(memories - n, 0) + 0.5) / (n + 0.5)) for term, n in holders.items()}
+        held = sorted((term for term in holders if holders[term] > 0), key=lambda term: (holders[term], term))
+        self._usual_length = length / memories if memories and length else 20
+        whole = sum(rarity[term] for term in held[:_TERMS] + [term for term in holders if holders[term] <= 0])
+        # Rarest first, and scaled so that a memory of usual length that has each of the query's terms once scores 1.
+        self.weights = {term: rarity[term] / whole for term in held[:_TERMS]}
+
+    def worth(self, length: Any, times: int = 1) -> Any:
+        """Of a term of weight 1, in a memory of that length, or in each of an array of them."""
+        dilution = _SATURATION * (1 - _BY_LENGTH + _BY_LENGTH * length / self._usual_length)
+        return times * (_SATURATION + 1) / (times + dilution)
+
+    def score(self, terms: Sequence[str]) -> float:
+        length, held = len(terms), self.weights.keys() & terms
+        return math.fsum([self.weights[term] * self.worth(length, terms.count(term)) for term in held])
 
 
-def word_scores(hits: Iterable[Sequence[H]], with_all: Iterable[H], most: int) -> dict[H, float]:
-    """Each word that a memory holds adds to its score, and a rare word adds more.
-
-    `hits` has the newest matches of each word, `most` of a kind. `with_all` hold every word, however old they are.
-    """
-    scores: dict[H, float] = {}
-    total = 0.0
-    for of_word in hits:
-        rarity = math.log(1 + most / len(of_word)) if of_word else 0
-        total += rarity
-        for hit in of_word:
-            scores[hit] = scores.get(hit, 0) + rarity
-    return scores | dict.fromkeys(with_all, total)
+def fused(words: float, meaning: float | None) -> float:
+    """`meaning` is the cosine of two vectors. A memory that has none of the query's model goes by its words alone."""
+    return min(words, 1) if meaning is None else _WORDS_SHARE * words + (1 - _WORDS_SHARE) * max(meaning, 0)
 
 
 def best_matches(
-    candidates: Sequence[Candidate], k: int, *, by_words: bool, like: Mapping[str, float] | None
+    candidates: Sequence[Candidate], k: int, *, by_query: bool, like: Mapping[str, float] | None
 ) -> list[int]:
     """The places of the `k` best. Ties go to the more important, then the newer. Lessons of one title count once."""
     scores = [candidate.score for candidate in candidates]
     if like and candidates:
         nearness = _nearness(like, [candidate.fields.get("features", {}) for candidate in candidates])
-        scores = [score * (near + (0.5 if by_words else 0)) for score, near in zip(scores, nearness, strict=True)]
+        scores = [score * (near + (0.5 if by_query else 0)) for score, near in zip(scores, nearness, strict=True)]
 
     def merit(place: int) -> tuple[float, float, int]:
-        importance = candidates[place].fields.get("importance", 0.5) if by_words or like else 0
+        importance = candidates[place].fields.get("importance", 0.5) if by_query or like else 0
         return scores[place], importance, candidates[place].id
 
     distinct: dict[object, int] = {}

@@ -42,7 +42,7 @@ def _parts(value: Any, module: str | None, seen: set[int], closures: bool) -> It
         )
     elif isinstance(value, FunctionType) and value.__module__ == module and id(value) not in seen:
         seen.add(id(value))
-        used = [value.__globals__.get(name) for name in _names(value.__code__) if _is_fixed(name, value)]
+        used = [value.__globals__.get(name) for name in names_in(value.__code__) if _is_fixed(name, value)]
         for cell in (closures and value.__closure__) or ():
             with suppress(ValueError):  # not filled yet
                 used.append(cell.cell_contents)
@@ -53,8 +53,8 @@ def _is_fixed(name: str, function: FunctionType) -> bool:
     return name.isupper() or callable(function.__globals__.get(name))
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from names_in(constant)

@@ -44,6 +44,8 @@ class Children(Protocol):
 
 
 class LiveRecorder(Recorder):
+    embeds = True  # if the loop has a function for that
+
     def __init__(self, runtime: LiveRuntime, children: Children) -> None:
         super().__init__(runtime)
         self.live, self._children = runtime, children

@@ -40,6 +40,7 @@ def definition_of(loop: Loop[Any]) -> Definition:
         phases=table,
         closing=known.closing,
         dreams=None if loop.dream is None else "standard" if loop.dream is dream else "own",
+        embeds=loop.embed is not None,
         ends=loop.ends,
         stop=checked_rules(loop.stop),
         objectives=loop.objectives,

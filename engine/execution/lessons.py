@@ -1,10 +1,12 @@
 """Turns a run's experiences into lessons as it ends."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 
-from ...events.models import Finished, Memory
+from ...events.models import Embedded, Finished, Memory
 from ...events.values.masking import Secrets
 from ...projections import LoopState, dream
+from ..calls.embedding import Embedder, packed, text_of
 from ..context import stored_memory
 from ..store import RunStore
 from .definition import known_loop
@@ -20,11 +22,42 @@ def dream_of(view: LoopState) -> Dream | None:
 
 
 def with_lessons(
-    store: RunStore, view: LoopState, dream: Dream | None, secrets: Secrets, finished: Finished
+    store: RunStore,
+    view: LoopState,
+    dream: Dream | None,
+    secrets: Secrets,
+    finished: Finished,
+    embedder: Embedder | None = None,
 ) -> Finished:
     if not dream:
         return finished
-    memories = store.bank_of(view).trajectory(view.id)
-    dreamt = dream(memory for memory in memories if memory.kind == "experience")
+    bank = store.bank_of(view)
+    dreamt = dream(memory for memory in bank.trajectory(view.id) if memory.kind == "experience")
     lessons = [stored_memory(lesson, n, secrets) for n, lesson in enumerate(dreamt, view.memories + 1)]
-    return finished.model_copy(update={"memories": lessons, "bank": view.bank}) if lessons else finished
+    if not lessons:
+        return finished
+    embedded = None
+    if embedder and embedder.is_free:
+        with suppress(Exception):  # a service that is away must not keep a run from ending
+            embedded = embedder.directly([text_of(lesson) for lesson in lessons])
+    if view.definition.embeds and not embedded:
+        cited = {number for lesson in lessons for number in lesson.evidence}
+        embedded = _from_evidence(lessons, bank.vectors(view.id, cited))
+    return finished.model_copy(update={"memories": lessons, "bank": view.bank, "embedded": embedded})
+
+
+def _from_evidence(lessons: Sequence[Memory], cited: Mapping[int, tuple[str, bytes]]) -> Embedded | None:
+    """A run that has ended can pay for no call, so each lesson gets the mean direction of the experiences it cites."""
+    import numpy
+
+    if not cited:
+        return None
+    model, vectors = cited[max(cited)][0], list[str]()
+    alike = {number: numpy.frombuffer(each[1], numpy.int8) for number, each in cited.items() if each[0] == model}
+    for lesson in lessons:
+        if evidence := [alike[number] for number in lesson.evidence if number in alike]:
+            lengths = numpy.maximum(numpy.linalg.norm(evidence, axis=1, keepdims=True), 1)
+            vectors += packed((numpy.array(evidence) / lengths).mean(axis=0, keepdims=True))
+        else:
+            vectors.append("")
+    return Embedded(model=model, vectors=vectors)

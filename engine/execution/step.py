@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from ...events.errors import LedgerError
-from ...events.models import Step, new_step
+from ...events.models import Embedded, Step, new_step
 from ..calls.decisions import unused_money
+from ..calls.effect import Effect
+from ..calls.embedding import Embedder, joined, text_of
 from ..calls.recorder import Recorder
 from ..calls.scope import Halt, current_scope
 from ..context import Context, Decisions
@@ -35,10 +37,12 @@ async def perform(
     state: LiveState[S],
     run: Run[S],
     recorder: Recorder,
+    embedder: Embedder | None,
     aside: Aside | None = None,
 ) -> Step:
     view, scope, decided = recorder.view, recorder.phase, Decisions()
-    context = scope.context = Context(run, recorder, decided)
+    context = scope.context = Context(run, recorder, decided, embedder)
+    phase = _embedding(phase, embedder, decided) if embedder else phase
     token, returned, error = current_scope.set(scope), None, None
     try:
         returned = await aside(phase, state.value, context) if aside else phase(state.value, context)
@@ -81,4 +85,27 @@ async def perform(
         unused=unused,
         memories=decided.memories or None,
         bank=view.bank if decided.memories else None,
+        embedded=decided.embedded,
     )
+
+
+def _embedding(phase: Callable[..., Any], embedder: Embedder, decided: Decisions) -> Callable[..., Any]:
+    """The phase, followed by the calls that embed all that it remembered."""
+
+    def calls() -> list[tuple[Effect[..., Embedded], list[str]]]:
+        return embedder.calls([text_of(memory) for memory in decided.memories])
+
+    async def awaited(returning: Awaitable[Any], ctx: Context[Any]) -> Any:
+        returned = await returning
+        if batches := [await ctx.acall(*call) for call in calls()]:
+            decided.embedded = joined(batches)
+        return returned
+
+    def plain(state: Any, ctx: Context[Any]) -> Any:
+        if isawaitable(returned := phase(state, ctx)):
+            return awaited(returned, ctx)
+        if batches := [ctx.call(*call) for call in calls()]:
+            decided.embedded = joined(batches)
+        return returned
+
+    return plain

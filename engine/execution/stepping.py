@@ -13,6 +13,7 @@ from ...events.models import Closing, Event, Failed, Finished, Paused, Queued, R
 from ...projections.endings import due, unaffordable
 from ...projections.spend import Spend
 from ..calls.admission import CHILD
+from ..calls.embedding import Embedder
 from ..calls.failure import failure_of
 from ..calls.live_recorder import LiveRecorder
 from ..calls.live_runtime import LiveRuntime
@@ -43,6 +44,7 @@ class Stepper(Generic[S]):
         self._state = LiveState(codec_of(loop), state, runtime.secrets)
         self._run = Run(self._view, self._store, typed_reader(loop, self._view))
         self._recorder = kind(runtime, children)
+        self._embedder = Embedder(loop.embed) if loop.embed and kind.embeds else None
         self._thread: ThreadPoolExecutor | None = None
         self._is_aside = False
 
@@ -90,7 +92,7 @@ class Stepper(Generic[S]):
             phase = function_of(self._loop, view.phase)
             aside = None if io is BLOCKING or iscoroutinefunction(phase) else self._aside
             try:
-                step = await perform(io, phase, self._state, self._run, recorder, aside)
+                step = await perform(io, phase, self._state, self._run, recorder, self._embedder, aside)
                 if view.open_step.children or view.open_step.resolved:
                     await self._leave_step()
                 runtime.add(step)
@@ -195,7 +197,7 @@ class Stepper(Generic[S]):
             return True
         if self._loop.dream:
             finished = await io.offload(
-                with_lessons, self._store, view, self._loop.dream, self._runtime.secrets, finished
+                with_lessons, self._store, view, self._loop.dream, self._runtime.secrets, finished, self._embedder
             )
         await self._write(finished)
         return False

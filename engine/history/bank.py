@@ -1,11 +1,14 @@
 """The ReasoningBank: the experiences and lessons of all the runs that name one bank.
 
-The events hold the memories and the log keeps an index of them. They are ranked over a bounded number of the
-newest matches, so it stays quick in a large bank and does not depend on the database or on other banks.
+The events hold the memories and the log keeps an index of them. That finds a bounded number of candidates, which are
+ranked here by the bank's own counts, so that a recall depends neither on the database nor on other banks.
 """
 
 import builtins
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from base64 import b64decode
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping, Sequence
 from heapq import merge
 from itertools import islice
 from typing import Any
@@ -14,18 +17,28 @@ import orjson
 
 from ...events.chain import unseal
 from ...events.errors import StorageFailed
-from ...events.models import Forked, Memory
+from ...events.models import Embedded, Forked, Memory
+from ...events.storage.indexing import SIZES, terms_in
 from ...events.storage.log import IndexedMemory, Log
-from ...projections.ranking import Candidate, Kind, Tally, best_matches, query_words, word_scores
+from ...projections.ranking import Candidate, Kind, Tally, best_matches, fused
+from ..calls.embedding import Embed, Embedder
+from .word_search import WordSearch
 
 _KINDS = ("lesson", "experience")
-_MATCHES = 100  # read for each word
+_MATCHES = 100  # of each kind, read for a query's words and again for its meaning
 _NEIGHBOURS = 500  # compared by features
 _GARBLED = "the bank's index is garbled. `loopledger verify --rebuild` makes it anew from the events."
 
 
 class Bank:
-    def __init__(self, log: Log, name: str, hidden: Mapping[str, int] | None = None, loop: str | None = None) -> None:
+    def __init__(
+        self,
+        log: Log,
+        name: str,
+        hidden: Mapping[str, int] | None = None,
+        loop: str | None = None,
+        embed: Embed | None = None,
+    ) -> None:
         """`hidden` has a fork's ancestors, each with the event after which their memories are not to be seen.
 
         With `loop`, only what its runs wrote is seen.
@@ -33,36 +46,42 @@ class Bank:
         self.name, self._loop = name, loop
         self._log = log
         self._hidden = hidden or {}
+        self._embedder = None if embed is None else Embedder(embed)
 
     def recall(
         self, query: str = "", k: int = 5, *, like: Mapping[str, float] | None = None, kind: Kind | None = None
     ) -> builtins.list[Memory]:
-        """The `k` memories that best match the words of `query` and are nearest to the features `like`.
+        """The `k` memories that best match `query` and are nearest to the features `like`.
 
         With neither, the newest. Of lessons that share a title only the best match is given.
         """
-        words = query_words(query)
-        if words:
-            found = self._matching(words, kind, max(k, _MATCHES))
-        elif query.strip():
-            return []
+        meaning = self._embedder.directly([query]) if self._embedder and query.strip() else None
+        return self._recall(query, k, like, kind, meaning)
+
+    def _recall(
+        self, query: str, k: int, like: Mapping[str, float] | None, kind: Kind | None, meaning: Embedded | None
+    ) -> builtins.list[Memory]:
+        most = max(k, _NEIGHBOURS if like else _MATCHES)
+        if by_query := bool(query.strip()):
+            found = self._matching(query, meaning, [kind] if kind else _KINDS, most)
         else:
-            found = dict.fromkeys(islice(self._newest(kind, ()), max(k, _NEIGHBOURS if like else _MATCHES)), 1.0)
+            found = dict.fromkeys(islice(self._newest(kind), most), 1.0)
         entries = builtins.list(found)
         candidates = [Candidate(entry.id, _body(entry), found[entry]) for entry in entries]
-        return [_memory(entries[place]) for place in best_matches(candidates, k, by_words=bool(words), like=like)]
+        return [_memory(entries[place]) for place in best_matches(candidates, k, by_query=by_query, like=like)]
+
+    def models(self) -> dict[str, int]:
+        """The models that have made vectors for this bank, each with how many."""
+        lessons, experiences = (Counter(self._log.bank.models(self.name, kind, self._loop)) for kind in _KINDS)
+        return dict(lessons + experiences)
 
     def list(self, *, kind: Kind | None = None, limit: int | None = None) -> builtins.list[Memory]:
         """The bank's memories, newest first."""
-        return [_memory(entry) for entry in islice(self._newest(kind, ()), limit)]
+        return [_memory(entry) for entry in islice(self._newest(kind), limit)]
 
     def trajectory(self, run_id: str) -> Iterator[Memory]:
         """A run's memories in the order it made them, with those that a fork inherited."""
-        for row in self._log.events.read(run_id, 0, 1):
-            if isinstance(first := unseal(row, None), Forked) and first.parent.seq < row.seq:
-                inherited = self.trajectory(first.parent.run_id)
-                yield from (memory for memory in inherited if memory.seq <= first.parent.seq)
-        yield from self._own(run_id)
+        return map(_memory, self._entries(run_id))
 
     def evidence(self, memory: Memory) -> builtins.list[Memory]:
         """The memories that a lesson cites."""
@@ -75,34 +94,88 @@ class Bank:
         """For each strategy, how often it was tried and how often it succeeded."""
         tallies = self._log.bank.tallies(self.name, self._loop)
         for run_id, seq in self._hidden.items():
-            for memory in self._own(run_id):
+            for memory in map(_memory, self._own(run_id)):
                 if memory.seq > seq and memory.kind == "experience" and memory.success is not None:
                     tried, succeeded = tallies.get(memory.strategy, (0, 0))
                     tallies[memory.strategy] = (tried - 1, succeeded - memory.success)
         return {strategy: Tally(*tally) for strategy, tally in tallies.items() if tally[0] > 0}
 
-    def _own(self, run_id: str) -> Iterator[Memory]:
+    def _entries(self, run_id: str) -> Iterator[IndexedMemory]:
+        for row in self._log.events.read(run_id, 0, 1):
+            if isinstance(first := unseal(row, None), Forked) and first.parent.seq < row.seq:
+                yield from (entry for entry in self._entries(first.parent.run_id) if entry.seq <= first.parent.seq)
+        yield from self._own(run_id)
+
+    def _own(self, run_id: str) -> Iterator[IndexedMemory]:
         after = 0
-        while page := [_memory(entry) for entry in self._log.bank.of_run(run_id, after, 500)]:
+        while page := self._log.bank.of_run(run_id, after, 500):
             yield from page
-            after = page[-1].number
+            after = _memory(page[-1]).number
 
-    def _matching(self, words: Sequence[str], kind: Kind | None, most: int) -> dict[IndexedMemory, float]:
-        kinds = [kind] if kind else _KINDS
-        hits = [[hit for one in kinds for hit in islice(self._pages(one, [word]), most)] for word in words]
-        return word_scores(hits, islice(self._newest(kind, words), most) if len(words) > 1 else (), most)
+    def _matching(
+        self, query: str, meaning: Embedded | None, kinds: Sequence[str], most: int
+    ) -> dict[IndexedMemory, float]:
+        search = WordSearch(self._log.bank, self.name, kinds, self._loop, query)
+        entries = {entry for kind in kinds for entry in self._first(kind, search.ranked(kind, most), most)}
+        similar: dict[IndexedMemory, float] = {}
+        if meaning:
+            from ...projections.nearest import cosines  # numpy is slow to import
+            from .vector_cache import nearest
 
-    def _newest(self, kind: Kind | None, words: Sequence[str]) -> Iterator[IndexedMemory]:
-        return merge(*(self._pages(one, words) for one in ([kind] if kind else _KINDS)), reverse=True)
+            model, vector = meaning.model, b64decode(meaning.vectors[0])
+            for kind in kinds:
+                for least in (most, sys.maxsize):  # a fork may not be allowed to see the nearest
+                    ids = nearest(self._log.bank, (self.name, kind, model, self._loop), vector, least)
+                    entries.update(near := [*self._first(kind, ids, most)])
+                    if len(near) >= min(most, len(ids)):
+                        break
+            alike = {each: each.vector for each in entries if each.model == model and each.vector}
+            alike = {each: other for each, other in alike.items() if len(other) == len(vector)}
+            similar = dict(zip(alike, cosines([*alike.values()], vector), strict=True))
+        scores = {entry: search.match.score(_terms(entry)) for entry in entries}
+        return {entry: fused(score, similar.get(entry)) for entry, score in scores.items()} if similar else scores
 
-    def _pages(self, kind: str, words: Sequence[str]) -> Iterator[IndexedMemory]:
+    def _first(self, kind: str, ids: Sequence[int], most: int) -> Iterator[IndexedMemory]:
+        """At least that many of those that may be seen, if there are so many."""
+        found = 0
+        for start in range(0, len(ids), most):
+            yield from (page := self._visible(kind, ids[start : start + most]))
+            if (found := found + len(page)) >= most:
+                return
+
+    def _visible(self, kind: str, ids: Sequence[int]) -> builtins.list[IndexedMemory]:
+        entries = self._log.bank.read(self.name, kind, ids) if ids else []
+        return [entry for entry in entries if entry.seq <= self._hidden.get(entry.run_id, entry.seq)]
+
+    def _newest(self, kind: Kind | None) -> Iterator[IndexedMemory]:
+        return merge(*map(self._pages, [kind] if kind else _KINDS), reverse=True)
+
+    def _pages(self, kind: str) -> Iterator[IndexedMemory]:
         before = None
         while True:
-            page = self._log.bank.search(self.name, kind, words, before, _MATCHES, self._loop)
-            yield from (entry for entry in page if entry.seq <= self._hidden.get(entry.run_id, entry.seq))
-            if len(page) < _MATCHES:
+            ids = [each // SIZES for each in self._log.bank.holders(self.name, kind, (), before, _MATCHES, self._loop)]
+            yield from self._visible(kind, ids)
+            if len(ids) < _MATCHES:
                 return
-            before = page[-1].id
+            before = min(ids)
+
+
+class RunsBank(Bank):
+    """The bank as the engine uses it for a run, whose texts a recorded call has embedded."""
+
+    def find(
+        self, query: str, k: int, like: Mapping[str, float] | None, kind: Kind | None, meaning: Embedded | None
+    ) -> list[Memory]:
+        return self._recall(query, k, like, kind, meaning)
+
+    def vectors(self, run_id: str, numbers: Container[int]) -> dict[int, tuple[str, bytes]]:
+        """The model and the vector of each of these memories of a run that has one."""
+        entries = enumerate(self._entries(run_id), 1)
+        return {n: (each.model, each.vector) for n, each in entries if n in numbers and each.model and each.vector}
+
+
+def _terms(entry: IndexedMemory) -> list[str]:
+    return terms_in(_body(entry)) if entry.terms is None else entry.terms.split()
 
 
 def _body(entry: IndexedMemory) -> dict[str, Any]:

@@ -106,6 +106,8 @@ def _check_belongs(view: LoopState, event: Event) -> None:
     memories = event.memories if isinstance(event, Step | Finished) else None
     if any(memory.number != number for number, memory in enumerate(memories or (), view.memories + 1)):
         raise Damaged(event.run_id, event.seq, "its memories are not numbered in order")
+    if isinstance(event, Step | Finished) and event.embedded and len(event.embedded.vectors) != len(memories or ()):
+        raise Damaged(event.run_id, event.seq, "its vectors are not one for each memory")
 
 
 def _stored(reader: Reader, run: Parent) -> int:

@@ -14,7 +14,7 @@ from ..execution.definition import typed_reader
 from ..loop import Loop
 from ..run import Run
 from ..store import Loaded, RunStore
-from .bank import Bank
+from .bank import RunsBank
 from .snapshots import usable_snapshot
 
 
@@ -56,5 +56,5 @@ class Reader(RunStore):
         view = self.load(run_id)
         return Run(view, self, typed_reader(loop, view))
 
-    def bank_of(self, view: LoopState) -> Bank:
-        return Bank(self.log, view.bank, view.hidden, None if view.shared_bank else view.definition.name)
+    def bank_of(self, view: LoopState) -> RunsBank:
+        return RunsBank(self.log, view.bank, view.hidden, None if view.shared_bank else view.definition.name)

@@ -14,6 +14,7 @@ from ...events.values.masking import Secrets
 from ...events.values.state import Trees
 from ...events.values.tree import decode, identical
 from ...projections.loop_state import fold
+from ..calls.embedding import Embedder
 from ..calls.failure import failure_of
 from ..calls.recorder import Recorder
 from ..calls.scope import Halt
@@ -105,7 +106,9 @@ class Replayer(Generic[S]):
                     codec_of(self._loop), codec_of(self._loop).read(view.state), Secrets(empty=True)
                 )
             phase = function_of(self._loop, event.phase)
-            self._compare(event, run_blocking(perform(BLOCKING, phase, self._state, self._run, recorder)), recorder)
+            embedder = Embedder(self._loop.embed) if self._loop.embed and recorded.embeds else None
+            replayed = run_blocking(perform(BLOCKING, phase, self._state, self._run, recorder, embedder))
+            self._compare(event, replayed, recorder)
         except Differs as differs:
             found = differs
         except Halt as halt:
@@ -156,7 +159,7 @@ class Replayer(Generic[S]):
         start = None
         for event in self._reader.events(self._id, after):
             if isinstance(event, Revised) and event.definition:
-                unchanged = {"stop": definition.stop, "source": definition.source, "dreams": definition.dreams}
+                unchanged = {name: getattr(definition, name) for name in ("stop", "source", "dreams", "embeds")}
                 if event.definition.model_copy(update=unchanged) != definition:
                     start = event.seq
                 definition = event.definition

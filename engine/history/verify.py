@@ -12,10 +12,11 @@ from ...events.errors import Damaged
 from ...events.lifecycle import KINDS
 from ...events.models import CallEvent, CallStarted, Closing, Event, Finished, Step
 from ...events.reader import LAST
-from ...events.storage.indexing import memories_in
+from ...events.storage.indexing import SIZES, memories_in
 from ...events.storage.log import IndexedMemory, Log
 from ...events.storage.refusals import OutOfReach
 from ...events.storage.runs import digests
+from ...events.storage.words import terms_of
 from ...projections import LoopState, Spend, snapshots
 from ...projections.endings import CANCELLED, Ending, due, unaffordable
 from ...projections.loop_state import fold
@@ -112,7 +113,7 @@ def verify(reader: Reader, run_id: str, head: str | None) -> Verification:
 def _can_read_index(log: Log) -> bool:
     """An auditor's role may have been granted the events alone."""
     try:
-        log.bank.of_run("", 0, 1), log.bank.tallies("")  # pyright: ignore[reportUnusedExpression]
+        log.bank.of_run("", 0, 1), log.bank.tallies(""), log.bank.models("", "")  # pyright: ignore[reportUnusedExpression]
     except OutOfReach:
         return False
     return True
@@ -152,10 +153,11 @@ class _Caches:
             self._fault = row.seq, "the run's snapshot differs from what its events give"
         if self._fault or row.run_id != self._id:
             return
-        for memory in memories_in(row)[1] if self._has_index else ():
+        _, memories, _, vectors = memories_in(row)
+        for memory, vector in zip(memories, vectors, strict=False) if self._has_index else ():
             try:
                 entry = next(self._indexed)
-                same = entry.seq == row.seq and orjson.loads(entry.body) == memory
+                same = entry.seq == row.seq and orjson.loads(entry.body) == memory and entry.vector == vector
                 self._note(entry.id, memory)
             except (StopIteration, ValueError, LookupError, TypeError):
                 same = False
@@ -168,7 +170,7 @@ class _Caches:
         if kind == "experience" and memory.get("strategy") and memory.get("success") is not None:
             self._outcomes[memory["strategy"], memory["success"]] += 1
         if not self._sample and (words := [w for w in memory["text"].split() if w.isascii() and w.isalpha()]):
-            self._sample = memory_id, kind, words[0]
+            self._sample = memory_id, kind, terms_of(words[0])[0]
 
     def _bank_problem(self, view: LoopState) -> str | None:
         """The tallies and the search index are shared with other runs, so only this one's part is checked."""
@@ -182,7 +184,8 @@ class _Caches:
                 return f"the bank's tally for {strategy!r} lacks outcomes of this run"
         if self._sample:
             wanted, kind, word = self._sample
-            if [found.id for found in self._log.bank.search(view.bank, kind, [word], wanted + 1, 1)] != [wanted]:
+            found = [each // SIZES for each in self._log.bank.holders(view.bank, kind, [word], wanted + 1, 1)]
+            if found != [wanted] or not self._log.bank.counts(view.bank, kind, [word]).get(word):
                 return "the bank's search index does not find this run's memories"
         return None
 

@@ -1,6 +1,10 @@
 """What the index of the ReasoningBank holds for an event, whichever database keeps it."""
 
-from collections.abc import Callable
+import math
+import zlib
+from base64 import b64decode
+from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -10,16 +14,29 @@ import orjson
 from ..chain import Row, payload_of
 from ..errors import LedgerError
 from .log import DEFAULT_BANK
+from .words import terms_of
 
-TOKENIZER = "porter unicode61"
+# A scope's counts are named by a term, for the memories that hold it, or by one of these, which no term can be.
+MEMORIES = "#memories"
+LENGTH = "#length"  # in terms, of all together
+VECTORS = "#vectors "  # with a model's name
+CHECKSUM = "#checksum "  # the same: the sum of `checksum` over those vectors
+SIZES = 256  # a search gives `id * SIZES + size` for each memory, so that it can be ranked without being read
+SIZE_STEPS = 16  # for each doubling of a memory's length
 
 
 class Entry(NamedTuple):
     scopes: list[str]  # the bank's, and then that of its loop's part of the bank, if it has one
     number: int
     body: str
-    text: str  # what a search looks in
+    terms: list[str]
+    model: str | None
+    vector: bytes | None
     outcomes: list[tuple[str, str, bool]]  # bank or part, strategy and success, if it counts towards a success rate
+
+    @property
+    def size(self) -> int:
+        return size_of(len(self.terms))
 
 
 class Runs:
@@ -67,23 +84,61 @@ def entries(row: Row, loop_of: Callable[[str], str | None]) -> list[Entry]:
     """A damaged event has none. It is for `verify` to report, and must not keep the rest of the ledger shut."""
     found: list[Entry] = []
     try:
-        bank, memories = memories_in(row)
+        bank, memories, model, vectors = memories_in(row)
         banks = list(dict.fromkeys([str(bank), part_of(bank, loop_of(row.run_id) if bank == DEFAULT_BANK else None)]))
-        for memory in memories:
+        for memory, vector in zip(memories, vectors, strict=True):
             kind, strategy, success = memory.get("kind", "experience"), memory.get("strategy"), memory.get("success")
-            text = " ".join(memory.get(part, "") for part in ("title", "text", "strategy"))
             counts = kind == "experience" and strategy and success is not None
             outcomes = [(each, str(strategy), bool(success)) for each in banks if counts]
             scopes = [scope(each, kind) for each in banks]
-            found.append(Entry(scopes, int(memory["number"]), orjson.dumps(memory).decode(), text, outcomes))
+            body, terms = orjson.dumps(memory).decode(), terms_in(memory)
+            found.append(Entry(scopes, int(memory["number"]), body, terms, model if vector else None, vector, outcomes))
     except (LedgerError, ValueError, TypeError, KeyError, AttributeError):
         return []
     return found
 
 
-def memories_in(row: Row) -> tuple[str, list[dict[str, Any]]]:
-    """The bank that a row writes to, and what it writes."""
+def terms_in(memory: dict[str, Any]) -> list[str]:
+    return terms_of(" ".join(memory.get(part, "") for part in ("title", "text", "strategy")))
+
+
+def size_of(length: int) -> int:
+    return min(round(SIZE_STEPS * math.log2(1 + length)), SIZES - 1)
+
+
+def checksum(memory_id: int, vector: bytes) -> int:
+    return zlib.crc32(vector, zlib.crc32(memory_id.to_bytes(8)))
+
+
+def counts_of(indexed: Iterable[tuple[int, Entry]]) -> list[tuple[str, str, int]]:
+    """What these entries, each with its id, add to the counts: scope, name and amount, in one order for all writers."""
+    scopes: dict[tuple[str, ...], Counter[str]] = {}
+    for memory_id, entry in indexed:
+        counts = scopes.get(key := tuple(entry.scopes)) or scopes.setdefault(key, Counter())
+        counts.update({MEMORIES, *entry.terms})
+        counts[LENGTH] += len(entry.terms)
+        if entry.vector:
+            counts[f"{VECTORS}{entry.model}"] += 1
+            counts[f"{CHECKSUM}{entry.model}"] += checksum(memory_id, entry.vector)
+    merged: dict[str, Counter[str]] = {}
+    for key, counts in scopes.items():
+        for each in key:
+            merged.setdefault(each, Counter()).update(counts)
+    return [(each, *count) for each in sorted(merged) for count in sorted(merged[each].items())]
+
+
+class Written(NamedTuple):
+    bank: str
+    memories: list[dict[str, Any]]
+    model: str
+    vectors: list[bytes | None]  # one for each memory
+
+
+def memories_in(row: Row) -> Written:
     if row.kind not in ("step", "finished") or b'"memories"' not in row.payload:
-        return "", []
+        return Written("", [], "", [])
     payload = payload_of(row)
-    return payload.get("bank") or "", payload.get("memories") or []
+    memories: list[dict[str, Any]] = payload.get("memories") or []
+    embedded: dict[str, Any] = payload.get("embedded") or {"model": "", "vectors": [""] * len(memories)}
+    vectors = [b64decode(vector) or None for vector in embedded["vectors"]]
+    return Written(payload.get("bank") or "", memories, embedded["model"].replace("\0", ""), vectors)

@@ -26,6 +26,9 @@ class IndexedMemory(NamedTuple):
     run_id: str
     seq: int
     body: str  # the memory's JSON, as in its event
+    terms: str | None  # with a space between them. An index that an older version made has none
+    model: str | None
+    vector: bytes | None
 
 
 class Commit(NamedTuple):
@@ -123,15 +126,33 @@ class Listener(Protocol):
 
 
 class BankIndex(Protocol):
-    """Finds the memories that the events hold."""
+    """Finds the memories that the events hold.
 
-    def search(
-        self, bank: str, kind: str, words: Sequence[str], before: int | None, limit: int, loop: str | None = None
-    ) -> list[IndexedMemory]:
-        """A bank's memories of one kind that hold all the words, newest first, with ids below `before`.
+    In the default bank, `loop` narrows each answer to what the runs of one loop wrote.
+    """
 
-        In the default bank, `loop` narrows this and the tallies to what the runs of one loop wrote.
-        """
+    def holders(
+        self, bank: str, kind: str, terms: Sequence[str], before: int | None, limit: int, loop: str | None = None
+    ) -> list[int]:
+        """`id * SIZES + size` of the newest memories that hold all the terms, with ids below `before`."""
+        ...
+
+    def read(self, bank: str, kind: str, ids: Sequence[int]) -> list[IndexedMemory]:
+        """Newest first."""
+        ...
+
+    def counts(self, bank: str, kind: str, names: Sequence[str], loop: str | None = None) -> dict[str, int]:
+        """For terms, and for the names that `indexing` has."""
+        ...
+
+    def models(self, bank: str, kind: str, loop: str | None = None) -> dict[str, int]:
+        """How many vectors each model has made."""
+        ...
+
+    def vectors(
+        self, bank: str, kind: str, model: str, after: int, loop: str | None = None
+    ) -> tuple[list[tuple[int, bytes]], int]:
+        """One model's vectors by rising id, from the one after `after`, and the checksum of all at that moment."""
         ...
 
     def of_run(self, run_id: str, after: int, limit: int) -> list[IndexedMemory]:

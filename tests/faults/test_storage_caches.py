@@ -7,7 +7,7 @@ from loopledger.events.errors import StorageFailed
 
 from .counting import counting, sql, uninterrupted
 
-TABLES = ["snapshots", "memories", "tallies", "index_seal", "requests", "_sqlite_migrations"]
+TABLES = ["snapshots", "memories", "tallies", "bank_counts", "index_seal", "requests", "_sqlite_migrations"]
 TABLES += [f"memories_fts_{part}" for part in ("data", "idx", "docsize", "config")]
 EMPTY_SEARCH = "INSERT INTO memories_fts (memories_fts) VALUES ('delete-all')"
 DAMAGE = [
@@ -20,6 +20,7 @@ DAMAGE = [
     "UPDATE memories SET body = 'garbage'",
     "UPDATE memories SET body = replace(body, 'counted', 'mounted')",
     "UPDATE tallies SET tried = tried + 1",
+    "UPDATE bank_counts SET amount = 0",
     "UPDATE tallies SET succeeded = NULL",
     "ALTER TABLE tallies DROP COLUMN succeeded",
     "ALTER TABLE snapshots DROP COLUMN body",

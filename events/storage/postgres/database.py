@@ -36,6 +36,7 @@ class Database:
             condition = self.use(lambda db: schema.condition(db, self.location))
             if condition == "empty" and not create:
                 raise BadInput(f"there is no ledger in {self.location}. Check the URL, or start a run there first.")
+            self.is_old = readonly and condition == "old"  # when it was opened, and a reader cannot migrate it
             if condition != "ready" and not readonly:
                 self.use(self._migrate)
         except BaseException:

@@ -40,6 +40,12 @@ _PARTS: dict[str, LiteralString] = {
         );
         CREATE INDEX ON memories (run_id, number);
         CREATE INDEX ON memories USING gin (terms) WITH (gin_pending_list_limit = 256)""",
+    "memories_by_model": """ALTER TABLE memories ADD IF NOT EXISTS part text COLLATE "C", ADD IF NOT EXISTS words text,
+            ADD IF NOT EXISTS size integer, ADD IF NOT EXISTS model text COLLATE "C", ADD IF NOT EXISTS vector bytea;
+        CREATE INDEX memories_by_model ON memories (scope, model, id) WHERE model IS NOT NULL""",
+    "bank_counts": """CREATE TABLE bank_counts (
+            scope text COLLATE "C", name text COLLATE "C", slot integer, amount bigint, PRIMARY KEY (scope, name, slot)
+        ) WITH (fillfactor = 70)""",
     "tallies": """CREATE TABLE tallies (
             scope text COLLATE "C", digest bytea, slot integer, strategy bytea, tried bigint, succeeded bigint,
             PRIMARY KEY (scope, digest, slot)
@@ -101,9 +107,9 @@ def migrate(db: Connection, location: str, *, reindex: bool = False) -> None:
             if found in ("empty", "old"):
                 db.execute(sql.SQL("COMMENT ON TABLE events IS {}").format(f"{_MARK}{SCHEMA}"))
                 _give_identity(db, found)
-            if reindex or found == "old" or made & {"memories", "tallies", *tables.CACHES}:
+            if reindex or found == "old" or made & {"memories_by_model", "bank_counts", "tallies", *tables.CACHES}:
                 db.execute("LOCK events IN SHARE MODE")  # waits for those who are writing, so that nothing is missed
-                db.execute("TRUNCATE memories, tallies")
+                db.execute("TRUNCATE memories, bank_counts, tallies")
                 runs = index.runs_in(db)
                 index.add(db, rows.scan(db, index.WRITTEN), runs)
                 indexed = (row for _, row in rows.scan(db, spelt(tables.INDEXED)))

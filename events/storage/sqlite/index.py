@@ -1,24 +1,27 @@
 """Writes the index of the memories in a SQLite ledger: a cache of what the events hold."""
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...chain import Row
 from .. import tables
-from ..indexing import Runs, entries
+from ..indexing import SIZES, Entry, Runs, counts_of, entries
 from ..runs import IS_FIRST
 from ..sql import Execute
 
 ROW = "run_id, seq, kind, version, at, active, iteration, phase, CAST(ifnull(payload, '') AS BLOB), hash"
 
-_SEARCHABLE = "INSERT INTO memories_fts (rowid, scope, text) VALUES (?, ?, ?)"
+_INSERT = "INSERT INTO memories VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_SEARCHABLE = "INSERT INTO memories_fts (rowid, tokens) VALUES (?, ?)"
+_COUNT = """INSERT INTO bank_counts VALUES (?, ?, ?, ?)
+    ON CONFLICT (scope, name) DO UPDATE SET amount = amount + excluded.amount, latest = excluded.latest"""
 _TALLY = """INSERT INTO tallies VALUES (?, ?, 1, ?, ?) ON CONFLICT (bank, strategy)
     DO UPDATE SET tried = tried + 1, succeeded = succeeded + excluded.succeeded, latest = excluded.latest"""
 # No trigger can watch the search index, so it is asked for the oldest memory.
-_INTACT = """SELECT EXISTS (SELECT 1 FROM index_seal) AND NOT EXISTS (
+_INTACT = f"""SELECT EXISTS (SELECT 1 FROM index_seal) AND NOT EXISTS (
     SELECT 1 FROM memories WHERE id = 1 AND NOT EXISTS (
-        SELECT 1 FROM memories_fts WHERE memories_fts MATCH printf('scope:"%w"', memories.scope) AND rowid = 1))"""
+        SELECT 1 FROM memories_fts WHERE memories_fts MATCH printf('"%w"', memories.scope) AND rowid < {2 * SIZES}))"""
 _OUT_OF_SHAPE = ("no such table", "no such column", "table ", "vtable constructor failed", "invalid fts5")
 
 
@@ -52,12 +55,23 @@ def runs_in(connection: Callable[[], sqlite3.Connection]) -> Runs:
     return Runs(first_row)
 
 
+def tokens(scopes: Iterable[str], terms: Iterable[str]) -> str:
+    """They differ from bank to bank, so that none slows another's search. The scope alone finds all its memories."""
+    distinct = dict.fromkeys(["", *terms])
+    return " ".join(f" {within}".join(["", *distinct]) for within in scopes)
+
+
 def add(connection: sqlite3.Connection, row: Row, runs: Runs) -> None:
+    indexed: list[tuple[int, Entry]] = []
     for entry in entries(row, runs.loop):
-        values = (entry.scopes[0], row.run_id, row.seq, entry.number, entry.body)
-        rowid = connection.execute("INSERT INTO memories VALUES (NULL, ?, ?, ?, ?, ?)", values).lastrowid
-        connection.execute(_SEARCHABLE, (rowid, " ".join(entry.scopes), entry.text))
+        where = entry.scopes[0], entry.scopes[-1], row.run_id, row.seq, entry.number
+        values = *where, entry.body, " ".join(entry.terms), entry.size, entry.model, entry.vector
+        rowid = connection.execute(_INSERT, values).lastrowid or 0
+        connection.execute(_SEARCHABLE, (rowid * SIZES + entry.size, tokens(entry.scopes, entry.terms)))
         connection.executemany(_TALLY, [(*outcome, rowid) for outcome in entry.outcomes])
+        indexed.append((rowid, entry))
+    if indexed:
+        connection.executemany(_COUNT, [(*count, indexed[-1][0]) for count in counts_of(indexed)])
 
 
 def add_all(connection: sqlite3.Connection) -> None:

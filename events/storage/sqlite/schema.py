@@ -6,7 +6,6 @@ from typing import Any, Literal
 from ...errors import BadInput
 from ...lifecycle import FIRST_KINDS
 from .. import refusals, tables
-from ..indexing import TOKENIZER
 from ..log import COLUMNS, SCHEMA
 from . import index
 
@@ -28,9 +27,11 @@ _INDEX_EDITS = {
     "memories_deleted": "AFTER DELETE ON memories",
     "tallies_updated": "AFTER UPDATE ON tallies WHEN NEW.latest IS OLD.latest",
     "tallies_deleted": "AFTER DELETE ON tallies",
+    "bank_counts_updated": "AFTER UPDATE ON bank_counts WHEN NEW.latest IS OLD.latest",
+    "bank_counts_deleted": "AFTER DELETE ON bank_counts",
 }
 _SEARCH_PARTS = [f"memories_fts_{part}" for part in ("data", "idx", "docsize", "config")]
-_INDEX = ["tallies", "memories", "memories_fts", *_SEARCH_PARTS, "index_seal"]
+_INDEX = ["tallies", "bank_counts", "memories", "memories_fts", *_SEARCH_PARTS, "index_seal"]
 _NAMES = {
     "_sqlite_migrations",
     "events",
@@ -119,9 +120,14 @@ def _make_index(db: Any, connection: sqlite3.Connection) -> None:
             connection.execute("PRAGMA writable_schema = RESET")
     tally = {"bank": str, "strategy": str, "tried": int, "succeeded": int, "latest": int}
     db["tallies"].create(tally, pk=("bank", "strategy"))
-    db["memories"].create({"id": int, "scope": str, "run_id": str, "seq": int, "number": int, "body": str}, pk="id")
+    db.execute(
+        "CREATE TABLE bank_counts (scope, name, amount, latest, PRIMARY KEY (scope, name)) WITHOUT ROWID"
+    )
+    place = {"id": int, "scope": str, "part": str, "run_id": str, "seq": int, "number": int}
+    db["memories"].create(place | {"body": str, "words": str, "size": int, "model": str, "vector": bytes}, pk="id")
     db["memories"].create_index(["run_id", "number"])
-    # Contentless, which sqlite-utils cannot ask for: the text is in `memories` already.
-    db.execute(f"CREATE VIRTUAL TABLE memories_fts USING fts5(scope, text, content='', tokenize='{TOKENIZER}')")
+    db.execute("CREATE INDEX memories_by_model ON memories (scope, model) WHERE model IS NOT NULL")
+    # Contentless, which sqlite-utils cannot ask for: a memory's tokens follow from its row in `memories`.
+    db.execute("CREATE VIRTUAL TABLE memories_fts USING fts5(tokens, content='', detail=none, tokenize=ascii)")
     index.add_all(connection)
     db.execute("CREATE TABLE index_seal AS SELECT 1 AS intact")

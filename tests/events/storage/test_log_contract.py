@@ -14,6 +14,8 @@ import pytest
 from loopledger.events.chain import Row
 from loopledger.events.errors import BadInput, RunHeld
 from loopledger.events.storage.connect import open_log
+from loopledger.events.storage.indexing import SIZES
+from loopledger.events.storage.words import terms_of
 
 ODD = '\'; DROP TABLE events; -- %s ? \\ "é" 雪 🙂 \n\t'
 
@@ -32,8 +34,14 @@ def texts(entries):
     return [orjson.loads(entry.body)["text"] for entry in entries]
 
 
-def found(log, *words, bank="b", kind="experience"):
-    return texts(log.bank.search(bank, kind, words, None, 100))
+def search(log, words=(), before=None, limit=999, bank="b", kind="experience"):
+    terms = terms_of(" ".join(words), query=True)
+    holders = log.bank.holders(bank, kind, terms, before, limit) if terms or not words else []
+    return log.bank.read(bank, kind, [each // SIZES for each in holders])
+
+
+def found(log, *words, **where):
+    return texts(search(log, words, **where))
 
 
 def sql(where, statement):
@@ -174,9 +182,9 @@ def test_memories_are_kept_apart_by_bank_and_kind_and_come_newest_first(log):
     log.events.append([remembering("z", 1, "elsewhere", bank=ODD), remembering("a", 2, "three", first=4)])
     assert found(log) == ["three", "two", "one"]
     assert (found(log, kind="lesson"), found(log, bank=ODD), found(log, bank="none")) == (["rule"], ["elsewhere"], [])
-    page = log.bank.search("b", "experience", (), None, 2)
+    page = search(log, (), None, 2)
     assert [(entry.run_id, entry.seq) for entry in page] == [("a", 2), ("a", 1)]
-    assert texts(log.bank.search("b", "experience", (), page[-1].id, 2)) == ["one"]
+    assert texts(search(log, (), page[-1].id, 2)) == ["one"]
     assert texts(log.bank.of_run("a", 0, 9)) == ["one", "rule", "two", "three"]
     assert texts(log.bank.of_run("a", 1, 2)) == ["rule", "two"]
 
@@ -220,9 +228,9 @@ def test_indexing_again_changes_nothing(log):
         [damaged, remembering("a", 1, {"text": "one", "strategy": "s", "success": True}, "two")], ("a", b"old")
     )
     log.holds.request("a", "cancel")
-    before = log.bank.search("b", "experience", (), None, 9)
+    before = search(log, (), None, 9)
     log.reindex()
-    assert log.bank.search("b", "experience", (), None, 9) == before
+    assert search(log, (), None, 9) == before
     assert (found(log, "one"), log.bank.tallies("b"), log.snapshots.get("a")) == (["one"], {"s": (1, 1)}, b"old")
     assert (log.holds.requested("a"), log.events.last("d")) == ("cancel", damaged)
 
@@ -262,7 +270,7 @@ def test_many_threads_share_one_log(log):
         list(pool.map(runner, range(20)))
         assert sum(pool.map(log.holds.take, ["contested"] * 20)) == 1
     assert log.bank.tallies("b") == {"x": (100, 100), "y": (100, 100)}
-    assert len(log.bank.search("b", "experience", ["shared"], None, 999)) == 200
+    assert len(search(log, ["shared"], None, 999)) == 200
 
 
 def test_a_closed_log_says_so(log):

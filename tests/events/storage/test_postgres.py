@@ -243,7 +243,7 @@ def test_a_role_that_may_only_select_reads_everything_and_changes_nothing(postgr
     url = postgres_url.replace(f"tests:{postgres_server.password}", "auditor:p%40ss")
     with Ledger(url, readonly=True) as ledger:
         assert ([run.head for run in ledger.list()], ledger.verify("r").ok) == ([head], True)
-        with pytest.raises(BadInput, match=r"permission denied for table memories.*can grant SELECT"):
+        with pytest.raises(BadInput, match=r"permission denied for table bank_counts.*can grant SELECT"):
             ledger.bank().recall("2")
         ledger.backup(tmp_path / "copy.db")
     with Ledger(tmp_path / "copy.db") as copy:

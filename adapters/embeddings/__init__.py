@@ -1,0 +1,5 @@
+"""Functions for `Loop(embed=)`."""
+
+from .onnx import local
+
+__all__ = ["local"]

@@ -1,0 +1,129 @@
+"""`Loop(embed=)`: the call that turns texts into vectors, what is stored of them, and which model made them."""
+
+import inspect
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from types import FunctionType, ModuleType
+from typing import Any, cast
+
+from ...events.errors import BadInput
+from ...events.models import Embedded, Memory
+from ..threads import background_loop, on_loop, result_of
+from .effect import Effect, effect
+from .fingerprint import code_of, names_in
+from .identity import digest_of
+
+Embed = Callable[..., Any]
+
+_BATCH = 100  # texts in one call, which the common services all take
+_LONGEST = 8000  # characters of a text, for the same reason
+_KNOWN = 100
+# Kept from the first sight of each function, since it may go on to change what it holds, such as a count of its calls.
+_identities: dict[tuple[int, int], tuple[Embed, str]] = {}
+
+
+class Embedder:
+    def __init__(self, embed: Embed) -> None:
+        if not callable(embed):
+            raise BadInput(f"embed= must be a function from a list of texts to vectors, not {embed!r:.50}")
+        self._effect = terms = effect(embed)
+        self._identity = terms.name if terms.named else _identity(terms.fn)
+        self.is_free = not (terms.reserve or terms.cost or terms.at_most_once)
+
+    def calls(self, texts: Sequence[str]) -> list[tuple[Effect[..., Embedded], list[str]]]:
+        """Each with its argument."""
+        name = self._effect.name if self._effect.named else "embed"
+        batches = [[text[:_LONGEST] for text in texts[at : at + _BATCH]] for at in range(0, len(texts), _BATCH)]
+        return [(effect(self._effect.then(partial(self._read, len(each))), name=name), each) for each in batches]
+
+    def directly(self, texts: Sequence[str]) -> Embedded:
+        """Outside a step, where no call can be recorded."""
+        results: list[Embedded] = []
+        for call, batch in self.calls(texts):
+            result = call.fn(batch)
+            if inspect.isawaitable(result):
+                result = result_of(on_loop(background_loop(), result))
+            for read in call.readers:
+                result = read(result)
+            results.append(result)
+        return joined(results)
+
+    def _read(self, count: int, vectors: Any) -> Embedded:
+        import numpy
+
+        try:
+            table: Any = numpy.array([numpy.asarray(vector, numpy.float64) for vector in vectors])
+        except (TypeError, ValueError):
+            table = numpy.empty(0)
+        if table.ndim != 2 or len(table) != count or not table.size or not numpy.isfinite(table).all():
+            raise ValueError(
+                f"embed= must give a list of finite numbers for each text, all of one length. "
+                f"For {count} of them it gave {vectors!r:.100}"
+            )
+        stated = None if self._effect.named else getattr(self._effect.fn, "identity", None)
+        return Embedded(model=f"{stated or self._identity:.200}/{table.shape[1]}", vectors=packed(table))
+
+
+def packed(table: Any) -> list[str]:
+    """Only a vector's direction counts, so each is scaled to fill a byte."""
+    import numpy
+
+    largest = abs(table).max(axis=1, keepdims=True)
+    rows = numpy.rint(127 * table / numpy.where(largest > 0, largest, 1)).astype(numpy.int8)
+    return [b64encode(row.tobytes()).decode() for row in rows]
+
+
+def joined(batches: Sequence[Embedded]) -> Embedded:
+    """The model can differ if it was changed while a step was halted. The latest then stands."""
+    model = batches[-1].model
+    return Embedded(model=model, vectors=[v if each.model == model else "" for each in batches for v in each.vectors])
+
+
+def text_of(memory: Memory) -> str:
+    return "\n".join(filter(None, [memory.title, memory.text])) or memory.strategy or memory.kind
+
+
+def _identity(function: Embed) -> str:
+    key = id(getattr(function, "__self__", None)), id(getattr(function, "__func__", function))
+    if key not in _identities:
+        if len(_identities) >= _KNOWN:
+            _identities.clear()
+        _identities[key] = function, f"{effect(function).name:.100}:{digest_of(*_choices(function, set()))[:16]}"
+    return _identities[key][1]
+
+
+def _choices(value: Any, seen: set[int], *, own: bool = True) -> Iterator[str]:
+    """What may choose a function's model: its code, and the plain values that it holds or names.
+
+    Lists and dicts are left out, as they are mostly caches and logs. So is all of a client but the model that it names.
+    """
+    if isinstance(value, str | bytes | int | float | tuple | frozenset):
+        yield code_of([value])
+    elif hasattr(value, "tobytes") and hasattr(value, "shape"):
+        yield code_of([value.tobytes()])
+    elif id(value) not in seen and not isinstance(value, ModuleType | type):
+        seen.add(id(value))
+        held: list[Any] = []
+        if isinstance(value, FunctionType):
+            yield code_of([value], closures=False)
+            held += [*(value.__kwdefaults__ or {}).values(), *(value.__defaults__ or ())]
+            for cell in value.__closure__ or ():
+                with suppress(ValueError):  # not filled yet
+                    held.append(cell.cell_contents)
+            named = [value.__globals__.get(name) for name in names_in(value.__code__)]
+            held += [each for each in named if not isinstance(each, int | float | FunctionType)]
+        elif isinstance(value, partial):
+            bound = cast(Any, value)
+            yield from _choices(bound.func, seen)
+            held += [*bound.args, *(part for pair in sorted(bound.keywords.items()) for part in pair)]
+        elif inspect.ismethod(value):
+            yield value.__name__
+            yield from _choices(value.__self__, seen)
+        elif hasattr(value, "__dict__"):
+            yield type(value).__qualname__
+            attributes: dict[str, Any] = dict(vars(cast(Any, value)))
+            held += [each for name, each in attributes.items() if own or "model" in name or "name" in name]
+        for each in held:
+            yield from _choices(each, seen, own=False)
