@@ -39,7 +39,14 @@ ROOT = Path(__file__).parents[1]
 PUBLIC = [
     *("projections", "engine", "engine.stop", "engine.chat"),
     *(f"loops.{name}" for name in sorted(SHIPPED)),
-    *("loops.refine.web", "adapters.pydantic_ai", "adapters.openai_agents", "adapters.embeddings", "tools", "tools.cli"),
+    *(
+        "loops.refine.web",
+        "adapters.pydantic_ai",
+        "adapters.openai_agents",
+        "adapters.embeddings",
+        "tools",
+        "tools.cli",
+    ),
 ]
 FOR_THE_TOOLS = "engine.records"
 MANUAL = [ROOT / "README.md", *(path for path in (ROOT / "docs").rglob("*.md") if path.name != "architecture.md")]

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -69,8 +70,7 @@ class Local:
         runtime: Any = onnxruntime
         library: Any = tokenizers
         folder = self._folder()
-        weights = next((folder / name for name in _WEIGHTS if (folder / name).is_file()), None)
-        if weights is None or not (folder / "tokenizer.json").is_file():
+        if not (weights := _weights_in(folder)):
             raise BadInput(
                 f"the model {self._name!r} needs tokenizer.json, and ONNX weights in {' or '.join(_WEIGHTS)}. "
                 "Xenova/all-MiniLM-L6-v2 is one that has them."
@@ -97,11 +97,20 @@ class Local:
         with needs_extra("embeddings"):
             import huggingface_hub
         hub: Any = huggingface_hub
+        with suppress(OSError, ValueError):  # once fetched, it stays the same model, and needs no network
+            folder = Path(hub.snapshot_download(self._name, allow_patterns=_FILES, local_files_only=True))
+            if _weights_in(folder):
+                return folder
         try:
             return Path(hub.snapshot_download(self._name, allow_patterns=_FILES))
         except Exception as error:  # the hub's client also raises those of its HTTP library
             why = str(error).strip().partition("\n")[0]
             raise BadInput(f"the model {self._name!r} is no folder, and the hub did not give it: {why}") from None
+
+
+def _weights_in(folder: Path) -> Path | None:
+    found = (folder / name for name in _WEIGHTS if (folder / name).is_file())
+    return next(found, None) if (folder / "tokenizer.json").is_file() else None
 
 
 def _json(path: Path) -> dict[str, Any]:

@@ -32,6 +32,11 @@ class Embedder:
         self._identity = terms.name if terms.named else _identity(terms.fn)
         self.is_free = not (terms.reserve or terms.cost or terms.at_most_once)
 
+    def identity(self) -> str:
+        """With the number of dimensions, this names the model. A function may have to load it to state its own."""
+        stated = None if self._effect.named else getattr(self._effect.fn, "identity", None)
+        return (stated if isinstance(stated, str) else self._identity)[:200]
+
     def calls(self, texts: Sequence[str]) -> list[tuple[Effect[..., Embedded], list[str]]]:
         """Each with its argument."""
         name = self._effect.name if self._effect.named else "embed"
@@ -62,8 +67,7 @@ class Embedder:
                 f"embed= must give a list of finite numbers for each text, all of one length. "
                 f"For {count} of them it gave {vectors!r:.100}"
             )
-        stated = None if self._effect.named else getattr(self._effect.fn, "identity", None)
-        return Embedded(model=f"{stated or self._identity:.200}/{table.shape[1]}", vectors=packed(table))
+        return Embedded(model=f"{self.identity()}/{table.shape[1]}", vectors=packed(table))
 
 
 def packed(table: Any) -> list[str]:
@@ -123,7 +127,7 @@ def _choices(value: Any, seen: set[int], *, own: bool = True) -> Iterator[str]:
             yield from _choices(value.__self__, seen)
         elif hasattr(value, "__dict__"):
             yield type(value).__qualname__
-            attributes: dict[str, Any] = dict(vars(cast(Any, value)))
+            attributes: dict[str, Any] = value.__dict__.copy()
             held += [each for name, each in attributes.items() if own or "model" in name or "name" in name]
         for each in held:
             yield from _choices(each, seen, own=False)

@@ -70,10 +70,11 @@ class Bank:
         candidates = [Candidate(entry.id, _body(entry), found[entry]) for entry in entries]
         return [_memory(entries[place]) for place in best_matches(candidates, k, by_query=by_query, like=like)]
 
-    def models(self) -> dict[str, int]:
-        """The models that have made vectors for this bank, each with how many."""
-        lessons, experiences = (Counter(self._log.bank.models(self.name, kind, self._loop)) for kind in _KINDS)
-        return dict(lessons + experiences)
+    def embedded(self) -> int:
+        """How many memories have a vector: of any model, or if this was opened with `embed`, of that one."""
+        models = sum((Counter(self._log.bank.models(self.name, kind, self._loop)) for kind in _KINDS), Counter[str]())
+        own = self._embedder and self._embedder.identity()
+        return sum(count for model, count in models.items() if own in (None, model.rpartition("/")[0]))
 
     def list(self, *, kind: Kind | None = None, limit: int | None = None) -> builtins.list[Memory]:
         """The bank's memories, newest first."""

@@ -120,9 +120,7 @@ def _make_index(db: Any, connection: sqlite3.Connection) -> None:
             connection.execute("PRAGMA writable_schema = RESET")
     tally = {"bank": str, "strategy": str, "tried": int, "succeeded": int, "latest": int}
     db["tallies"].create(tally, pk=("bank", "strategy"))
-    db.execute(
-        "CREATE TABLE bank_counts (scope, name, amount, latest, PRIMARY KEY (scope, name)) WITHOUT ROWID"
-    )
+    db.execute("CREATE TABLE bank_counts (scope, name, amount, latest, PRIMARY KEY (scope, name)) WITHOUT ROWID")
     place = {"id": int, "scope": str, "part": str, "run_id": str, "seq": int, "number": int}
     db["memories"].create(place | {"body": str, "words": str, "size": int, "model": str, "vector": bytes}, pk="id")
     db["memories"].create_index(["run_id", "number"])

@@ -1,15 +1,20 @@
 """`loopledger bank`: what the runs have learnt, and where each lesson came from."""
 
-from collections.abc import Iterable, Iterator
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Any, Literal
 
 import typer
 from rich.console import RenderableType
 from rich.text import Text
 
-from ....engine import BadInput, Bank, Ledger
+from ....adapters.embeddings import local
+from ....engine import BadInput, Bank, Ledger, LedgerError
 from ....projections import Memory
 from ...wording import count, one_line, safe
+from ..errors import described
+from ..loop_loader import LoopLoader
 from ..terminal import DEFAULT_DB, Db, Json, emit, note, reading, say, shell_line, table
 
 _OUTCOMES = {True: "success", False: "failure", None: ""}
@@ -26,6 +31,10 @@ def command(
         Literal["experience", "lesson"] | None, typer.Option(help="Only lessons, or only experiences.")
     ] = None,
     bank: Annotated[str, typer.Option(metavar="NAME", help="The bank to list or search.")] = "default",
+    embed: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="Search by meaning too: a model's name or folder, or a loop's file.py."),
+    ] = None,
     limit: Annotated[int, typer.Option(metavar="N", min=1, help="The most to list or find.")] = 20,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
@@ -33,6 +42,8 @@ def command(
     """List the ReasoningBank's lessons, search it, or show where a lesson came from."""
     if sum([bool(words), show is not None, run is not None, rates]) > 1:
         raise BadInput("give only one of WORDS, --show, --run and --rates.")
+    if embed is not None and not words:
+        raise BadInput("--embed needs WORDS to search for.")
     with reading(db) as ledger:
         if show is not None:
             return _show(ledger, show, as_json)
@@ -42,7 +53,7 @@ def command(
         if run is not None:
             found = [memory for memory in store.trajectory(run) if kind in (None, memory.kind)]
         elif words:
-            found = store.recall(" ".join(words), limit, kind=kind)
+            found = _search(ledger, bank, " ".join(words), limit, kind, embed)
         elif kind != "experience" and (lessons := _merged(store.list(kind="lesson"))[:limit]):
             return _lessons(lessons, db, as_json)
         else:
@@ -57,6 +68,31 @@ def command(
     else:
         note(f"The {f'bank {bank!r}' if run is None else f'run {run!r}'} has no {f'{kind}s' if kind else 'memories'}.")
     return None
+
+
+def _search(ledger: Ledger, name: str, query: str, limit: int, kind: Any, model: str | None) -> list[Memory]:
+    embed = None if model is None else _embedding(model)
+    bank = ledger.bank(name, embed=embed)
+    try:
+        found = bank.recall(query, limit, kind=kind)
+        embedded = bank.embedded()
+    except LedgerError:
+        raise
+    except Exception as error:
+        raise BadInput(f"{model} could not embed the words: {described(error)}") from None
+    if model is None and embedded:
+        note("This search is by words alone. To use the bank's vectors too, add --embed with the model that made them.")
+    elif model is not None and not embedded:
+        note(f"No memory in the bank {name!r} has a vector of {model}, so this search is by words alone.")
+    return found
+
+
+def _embedding(model: str) -> Callable[..., Any]:
+    if not re.search(r"\.py$|:\w+$", model) or os.path.isdir(model):
+        return local(model)
+    if embed := LoopLoader().named(model).embed:
+        return embed
+    raise BadInput(f"the loop in {model} has no embed=.")
 
 
 def _name(memory: Memory) -> str:
