@@ -19,7 +19,10 @@ def confirm(experiment: Experiment) -> Decision:
     search, guess = experiment.search, experiment.search.guess
     if key(guess) == key(search.candidate):
         return Decision(outcome=Outcome.MAINTAINED, why="nothing that was tried looks better")
-    seeds, was_measured = Allowance(experiment).seeds_for_test(), not experiment.missing(guess, search.seeds)
+    seeds, was_measured = (
+        Allowance(experiment).seeds_for_test(),
+        any(seed in search.seeds for _, seed in search.attempts_of(guess)),
+    )
     experiment.attempt(
         [each for seed in seeds for side in (search.candidate, guess) for each in experiment.missing(side, [seed])]
     )

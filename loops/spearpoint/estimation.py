@@ -63,12 +63,14 @@ class Estimator:
         return effects if curves else None
 
     def estimate(self, *, explores: bool) -> Estimate:
-        """Unless it `explores`, it picks only among the candidates that have been tried."""
+        """Unless it `explores`, it picks only among the candidates that a user's architect has proposed."""
         model, space = self._model, self._space
         tried = model.means(model.rows)
         snr: Any = tried["snr"]
         ranked = np.argsort(self._barred(model.rows, tried) - snr, kind="stable")
         ranked = ranked[space.allows(model.rows[ranked])]
+        if not explores:
+            ranked = ranked[np.isin(np.array(model.numbers)[ranked], list(self._search.proposed))]
         leaders = _distinct(np.vstack([self._standing, model.rows[ranked[:100]]]))
         pool = _distinct(np.vstack([leaders, self._untried(model.rows[ranked[:3]])])) if explores else leaders
         draws = model.draws(pool, _DRAWS, self._chance)
@@ -162,15 +164,9 @@ class Estimator:
             else:
                 option, against = own, next(place for place in order if place != own)
             change, values = _interval(draws[option] - draws[against]), {p: axis.decode(rows[p, at]) for p in draws}
-            findings.append(
-                Finding(
-                    component=name,
-                    option=values[option],
-                    against=values[against],
-                    contribution=change,
-                    verdict=verdict(change),
-                )
-            )
+            if not axis.is_discrete or np.isin(rows[[option, against], at], self._model.rows[:, at]).all():
+                compared = {"option": values[option], "against": values[against]}
+                findings.append(Finding(component=name, **compared, contribution=change, verdict=verdict(change)))
             effects += [
                 Effect(
                     component=name,

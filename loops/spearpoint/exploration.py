@@ -5,12 +5,15 @@ from itertools import zip_longest
 from ...engine import effect
 from .allowance import Allowance, limit_of
 from .attempt import Candidate, key
+from .components import has_off
 from .estimation import design
 from .experiment import Experiment, Wanted
 from .rewriting import rewrites
 from .trials import grades
 
 _SETTLED = 0.001  # of SNR: an expected regret that is not worth more attempts
+_ABLATION = 0.2
+_ALTERNATIVES = 3  # for ablating a component that has no "off"
 _REWRITES = 2  # of each text, in a round
 
 
@@ -24,6 +27,31 @@ def try_design(experiment: Experiment) -> None:
     tasks = experiment.ctx.random.sample(experiment.tasks, block)
     chosen = [each for each in experiment.ctx.call(effect(balanced_design), count) if not search.trials_of(each)]
     experiment.attempt(_in_turns([experiment.further(each, block, tasks) for each in chosen]), allowance.kept())
+
+
+def try_ablations(experiment: Experiment) -> int:
+    """Beside a user's architect: the best guess with each component off, or at its other options if it has no "off".
+
+    Each gets a whole evaluation if a fifth of what the budget leaves covers that. Says how many attempts were added.
+    """
+    search, allowance = experiment.search, Allowance(experiment)
+    variants: list[Candidate] = []
+    for name, part in experiment.settings.components.items():
+        if isinstance(part, list):
+            others = [each for each in part if key(each) != key(search.guess[name])]
+            options = [each for each in others if each is part[0]] if has_off(part) else others[:_ALTERNATIVES]
+            variants += [search.guess | {name: option} for option in options]
+    variants = [each for each in variants if not search.trials_of(each)]
+    if not variants:
+        return 0
+    whole, tasks = len(experiment.tasks) * len(search.seeds), len(experiment.tasks)
+    block = int(min(whole, allowance.affordable() * _ABLATION / len(variants)))
+    if block < (tasks if experiment.settings.batch else 1):
+        return 0
+    order = experiment.ctx.random.sample(experiment.tasks, tasks)
+    return experiment.attempt(
+        _in_turns([experiment.further(each, block, order) for each in variants]), allowance.kept()
+    )
 
 
 def explore(experiment: Experiment) -> list[Candidate]:

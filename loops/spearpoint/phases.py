@@ -66,9 +66,13 @@ class Phases:
     def ablate(self, search: Search, ctx: Context) -> Changes:
         """Estimate what each component contributes, from all the attempts. The first time, that takes a design."""
         experiment = self._experiment(search, ctx)
-        if not search.estimate:
-            if not self.propose and not self._has_reached_target(search, ctx):
+        is_stale = not search.estimate
+        if not self._has_reached_target(search, ctx):
+            if self.propose:
+                is_stale |= bool(exploration.try_ablations(experiment))
+            elif is_stale:
                 exploration.try_design(experiment)
+        if is_stale:
             experiment.refit(explores=not self.propose)
         assert experiment.search.estimate
         experiment.search.findings = experiment.search.estimate.findings
@@ -142,7 +146,8 @@ class Phases:
         except ValueError as error:
             return Decision(outcome=Outcome.FAILED, why=str(error))
         is_unpaid, shortlist = shortlist is None, [*(shortlist or ()), *rewrites(experiment, 1, keep)]
-        if measure(experiment, shortlist, keep):
+        known = len(search.proposed)
+        if measure(experiment, shortlist, keep) or len(search.proposed) > known:
             experiment.refit(explores=False)
         if is_unpaid or allowance.affordable() < 1:
             search.ending = "budget_exhausted"

@@ -18,6 +18,7 @@ from .state import Version
 from .trials import grades
 
 _SHOWN = 8  # failures for one rewrite
+_OWN_REWRITES = 4  # of the best text, before others have their turn
 _CONTENDERS = 8  # texts, by their estimates, among which wins on tasks count
 
 
@@ -33,7 +34,7 @@ def rewrites(experiment: Experiment, count: int, keep: Amounts) -> list[Candidat
 
 
 def _parents(experiment: Experiment, name: str, count: int) -> list[int]:
-    """The best guess's text, and others by the number of tasks on which they win."""
+    """The best guess's text. Once its rewrites have stopped beating it, others too, by the tasks on which they win."""
     search = experiment.search
     places = {version.text: place for place, version in enumerate(search.texts[name])}
     estimates = (pair.split(":") for pair in (search.estimate.snr.split() if search.estimate else ()))
@@ -41,6 +42,8 @@ def _parents(experiment: Experiment, name: str, count: int) -> list[int]:
         places[search.candidates[int(number)][name]] for number, _ in sorted(estimates, key=lambda e: -float(e[1]))
     ]
     best, contenders = places[search.guess[name]], list(dict.fromkeys(ranked))[:_CONTENDERS]
+    if search.texts[name][best].rewrites < _OWN_REWRITES:
+        return [best] * count
     seen: defaultdict[int, defaultdict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for trial in search.trials:
         if (text := places[search.candidates[trial.candidate][name]]) in contenders or text == best:
@@ -59,7 +62,9 @@ def _parents(experiment: Experiment, name: str, count: int) -> list[int]:
 def _rewrite(experiment: Experiment, name: str, rewrite: Effect[..., Any], parent: int, keep: Amounts) -> str | None:
     search, funds = experiment.search, experiment.buyer.funds
     versions = search.texts[name]
-    known = versions[parent].failures
+    counted = versions[parent].model_copy(update={"rewrites": versions[parent].rewrites + 1})
+    versions, known = [*versions[:parent], counted, *versions[parent + 1 :]], counted.failures
+    search.texts = search.texts | {name: versions}
     shown = experiment.ctx.random.sample(sorted(known), min(_SHOWN, len(known)))
     arguments = versions[parent].text, [known[at].model_copy(update={"task": experiment.task(at)}) for at in shown]
     if not shown or not funds.fitting([declared(rewrite, arguments) or (0, 0)], funds.left(), keep):

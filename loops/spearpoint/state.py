@@ -74,6 +74,7 @@ class Version(BaseModel):
 
     text: str
     parent: int = 0
+    rewrites: int = 0  # how often it has been chosen as a parent
     shown: list[int] = []  # the tasks whose failures it was written from
     failures: dict[int, Failure] = {}  # some of its own, by task
 

@@ -203,3 +203,14 @@ def test_levels_are_cut_on_the_suites_own_spread_or_by_the_users_function(search
 def test_bad_settings_are_refused_by_name(search, settings, message):
     with pytest.raises(LedgerError, match=message):
         search(**settings)
+
+
+def test_a_users_architect_can_act_on_what_ablation_measured_and_nothing_else_is_kept(search):
+    def remove_the_worst(brief):
+        return [{finding.component: "off"} for finding in brief.findings if finding.verdict == "harmful"]
+
+    def system(candidate, task, seed):
+        return task < 20 + 12 * (candidate["a"] == "on") - 12 * (candidate["b"] == "on")
+
+    assert search(system, **FOUR, start=ALL_ON, architect=remove_the_worst).best_candidate == ALL_ON | {"b": "off"}
+    assert search(system, **FOUR, start=ALL_ON, architect=lambda brief: None, name="idle").best_guess == ALL_ON
