@@ -24,6 +24,7 @@ from ..projections.ranking import Kind, Tally
 from ..projections.spend import units_of
 from .calls import calling, waits
 from .calls.call import Call
+from .calls.earlier_versions import calls_of_earlier_versions
 from .calls.effect import Amount, Effect, as_spend, effect
 from .calls.embedding import Embedder
 from .calls.failure import CallFailed
@@ -125,6 +126,15 @@ class Context(Generic[S]):
     def reason(self) -> str | None:
         """In the closing phase, how the run is about to end."""
         return self._view.ending[0] if self._view.ending else None
+
+    def earlier_calls(self, name: str) -> list[tuple[list[Any], Any]]:
+        """The finished calls of that name which lower versions of the loop made in this run, oldest first.
+
+        Each is its positional arguments and its result, as plain data. A failed one has a `CallFailed` for a result.
+        """
+        view = self._view
+        events = self._scope().runtime.store.events(view.id, 0, view.seq)
+        return calls_of_earlier_versions(events, name, view.definition.version)
 
     def _noted(self, name: str, value: R) -> R:
         """What hangs on the stop rules goes on record, so that `what_if` knows that the phase looked at it."""

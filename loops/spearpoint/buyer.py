@@ -89,7 +89,7 @@ class Buyer:
             worked = (order for order, result in zip(orders, results, strict=False) if not _error(result))
             self.purse.witness = next((tuple(order) for order in worked), None)  # pyright: ignore
         self._rule_out_an_outage(terms, [self._arguments(order, tasks) for order in orders[: len(results)]], results)
-        return [_attempts(result, len(order.tasks)) for order, result in zip(orders, results, strict=False)]
+        return [attempts_in(result, len(order.tasks)) for order, result in zip(orders, results, strict=False)]
 
     def grid(
         self,
@@ -188,7 +188,7 @@ def _reported(terms: Effect[..., Any], result: Any) -> Spend | None:
     return Spend(sum(attempt.usd or 0 for attempt in attempts), sum(attempt.tokens or 0 for attempt in attempts))
 
 
-def _attempts(result: Any, count: int) -> list[Attempt]:
+def attempts_in(result: Any, count: int) -> list[Attempt]:
     if isinstance(result, CallFailed):
         return [Attempt(passed=False, error=f"{result.type}: {result.message}"[:400])] * count
     if len(result) != count:

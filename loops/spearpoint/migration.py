@@ -3,9 +3,12 @@
 from typing import Any
 
 from .attempt import Attempt, key
-from .scoring import CLEAR, Evaluation
+from .buyer import attempts_in
+from .experiment import Experiment
+from .scoring import Evaluation
+from .settings import as_data, distinct
 from .state import Search
-from .trials import Trial
+from .trials import Place, Trial
 
 
 def migrate(state: dict[str, Any]) -> dict[str, Any]:
@@ -25,24 +28,30 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
         "decision": decided(state["decision"]),
         "rejected": [],
         "candidates": [each.candidate for each in evaluations],
-        "trials": [_trial(number, each, state["seeds"]).model_dump() for number, each in enumerate(evaluations)],
+        "trials": [],
         "proposed": {number: each.scores.model_dump() for number, each in enumerate(evaluations)},
         "purse": purse | {"reuses": True, "dearest": (dearest, 0), "price": (dearest, 0) if dearest else None},
     }
 
 
-def _trial(number: int, evaluation: Evaluation, seeds: list[int]) -> Trial:
-    """Only each task's SNR was kept. Its grade is taken to lie as far from the mean, as it does where costs are even."""
-    scores, axes = evaluation.scores, evaluation.scores.axes
-    known = sum(weight for axis, weight in CLEAR.items() if getattr(axes, axis) is not None)
-    weight = 0.3 + 0.7 * (CLEAR["efficacy"] + CLEAR["reliability"]) / known
-    grades = [axes.efficacy + (float(snr) - scores.snr) / weight for snr in evaluation.by_task.split()]
-    others: dict[str, Any] = {
-        "usd": axes.cost,
-        "seconds": axes.latency,
-        "assurance": axes.assurance,
-        "safety": scores.ihsan,
-    }
-    others |= {"error": scores.first_error if evaluation.broken else None}
-    attempts = [Attempt(score=round(min(1, max(0, grade)), 6), **others) for grade in grades]
-    return Trial.of(number, 1, [((task, seed), each) for task, each in enumerate(attempts) for seed in seeds])
+def take_over_attempts(experiment: Experiment) -> None:
+    """Version 1 kept only scores in its state, so its attempts are read from the log, those of a step cut off too."""
+    search, buyer, settings = experiment.search, experiment.buyer, experiment.settings
+    places = {key(as_data(task)): place for place, task in enumerate(settings.suite)}
+    made: dict[str, dict[Place, Attempt]] = {}
+    candidates = list(search.candidates)
+    for (given, asked, seed), result in experiment.ctx.earlier_calls(buyer.terms.name):
+        tasks = asked if settings.batch else [asked]
+        for task, attempt in zip(tasks, attempts_in(result, len(tasks)), strict=True):
+            if given and (place := places.get(key(task))) is not None:  # not the null model's, nor a held-out one
+                if key(given) not in made:
+                    candidates.append({name: given.get(name, now) for name, now in search.candidate.items()})
+                made.setdefault(key(given), {})[place, seed] = attempt
+    for candidate in distinct(candidates):
+        of_tasks = [(task, made.get(key(buyer.given(candidate, task)), {})) for task in experiment.tasks]
+        own = [
+            ((task, seed), each[task, seed]) for task, each in of_tasks for seed in search.seeds if (task, seed) in each
+        ]
+        if own:
+            search.trials = [*search.trials, Trial.of(experiment.number_of(candidate), 1, own)]
+    experiment.attempt(experiment.missing(search.candidate, search.seeds))

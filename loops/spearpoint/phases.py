@@ -16,6 +16,7 @@ from .confirmation import REGRESSION, confirm
 from .experiment import Experiment
 from .guardrails import benchmark_checks, failed, leakage, standards
 from .held_out import won
+from .migration import take_over_attempts
 from .observing import observe, pareto_rank
 from .probes import probes
 from .rewriting import rewrites
@@ -41,7 +42,7 @@ class Phases:
         experiment, settings = self._experiment(search, ctx), self.settings
         search, buyer = experiment.search, experiment.buyer
         if search.scores:
-            return {}
+            return experiment.changes()
         search.candidate, search.seeds = settings.start, ctx.random.sample(range(2**31), settings.trials)
         search.hints = memory.recalled(ctx, settings)
         for name in (name for name, part in settings.components.items() if isinstance(part, Text)):
@@ -130,7 +131,10 @@ class Phases:
         return experiment.changes()
 
     def _experiment(self, search: Search, ctx: Context) -> Experiment:
-        return Experiment(self.settings, self.attempt, self.executor, search, ctx)
+        experiment = Experiment(self.settings, self.attempt, self.executor, search, ctx)
+        if search.scores and not search.trials:
+            take_over_attempts(experiment)
+        return experiment
 
     def _has_reached_target(self, search: Search, ctx: Context) -> bool:
         standing, target = search.evaluation(search.standing), limit_of(ctx, "target")

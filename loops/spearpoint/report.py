@@ -164,14 +164,14 @@ def summary_lines(run: Run[Any]) -> list[str]:
     def figure(value: float | None, form: str = "{:.3f}") -> str:
         return "unknown" if value is None else form.format(value)
 
-    steady = best.consistency
+    steady, attempts = best.consistency, search.attempts or sum(each.attempts for each in search.proposed.values())
     paradox = {True: "yes", False: "no", None: "unknown"}[steady.reasoning_paradox]
     always = f", pass^{steady.k} {steady.pass_at_k:.3f}, gap {steady.gap:.3f}" if steady.k > 1 else ""
     return [
         f"Best: {spelt(search.candidate)}",
         *([f"Best guess, not confirmed: {spelt(search.guess)}"] if key(search.guess) != key(search.candidate) else []),
         f"SNR {best.snr:.3f}, from {search.evaluations[0].scores.snr:.3f} at the start; CLEAR {best.clear:.3f}; "
-        f"{len(search.candidates):,} candidates in {search.attempts:,} attempts",
+        f"{len(search.candidates):,} candidates in {attempts:,} attempts",
         f"pass^1 {steady.pass_at_1:.3f}{always}; reasoning paradox: {paradox}",
         f"Cost {figure(best.axes.cost, '${:.4g}')}, latency {figure(best.axes.latency, '{:.3g} s')}, "
         f"assurance {figure(best.axes.assurance)}, Ihsan {figure(best.ihsan)}",
@@ -229,17 +229,26 @@ def _trials(search: Search) -> list[dict[str, Any]]:
     own: dict[int, list[Trial]] = {}
     for trial in search.trials:
         own.setdefault(trial.candidate, []).append(trial)
+    measured = {number: _of_scores(each) for number, each in search.proposed.items()}  # all that version 1 kept
     rows: list[dict[str, Any]] = []
-    for number, trials in own.items():
+    for number, figures in (measured | {number: _of_trials(each) for number, each in own.items()}).items():
         candidate = search.candidates[number]
-        figures: dict[str, Any] = {"iteration": trials[0].iteration, "attempts": sum(trial.count for trial in trials)}
-        for name, heading in {"passed": "pass_rate", "score": "score", "usd": "usd", "seconds": "seconds"}.items():
-            known = [value for value in column(trials, name).tolist() if value == value]
-            figures[heading] = sum(known) / len(known) if known else None
-        figures |= {"errors": int((column(trials, "error") == 1).sum()), "snr": snr.get(number)}
-        figures["best"] = key(candidate) == key(search.candidate)
+        figures |= {"snr": snr.get(number), "best": key(candidate) == key(search.candidate)}
         rows.append({"option_" * (name in figures) + name: option for name, option in candidate.items()} | figures)
     return rows
+
+
+def _of_trials(trials: list[Trial]) -> dict[str, Any]:
+    figures: dict[str, Any] = {"iteration": trials[0].iteration, "attempts": sum(trial.count for trial in trials)}
+    for name, heading in {"passed": "pass_rate", "score": "score", "usd": "usd", "seconds": "seconds"}.items():
+        known = [value for value in column(trials, name).tolist() if value == value]
+        figures[heading] = sum(known) / len(known) if known else None
+    return figures | {"errors": int((column(trials, "error") == 1).sum())}
+
+
+def _of_scores(scores: Scores) -> dict[str, Any]:
+    means = {"pass_rate": scores.axes.efficacy, "score": None, "usd": scores.axes.cost, "seconds": scores.axes.latency}
+    return {"iteration": None, "attempts": scores.attempts, **means, "errors": scores.errors}
 
 
 def _result(search: Search, past: Iteration, cost_usd: float, memory_stats: dict[str, int]) -> IterationResult:

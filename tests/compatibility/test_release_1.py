@@ -301,7 +301,10 @@ def test_spearpoint_goes_on_with_the_attempts_that_it_paid_for(to_resume, name, 
     assert run.spent.usd == pytest.approx(RUNS[name]["usd"] + 0.01 * len(service.calls)) and run.spent.usd <= 2
     assert run.best.state.candidate["shorten"] is None  # no task passes otherwise
     with Ledger(to_resume, readonly=True) as ledger:
-        assert spearpoint_report(ledger, name).best_candidate == run.best.state.candidate
+        found = spearpoint_report(ledger, name)
+    assert found.best_candidate == run.best.state.candidate
+    assert sum(row["attempts"] for row in found.trials) == len(RUNS[name]["calls"]) + len(service.calls)
+    assert not any(row["score"] for row in found.trials)  # real passes, and no stand-ins
 
 
 def test_improve_goes_on_with_the_proposal_that_it_paid_for(to_resume, loop_of, service, tmp_path, monkeypatch):
