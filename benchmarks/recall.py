@@ -111,7 +111,7 @@ def measure(server: str | None, train: Labelled, test: Labelled, embed: Effect[.
     with filled(server, copies[:10_000], embed) as small, filled(server, copies[:100_000], embed) as large:
         for way, given in ways.items():
             banks = small.bank(embed=given), large.bank(embed=given)
-            first = [1000 * seconds(bank, "my card") for bank in banks]
+            first = [1000 * seconds(bank, test[0][0]) for bank in banks]
             few, many = 1000 * numpy.mean([[seconds(bank, text) for bank in banks] for text, _ in asked], axis=0)
             print(
                 f"  {way}: {few:.1f} ms among 10,000 and {many:.1f} ms among 100,000, {many / few:.1f} times. "

@@ -76,6 +76,11 @@ class Context(Generic[S]):
         return self._view.uid
 
     @property
+    def bank(self) -> str | None:
+        """The bank that the run named, if it named one."""
+        return self._view.bank if self._view.shared_bank else None
+
+    @property
     def best(self) -> Best[S] | None:
         return self._run.best
 
@@ -403,18 +408,33 @@ class Context(Generic[S]):
         return number
 
     def recall(
-        self, query: str = "", k: int = 5, *, like: Mapping[str, float] | None = None, kind: Kind | None = None
+        self,
+        query: str = "",
+        k: int = 5,
+        *,
+        like: Mapping[str, float] | None = None,
+        kind: Kind | None = None,
+        newest: bool = False,
     ) -> list[Memory]:
-        """The memories that best match `query` and the features `like`, as recorded."""
-        name, embedding, find = self._recalling(query, k, like, kind)
+        """The memories that best match `query` and the features `like`, as recorded.
+
+        With `newest`, the query only filters: it gives the newest memories that hold all its words.
+        """
+        name, embedding, find = self._recalling(query, k, like, kind, newest)
         meaning = self.call(*embedding) if embedding else None
         return _memories(self._read(name, lambda: find(meaning)))
 
     def arecall(
-        self, query: str = "", k: int = 5, *, like: Mapping[str, float] | None = None, kind: Kind | None = None
+        self,
+        query: str = "",
+        k: int = 5,
+        *,
+        like: Mapping[str, float] | None = None,
+        kind: Kind | None = None,
+        newest: bool = False,
     ) -> Coroutine[Any, Any, list[Memory]]:
         """`recall` for async phases, which leaves the event loop free."""
-        scope, (name, embedding, find) = self._scope(), self._recalling(query, k, like, kind)
+        scope, (name, embedding, find) = self._scope(), self._recalling(query, k, like, kind, newest)
         key, call = scope.numbered(name), embedding and self._begin(embedding[0], embedding[1:], {})
 
         async def recalled() -> list[Memory]:
@@ -429,13 +449,17 @@ class Context(Generic[S]):
         return recalled()
 
     def _recalling(
-        self, query: str, k: int, like: Any, kind: Kind | None
+        self, query: str, k: int, like: Any, kind: Kind | None, newest: bool
     ) -> tuple[str, tuple[Effect[..., Embedded], list[str]] | None, Callable[[Embedded | None], Tree]]:
         """The reading's name, the call that embeds the query, and what makes the reading from that call's result."""
         query = self._recorder.runtime.secrets.mask_text(query)
-        name = "recall:" + digest_of(encode([query, k, like, kind]))[:12]
-        embedding = self._embedder.calls([query])[0] if self._embedder and query.strip() else None
-        return name, embedding, lambda meaning: [m.stored() for m in self._bank().find(query, k, like, kind, meaning)]
+        name = "recall:" + digest_of(encode([query, k, like, kind, *["newest"] * bool(newest)]))[:12]
+        embedding = self._embedder.calls([query])[0] if self._embedder and query.strip() and not newest else None
+
+        def find(meaning: Embedded | None) -> Tree:
+            return [memory.stored() for memory in self._bank().find(query, k, like, kind, newest, meaning)]
+
+        return name, embedding, find
 
     def success_rates(self) -> dict[str, Tally]:
         """How often each strategy in the bank was tried and succeeded, as recorded."""

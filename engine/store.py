@@ -26,7 +26,13 @@ class Memories(Protocol):
     """The ReasoningBank, as a run sees it."""
 
     def find(
-        self, query: str, k: int, like: Mapping[str, float] | None, kind: Kind | None, meaning: Embedded | None
+        self,
+        query: str,
+        k: int,
+        like: Mapping[str, float] | None,
+        kind: Kind | None,
+        newest: bool,
+        meaning: Embedded | None,
     ) -> list[Memory]: ...
     def vectors(self, run_id: str, numbers: Container[int]) -> dict[int, tuple[str, bytes]]: ...
     def success_rates(self) -> dict[str, Tally]: ...

@@ -38,14 +38,16 @@ class WordMatch:
         # Rarest first, and scaled so that a memory of usual length that has each of the query's terms once scores 1.
         self.weights = {term: rarity[term] / whole for term in held[:_TERMS]}
 
-    def worth(self, length: Any, times: int = 1) -> Any:
-        """Of a term of weight 1, in a memory of that length, or in each of an array of them."""
-        dilution = _SATURATION * (1 - _BY_LENGTH + _BY_LENGTH * length / self._usual_length)
-        return times * (_SATURATION + 1) / (times + dilution)
+    def worth(self, length: Any) -> Any:
+        """Of a term of weight 1 that stands once in a memory of that length, or in each of an array of them."""
+        return (_SATURATION + 1) / (1 + self._dilution(length))
 
     def score(self, terms: Sequence[str]) -> float:
-        length, held = len(terms), self.weights.keys() & terms
-        return math.fsum([self.weights[term] * self.worth(length, terms.count(term)) for term in held])
+        dilution, held = self._dilution(len(terms)), self.weights.keys() & terms
+        return (_SATURATION + 1) * math.fsum([self.weights[term] / (1 + dilution / terms.count(term)) for term in held])
+
+    def _dilution(self, length: Any) -> Any:
+        return _SATURATION * (1 - _BY_LENGTH + _BY_LENGTH * length / self._usual_length)
 
 
 def fused(words: float, meaning: float | None) -> float:

@@ -20,6 +20,7 @@ from ...events.errors import StorageFailed
 from ...events.models import Embedded, Forked, Memory
 from ...events.storage.indexing import SIZES, terms_in
 from ...events.storage.log import IndexedMemory, Log
+from ...events.storage.words import terms_of
 from ...projections.ranking import Candidate, Kind, Tally, best_matches, fused
 from ..calls.embedding import Embed, Embedder
 from .word_search import WordSearch
@@ -49,23 +50,38 @@ class Bank:
         self._embedder = None if embed is None else Embedder(embed)
 
     def recall(
-        self, query: str = "", k: int = 5, *, like: Mapping[str, float] | None = None, kind: Kind | None = None
+        self,
+        query: str = "",
+        k: int = 5,
+        *,
+        like: Mapping[str, float] | None = None,
+        kind: Kind | None = None,
+        newest: bool = False,
     ) -> builtins.list[Memory]:
         """The `k` memories that best match `query` and are nearest to the features `like`.
 
-        With neither, the newest. Of lessons that share a title only the best match is given.
+        With neither, the newest. With `newest`, the query only filters: a memory must hold all its words. Of lessons
+        that share a title only the best match is given.
         """
-        meaning = self._embedder.directly([query]) if self._embedder and query.strip() else None
-        return self._recall(query, k, like, kind, meaning)
+        meaning = self._embedder.directly([query]) if self._embedder and query.strip() and not newest else None
+        return self._recall(query, k, like, kind, newest, meaning)
 
     def _recall(
-        self, query: str, k: int, like: Mapping[str, float] | None, kind: Kind | None, meaning: Embedded | None
+        self,
+        query: str,
+        k: int,
+        like: Mapping[str, float] | None,
+        kind: Kind | None,
+        newest: bool,
+        meaning: Embedded | None,
     ) -> builtins.list[Memory]:
         most = max(k, _NEIGHBOURS if like else _MATCHES)
-        if by_query := bool(query.strip()):
+        if by_query := bool(query.strip()) and not newest:
             found = self._matching(query, meaning, [kind] if kind else _KINDS, most)
+        elif (terms := [*dict.fromkeys(terms_of(query, query=True))]) or not query.strip():
+            found = dict.fromkeys(islice(self._newest(kind, terms), most), 1.0)
         else:
-            found = dict.fromkeys(islice(self._newest(kind), most), 1.0)
+            return []
         entries = builtins.list(found)
         candidates = [Candidate(entry.id, _body(entry), found[entry]) for entry in entries]
         return [_memory(entries[place]) for place in best_matches(candidates, k, by_query=by_query, like=like)]
@@ -148,13 +164,14 @@ class Bank:
         entries = self._log.bank.read(self.name, kind, ids) if ids else []
         return [entry for entry in entries if entry.seq <= self._hidden.get(entry.run_id, entry.seq)]
 
-    def _newest(self, kind: Kind | None) -> Iterator[IndexedMemory]:
-        return merge(*map(self._pages, [kind] if kind else _KINDS), reverse=True)
+    def _newest(self, kind: Kind | None, terms: Sequence[str] = ()) -> Iterator[IndexedMemory]:
+        return merge(*(self._pages(each, terms) for each in ([kind] if kind else _KINDS)), reverse=True)
 
-    def _pages(self, kind: str) -> Iterator[IndexedMemory]:
+    def _pages(self, kind: str, terms: Sequence[str]) -> Iterator[IndexedMemory]:
         before = None
         while True:
-            ids = [each // SIZES for each in self._log.bank.holders(self.name, kind, (), before, _MATCHES, self._loop)]
+            found = self._log.bank.holders(self.name, kind, terms, before, _MATCHES, self._loop)
+            ids = [each // SIZES for each in found]
             yield from self._visible(kind, ids)
             if len(ids) < _MATCHES:
                 return
@@ -165,9 +182,15 @@ class RunsBank(Bank):
     """The bank as the engine uses it for a run, whose texts a recorded call has embedded."""
 
     def find(
-        self, query: str, k: int, like: Mapping[str, float] | None, kind: Kind | None, meaning: Embedded | None
+        self,
+        query: str,
+        k: int,
+        like: Mapping[str, float] | None,
+        kind: Kind | None,
+        newest: bool,
+        meaning: Embedded | None,
     ) -> list[Memory]:
-        return self._recall(query, k, like, kind, meaning)
+        return self._recall(query, k, like, kind, newest, meaning)
 
     def vectors(self, run_id: str, numbers: Container[int]) -> dict[int, tuple[str, bytes]]:
         """The model and the vector of each of these memories of a run that has one."""

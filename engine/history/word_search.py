@@ -47,7 +47,8 @@ class WordSearch:
         return _by_score(found, self.match)
 
     def _holders(self, kind: str, terms: Sequence[str], limit: int) -> list[int]:
-        return self._index.holders(self._bank, kind, terms, None, limit, self._loop)
+        few = min(self._counts[kind][term] for term in terms) <= _READ
+        return self._index.holders(self._bank, kind, terms, None, limit, self._loop, few=few)
 
 
 def _by_score(found: Sequence[tuple[list[int], float]], match: WordMatch) -> list[int]:

@@ -132,9 +132,20 @@ class BankIndex(Protocol):
     """
 
     def holders(
-        self, bank: str, kind: str, terms: Sequence[str], before: int | None, limit: int, loop: str | None = None
+        self,
+        bank: str,
+        kind: str,
+        terms: Sequence[str],
+        before: int | None,
+        limit: int,
+        loop: str | None = None,
+        *,
+        few: bool = False,
     ) -> list[int]:
-        """`id * SIZES + size` of the newest memories that hold all the terms, with ids below `before`."""
+        """`id * SIZES + size` of the newest memories that hold all the terms, with ids below `before`.
+
+        `few` says that one of the terms is known to be rare enough for all its matches to be read.
+        """
         ...
 
     def read(self, bank: str, kind: str, ids: Sequence[int]) -> list[IndexedMemory]:

@@ -7,6 +7,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 from ...engine import CallFailed, Context, LedgerError, Loop, Spend, effect, stop
 from ..settings import checked, reported, reserve_of
+from . import memory
 from .calls import Calls, Measurement, Proposal
 from .decision import compared, evidence, judged, measured, scores
 from .protection import check_guarded
@@ -88,7 +89,7 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
 
     def calls(state: Improvement, ctx: Context[Improvement]) -> Calls:
         settings.check_yardstick(state.yardstick)
-        return Calls(settings, ctx.run_id, ctx.uid, ctx.iteration)
+        return Calls(settings, ctx.run_id, ctx.uid, ctx.iteration, state.lessons)
 
     reserve = reserve_of(settings.reserve, settings.reserve_tokens)
 
@@ -104,6 +105,10 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
             candidate=attempt.commit,
             eligible=attempt.outcome != "rejected",
         )
+
+    def learn(state: Improvement, ctx: Context[Improvement], best: Attempt) -> dict[str, Any]:
+        repository = _call(ctx, calls(state, ctx).identify, _commit(best))
+        return {"repository": repository, "lessons": memory.recalled(ctx, repository)}
 
     def give_up(attempt: Attempt, outcome: Outcome, reason: str, output: str, ctx: Context[Improvement]) -> Changes:
         ctx.goto("decide")
@@ -179,7 +184,9 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
         elif failures >= settings.max_failures:
             ctx.finish("too_many_failures")
             failures = 0  # a fork that goes on from here gets as many tries again
-        return {"best": best, "trying": None, "history": [*state.history, attempt], "failures": failures}
+        learnt = {} if state.repository else learn(state, ctx, best)  # an older version began the run
+        memory.remember(ctx, settings, learnt.get("repository", state.repository), attempt)
+        return {"best": best, "trying": None, "history": [*state.history, attempt], "failures": failures, **learnt}
 
     @loop.phase(next=["propose"])
     def baseline(state: Improvement, ctx: Context[Improvement]) -> Changes:
@@ -199,6 +206,7 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
             "noisy": noisy,
             "best": attempt,
             "history": [attempt],
+            **learn(state, ctx, attempt),
         }
 
     return loop

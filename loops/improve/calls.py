@@ -4,9 +4,10 @@ Each call starts from commits named in its arguments and can be made again after
 not arguments, so a fork can use its parent's recorded results and still gets a branch and a worktree of its own.
 """
 
+import hashlib
 import os
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,7 +23,7 @@ from .git import LOCATORS, Git, GitError
 from .protection import changed, refusal, unmatched
 from .python_path import check_redirection_holds, redirecting
 from .settings import Settings
-from .state import Attempt
+from .state import Attempt, Lesson
 from .worktree import Worktree, claim_worktree
 
 _SEARCHED = 4_000_000  # characters of output searched for metrics; far fewer are recorded
@@ -70,6 +71,14 @@ class Calls:
     run_id: str
     uid: str
     iteration: int
+    lessons: Sequence[Lesson] = ()
+
+    def identify(self, commit: str) -> str:
+        """A repository is its place and its first commit: a template's copies share one, and CI reuses the other."""
+        git = Git(Path(self.settings.repo))
+        place = os.path.realpath(git("rev-parse", "--path-format=absolute", "--git-common-dir"))
+        first = git("rev-list", "--first-parent", "--max-parents=0", commit)
+        return hashlib.sha256(os.fsencode(f"{place} {first}")).hexdigest()[:16]
 
     def baseline(self) -> Baseline:
         """Gate and measure HEAD. It is one call that fails whole, so a resume after a mend starts from the new HEAD."""
@@ -103,13 +112,12 @@ class Calls:
 
     def propose(self, best: str, history: list[Attempt]) -> Proposal:
         """Let the proposer change the best version, and commit what it leaves, even if it failed."""
-        lines = "".join(f"{attempt.model_dump_json()}\n" for attempt in history)
+        told = {"history.jsonl": history, "lessons.jsonl": self.lessons}
+        files = {name: "".join(f"{each.model_dump_json()}\n" for each in lines) for name, lines in told.items()}
         with self._open() as (worktree, branch):
             branch.point(best)
             with worktree.holding(best):
-                done, error = self._run(
-                    "propose", worktree, self.settings.propose_timeout, files={"history.jsonl": lines}
-                )
+                done, error = self._run("propose", worktree, self.settings.propose_timeout, files=files)
                 proposal = Proposal(command=_recorded(done), error=error)
                 # The proposer is paid for by now, so what goes wrong from here is part of the result.
                 try:

@@ -23,6 +23,21 @@ class Attempt(BaseModel):
     output: str = ""
 
 
+class Lesson(BaseModel):
+    """A change that an earlier run tried. This is also a line of the proposer's file of lessons."""
+
+    run: str
+    repo: str
+    measure: str
+    outcome: Outcome
+    reason: str
+    summary: str
+    commit: str
+    files: list[str]
+    score: float | None
+    output: str
+
+
 class Improvement(BaseModel):
     """`best` is the version on the branch; `trying` is the change of the iteration in progress."""
 
@@ -33,3 +48,5 @@ class Improvement(BaseModel):
     trying: Attempt | None = None
     history: list[Attempt] = []
     failures: int = 0
+    repository: str | None = None  # tells it from others in the bank
+    lessons: list[Lesson] = []

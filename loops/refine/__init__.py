@@ -2,6 +2,7 @@
 
 from .judge import Validator
 from .loop import print_progress, refine_loop
-from .state import Feedback
+from .stages import Stage
+from .state import Feedback, Lesson
 
-__all__ = ["Feedback", "Validator", "print_progress", "refine_loop"]
+__all__ = ["Feedback", "Lesson", "Stage", "Validator", "print_progress", "refine_loop"]

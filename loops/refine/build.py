@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from ...adapters.embeddings import local
 from ...engine import BadInput, Loop
 from ..settings import Dollars, Seconds, Tokens, checked, reserve_of
 from . import prompts
 from .commands import Shell
 from .judge import Validator
 from .loop import build
+from .stages import STAGES, Stage
 from .state import Refinement
 
 
@@ -37,6 +40,11 @@ class Settings(BaseModel):
     scale: float = 1
     required: list[str] = []
     stages: dict[str, float] | None = None
+    stage_validators: dict[str, list[str]] = {}
+    instructions: dict[str, str] = {}
+    from_best: bool = False
+    drafts: int = 1
+    embed: str | None = None
     threshold: float
     epsilon: float
     stall_after: int
@@ -50,14 +58,20 @@ def rebuild(config: Mapping[str, Any]) -> Loop[Refinement[Any]]:
     shell = Shell(
         settings.task, settings.folder, settings.command_timeout, reserve_of(settings.reserve, settings.reserve_tokens)
     )
+    validators = _validators(settings, shell)
+    stages = _stages(settings, validators)
+    taken = {name for names in settings.stage_validators.values() for name in names}
     return build(
         _writer(settings, shell, "generate"),
-        _validators(settings, shell),
+        _fused({name: each for name, each in validators.items() if name not in taken}),
         _writer(settings, shell, "refine"),
         threshold=settings.threshold,
         epsilon=settings.epsilon,
         stall_after=settings.stall_after,
-        stages=settings.stages,
+        stages=stages,
+        from_best=settings.from_best,
+        drafts=settings.drafts,
+        embed=local(settings.embed) if settings.embed else None,
         config=settings.model_dump(mode="json"),
     )
 
@@ -78,7 +92,7 @@ def _ask(settings: Settings, endpoint: Endpoint, prompt: Callable[..., str]) -> 
     return chat(**options, timeout=settings.command_timeout, prompt=prompt)
 
 
-def _validators(settings: Settings, shell: Shell) -> Validator | dict[str, Validator]:
+def _validators(settings: Settings, shell: Shell) -> dict[str, Validator]:
     found: list[tuple[str, Callable[..., Any]]] = []
     required = set(settings.required)
     for key, command in settings.commands.items():
@@ -98,13 +112,35 @@ def _validators(settings: Settings, shell: Shell) -> Validator | dict[str, Valid
         found.append(("visual", web.likeness(browser, settings.screenshot)))
         found += [("accessibility", web.accessibility(browser)), ("performance", web.page_weight(browser))]
     names = [name for name, _ in found]
-    for name in (*names, *settings.weights, *settings.required):
+    for name in (*names, *settings.weights, *settings.required, *chain(*settings.stage_validators.values())):
         if names.count(name) != 1:
             problem = "more than one validator is" if name in names else "no validator is"
             raise BadInput(f"{problem} named {name!r}; the validators are {', '.join(names)}")
     scales = {key.partition(" ")[2]: settings.scale for key in settings.commands if key.startswith("validate")}
-    validators = {
+    return {
         name: Validator(fn, weight=settings.weights.get(name), required=name in required, scale=scales.get(name, 1))
         for name, fn in found
     }
-    return validators[names[0]] if len(found) == 1 and not required else validators
+
+
+def _fused(validators: dict[str, Validator]) -> Validator | dict[str, Validator] | None:
+    """A lone validator's feedback needs no name before it."""
+    first = next(iter(validators.values()), None)
+    return validators if len(validators) > 1 or (first and first.required) else first
+
+
+def _stages(settings: Settings, validators: dict[str, Validator]) -> dict[str, Stage]:
+    ends, own = settings.stages or STAGES, settings.stage_validators
+    for name in (*own, *settings.instructions):
+        if name not in ends:
+            raise BadInput(f"no stage is named {name!r}; the stages are {', '.join(ends)}")
+    if own and {*chain(*own.values())} == validators.keys() and (bare := [name for name in ends if name not in own]):
+        raise BadInput(f"no validator is left for the stage {bare[0]}. Give it one, or name your own stages.")
+    return {
+        name: Stage(
+            end,
+            validate=_fused({each: validators[each] for each in own.get(name, ())}),
+            instructions=settings.instructions.get(name, ""),
+        )
+        for name, end in ends.items()
+    }

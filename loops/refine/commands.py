@@ -41,6 +41,8 @@ class Shell:
                 "draft.txt": given,
                 "feedback.txt": feedback.text + "\n",
                 "history.jsonl": "".join(f"{attempt.model_dump_json()}\n" for attempt in feedback.history),
+                "lessons.jsonl": "".join(f"{lesson.model_dump_json()}\n" for lesson in feedback.lessons),
+                "instructions.txt": feedback.instructions and feedback.instructions + "\n",
             }
             return self._run(command, given, files, LONGEST_DRAFT, feedback)
 
@@ -91,9 +93,12 @@ class Shell:
         feedback: Feedback | None = None,
         run: Callable[..., Finished] = run_command,
     ) -> Finished:
-        env = (
-            {"LOOPLEDGER_STAGE": feedback.stage, "LOOPLEDGER_CONFIDENCE": str(feedback.confidence)} if feedback else {}
+        told = (
+            {"STAGE": feedback.stage, "CONFIDENCE": feedback.confidence, "VARIANT": feedback.variant}
+            if feedback
+            else {}
         )
+        env = {f"LOOPLEDGER_{name}": str(value) for name, value in told.items()}
         files = {"task.txt": self.task, **files}
         return run(command, cwd=self.folder, stdin=stdin, files=files, env=env, timeout=self.timeout, keep=keep)
 

@@ -2,18 +2,21 @@
 
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from ...engine import BadInput, CallFailed, Context, LedgerError, Loop, Run, effect, stop
+from ...engine import BadInput, CallFailed, Context, LedgerError, Loop, Run, stop
 from ..settings import check_counts
-from .judge import Judge, NoVerdict, Validate, judge_with
+from . import memory
+from .judge import NoVerdict, Validate
+from .stages import Stage, Stages
 from .state import Attempt, Feedback, Refinement
+from .writers import Function, writers, written
 
-Function = Callable[..., Any]
 State = Refinement[Any]
+Changes = dict[str, Any]
 
-STAGES = {"LAYOUT": 0.80, "STYLE": 0.90, "POLISH": 0.95}
+_MOST_DRAFTS = 64
 _ERRORS_IN_A_ROW = 3
 
 
@@ -26,17 +29,25 @@ def refine_loop(
     epsilon: float = 0.01,
     stall_after: int = 3,
     max_iterations: int = 10,
-    stages: Mapping[str, float] | None = None,
+    stages: Mapping[str, float | Stage] | None = None,
+    from_best: bool = False,
+    drafts: int = 1,
+    embed: Function | None = None,
 ) -> Loop[State]:
     """A loop that refines a draft until its confidence meets `threshold`, stalls, or runs out of iterations.
 
     `generate(task)` gives the first draft, `validate(draft)` its confidence and `refine(draft, feedback)` the next
     draft. Each may be an effect. `validate` may also be a dict of named validators, which are fused, or left out if
-    drafts carry their own confidence. `stages` maps each stage's name to the confidence at which it ends.
+    drafts carry their own confidence. `stages` maps each stage's name to the confidence at which it ends, or to a
+    `Stage`. With `from_best`, a worse draft is given up for the best. `drafts` are written at once in each iteration.
+
+    A run that names a bank gives the refiner the lessons of earlier runs, found by meaning too if there is an `embed`.
 
     Start it with `{"task": ...}`. The answer is `run.best.state.draft`.
     """
-    return build(generate, validate, refine, threshold, epsilon, stall_after, max_iterations, stages)
+    return build(
+        generate, validate, refine, threshold, epsilon, stall_after, max_iterations, stages, from_best, drafts, embed
+    )
 
 
 def build(
@@ -47,76 +58,106 @@ def build(
     epsilon: float,
     stall_after: int,
     max_iterations: int = 10,
-    stages: Mapping[str, float] | None = None,
+    stages: Mapping[str, float | Stage] | None = None,
+    from_best: bool = False,
+    drafts: int = 1,
+    embed: Function | None = None,
     config: dict[str, Any] | None = None,
 ) -> Loop[State]:
-    stages = STAGES if stages is None else dict(stages)
-    _check(threshold, epsilon, stages)
-    check_counts(stall_after=stall_after, max_iterations=max_iterations)
-    judge = judge_with(validate, threshold)
-    kind, write, rewrite = _writers(generate, refine)
+    check_counts(stall_after=stall_after, max_iterations=max_iterations, drafts=drafts)
+    _check(threshold, epsilon, drafts)
+    staged = Stages(stages, validate, threshold)
+    kind, write, rewrite = writers(generate, refine)
     loop = Loop[State](
         "refine",
         state=Refinement[kind],
         stop=[
             stop.target(threshold, reason="threshold_met"),
-            stop.patience(stall_after, min_delta=epsilon, reason="progress_stalled"),
+            stop.patience(stall_after, min_delta=epsilon * staged.worth, reason="progress_stalled"),
             stop.max_iterations(max_iterations),
         ],
         version=2,
+        embed=embed,
         source="refine" if config else None,
         config=config,
     )
-    _add_phases(loop, write, judge, rewrite, threshold, stages)
+    _add_phases(loop, write, staged, rewrite, from_best, drafts)
     return loop
 
 
 def _add_phases(
-    loop: Loop[State],
-    write: Function | None,
-    judge: Judge,
-    rewrite: Function,
-    threshold: float,
-    stages: Mapping[str, float],
+    loop: Loop[State], write: Function | None, stages: Stages, rewrite: Function, from_best: bool, drafts: int
 ) -> None:
+    def to_refine(state: State, draft: Any, at: int) -> Changes:
+        attempt = state.history[at]
+        text, goal = attempt.text, stages.goal(attempt.stage)
+        if not text and attempt.confidence < goal:
+            text = f"The confidence is {attempt.confidence:.3f}, and must reach {goal:g}."
+        at = -1 if at == len(state.history) - 1 else at
+        return {"draft": draft, "at": at, "confidence": attempt.confidence, "stage": attempt.stage, "feedback": text}
+
     # An iteration ends on the way back here, before the next draft, so none is paid for that will not be validated.
     @loop.phase(next=["refine", "generate", "validate"])
-    def begin(state: State, ctx: Context[State]) -> None:
+    def begin(state: State, ctx: Context[State]) -> Changes | None:
         if not state.history:
             ctx.goto("generate" if state.draft is None else "validate")
+            return None
+        changes: Changes = {}
+        if from_best and ctx.best and memory.beats((best := ctx.best.state).history[-1], state.history[state.at]):
+            changes = to_refine(state, best.draft, len(best.history) - 1)
+        told = changes.get("feedback", state.feedback)
+        return changes | {"lessons": memory.recalled(ctx, state.task, told, len(state.history))}
 
     @loop.phase(next=["validate"])
-    def generate(state: State, ctx: Context[State]) -> dict[str, Any]:
+    def generate(state: State, ctx: Context[State]) -> Changes:
         if write is None:
             raise BadInput('this loop has no `generate`, so start it with {"task": ..., "draft": ...}')
-        return {"draft": ctx.call(write, state.task)}
+        first, *others = written(ctx, write, [(state.task,)] * drafts)
+        return {"draft": first, "waiting": others}
 
     @loop.phase
-    def refine(state: State, ctx: Context[State]) -> dict[str, Any]:
+    def refine(state: State, ctx: Context[State]) -> Changes:
         told = Feedback(
-            task=state.task, text=state.feedback, stage=state.stage, confidence=state.confidence, history=state.history
+            task=state.task,
+            text=state.feedback,
+            stage=state.stage,
+            confidence=state.confidence,
+            history=state.history,
+            at=state.at,
+            instructions=stages.instructions(state.stage),
+            lessons=state.lessons,
         )
-        return {"draft": ctx.call(rewrite, state.draft, told)}
+        new = written(ctx, rewrite, [(state.draft, told.model_copy(update={"variant": n})) for n in range(drafts)])
+        edits = [memory.edit_between(state.draft, each) for each in new] if from_best or ctx.bank else []
+        return {"draft": new[0], "waiting": new[1:], "edits": edits, "source": state.at % len(state.history)}
 
     @loop.phase
-    def validate(state: State, ctx: Context[State]) -> dict[str, Any]:
+    def validate(state: State, ctx: Context[State]) -> Changes:
+        source = None if state.source is None else state.history[state.source]
+        before = source.confidence if source else 0.0 if state.leader else state.confidence
         try:
-            found = judge(state.draft, ctx)
+            found = stages.judge(state.draft, ctx)
         except (CallFailed, NoVerdict) as error:
-            found = _unjudged(state, error)
+            stage = source.stage if source else stages.named(before)
+            found: Changes = {"confidence": before, "stage": stage, **_unjudged(state, error)}
         else:
-            found["change"] = round(found["confidence"] - state.confidence, 12)
-            ctx.observe(score=_score(found["confidence"], blocked=bool(found.get("blocked"))))
-        stage = next((name for name, end in stages.items() if found["confidence"] < end), list(stages)[-1])
-        attempt = Attempt(iteration=ctx.iteration, stage=stage, **found)
-        return {"confidence": attempt.confidence, "stage": stage, "feedback": "", "history": [*state.history, attempt]}
+            found["change"] = round(found["confidence"] - before, 12)
+            ctx.observe(score=found["score"])
+        attempt = Attempt(iteration=ctx.iteration, edit=next(iter(state.edits), ""), **found)
+        memory.remember(ctx, state.task, attempt, source)
+        history = [*state.history, attempt]
+        return {"confidence": attempt.confidence, "stage": attempt.stage, "feedback": "", "history": history, "at": -1}
 
-    @loop.phase
-    def feedback(state: State, ctx: Context[State]) -> dict[str, Any]:
-        text = state.history[-1].text
-        if not text and state.confidence < threshold:
-            text = f"The confidence is {state.confidence:.3f}, and must reach {threshold:g}."
-        return {"feedback": text}
+    @loop.phase(next=["begin", "validate"])
+    def feedback(state: State, ctx: Context[State]) -> Changes:
+        draft, at, latest = state.draft, len(state.history) - 1, state.history[-1]
+        if state.leader and not memory.beats(latest, state.history[state.leader.at]):
+            draft, at = state.leader.draft, state.leader.at
+        if state.waiting and not _meets_target(latest, ctx):
+            ctx.goto("validate")
+            rest = {"waiting": state.waiting[1:], "edits": state.edits[1:]}
+            return {"draft": state.waiting[0], "leader": {"draft": draft, "at": at}, **rest}
+        return to_refine(state, draft, at) | {"leader": None, "waiting": [], "edits": [], "source": None}
 
 
 def print_progress(run: Run[State]) -> None:
@@ -125,12 +166,9 @@ def print_progress(run: Run[State]) -> None:
         print(run.state.history[-1], file=sys.stderr)
 
 
-def _score(confidence: float, blocked: bool) -> float:
-    """A blocked draft scores below 0, so it meets no target, whenever that is set, and loses to any other draft.
-
-    Among blocked drafts a gain is still progress, or mending the other faults first would be a stall.
-    """
-    return min(round(confidence - 1, 12), -0.001) if blocked else confidence
+def _meets_target(attempt: Attempt, ctx: Context[State]) -> bool:
+    targets = [rule.limit for rule in ctx.stop if rule.kind == "target" and rule.limit is not None]
+    return attempt.score is not None and any(attempt.score >= target for target in targets)
 
 
 def _unjudged(state: State, error: CallFailed | NoVerdict) -> dict[str, Any]:
@@ -139,32 +177,13 @@ def _unjudged(state: State, error: CallFailed | NoVerdict) -> dict[str, Any]:
     before = state.history[1 - _ERRORS_IN_A_ROW :]
     if sum(bool(attempt.error) for attempt in before) == _ERRORS_IN_A_ROW - 1:
         raise LedgerError(f"validation failed {_ERRORS_IN_A_ROW} times in a row, last with {said}") from error
-    return {"confidence": state.confidence, "error": said, "text": f"The draft could not be validated. {said}"}
+    return {"error": said, "text": f"The draft could not be validated. {said}"}
 
 
-def _writers(generate: Function | None, refine: Function | None) -> tuple[Any, Function | None, Function]:
-    """The type of a draft, which either function's annotation may declare, and the two as calls that give one."""
-    if not callable(refine) or not (generate is None or callable(generate)):
-        raise BadInput("generate and refine must be functions or effects")
-    declared = [kind for each in (generate, refine) if each and (kind := effect(each).result_type) is not Any]
-    kind: Any = declared[0] | declared[1] if len(set(declared)) > 1 else next(iter(declared), Any)
-
-    def writer(role: str, fn: Function) -> Function:
-        def some(draft: Any) -> Any:
-            if draft is None:
-                raise ValueError(f"{role} returned None: it must return the draft")
-            return draft
-
-        return effect(effect(fn).then(some), returns=kind, mutates=True)
-
-    return kind, generate and writer("generate", generate), writer("refine", refine)
-
-
-def _check(threshold: float, epsilon: float, stages: Mapping[str, float]) -> None:
+def _check(threshold: float, epsilon: float, drafts: int) -> None:
     if not 0 <= threshold <= 1:
         raise BadInput(f"the threshold must be from 0 to 1, not {threshold!r}")
     if not 0 <= epsilon < math.inf:
         raise BadInput(f"epsilon must be 0 or more, not {epsilon!r}")
-    ends = list(stages.values())
-    if not ends or ends != sorted(set(ends)) or not all(0 < end <= 1 for end in ends):
-        raise BadInput(f"stages must end at rising confidences up to 1, as {STAGES} do, not {dict(stages)}")
+    if drafts > _MOST_DRAFTS:
+        raise BadInput(f"drafts must be {_MOST_DRAFTS} or fewer, not {drafts}")

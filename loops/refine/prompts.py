@@ -18,17 +18,31 @@ def first_draft(task: str) -> str:
 
 
 def next_draft(draft: str, feedback: Feedback) -> str:
+    own, setbacks = feedback.history[feedback.at], feedback.setbacks
     earlier = "".join(
         f"Draft {each.iteration} scored {each.confidence:.2f}: {each.text[:500]}\n"
-        for each in feedback.history[-6:-1]
+        for each in [each for each in feedback.history if each is not own and each not in setbacks][-5:]
         if not each.error
     )
+    given_up = "".join(f"This edit led to: {each.text[:500]}\n{each.edit}\n" for each in setbacks[-5:])
+    parts = {
+        "lessons_of_earlier_runs": "".join(f"{lesson}\n" for lesson in feedback.lessons),
+        "earlier_feedback": earlier,
+        "edits_that_made_it_worse": given_up,
+        "instructions": feedback.instructions and f"{feedback.instructions}\n",
+    }
     return (
         f"<task>\n{feedback.task}\n</task>\n\n"
-        + (f"<earlier_feedback>\n{earlier}</earlier_feedback>\n\n" if earlier else "")
+        + "".join(f"<{name}>\n{text}</{name}>\n\n" for name, text in parts.items() if text)
         + f"<draft>\n{draft}\n</draft>\n\n<feedback>\n{feedback.text}\n</feedback>\n\n"
         f"The draft scores {feedback.confidence:.2f} out of 1, and the work is at the {feedback.stage} stage. "
-        f"Mend what the feedback names and keep the rest. {_ONLY}"
+        + ("Use the lessons that apply to this task. " if feedback.lessons else "")
+        + (
+            f"Others are mending it too, so take your approach number {feedback.variant + 1}, not your first. "
+            if feedback.variant
+            else ""
+        )
+        + f"Mend what the feedback names and keep the rest. {_ONLY}"
     )
 
 

@@ -22,6 +22,8 @@ class Attempt(BaseModel):
     scores: dict[str, float | None] = {}
     blocked: list[str] = []
     error: str | None = None
+    score: float | None = None  # by which drafts are compared
+    edit: str = ""  # what the refiner changed, in a run that has a use for that
 
     def __str__(self) -> str:
         lines = self.text.splitlines()
@@ -34,17 +36,49 @@ class Attempt(BaseModel):
         return "\n       ".join("".join(c if c.isprintable() else " " for c in line[:200]) for line in [head, *shown])
 
 
+class Lesson(BaseModel):
+    """What a refiner changed in an earlier run when it was given this `feedback`, and how that went."""
+
+    task: str
+    stage: str
+    feedback: str
+    edit: str
+    helped: bool
+    before: float
+    after: float
+
+    def __str__(self) -> str:
+        outcome = f"{'helped' if self.helped else 'did not help'} ({self.before:.2f} to {self.after:.2f})"
+        return f"Task: {self.task}\nFeedback: {self.feedback}\nThis edit {outcome}:\n{self.edit}"
+
+
 class Feedback(BaseModel):
-    """What to mend in the latest draft. `history` has every validation so far, this one last."""
+    """What to mend in a draft. `history` has every validation so far, and `history[at]` is this draft's."""
 
     task: Any
     text: str
     stage: str
     confidence: float
     history: list[Attempt]
+    at: int = -1
+    instructions: str = ""
+    lessons: list[Lesson] = []
+    variant: int = 0  # among the drafts that are written at once
+
+    @property
+    def setbacks(self) -> list[Attempt]:
+        """The later drafts that were given up for this one."""
+        return [each for each in self.history if each.iteration > self.history[self.at].iteration]
 
     def __str__(self) -> str:
-        return self.text
+        setbacks = [f"This edit of the draft was given up:\n{each.edit}" for each in self.setbacks[-5:]]
+        lessons = [f"From an earlier run. {lesson}" for lesson in self.lessons]
+        return "\n\n".join(filter(None, [self.text, self.instructions, *setbacks, *lessons]))
+
+
+class Leader(BaseModel, Generic[D]):
+    draft: D
+    at: int
 
 
 class Refinement(BaseModel, Generic[D]):
@@ -56,3 +90,10 @@ class Refinement(BaseModel, Generic[D]):
     stage: str = ""
     feedback: str = ""
     history: list[Attempt] = []
+    at: int = -1  # the place in the history of the draft that is to be refined
+    lessons: list[Lesson] = []
+    # Of this iteration's drafts:
+    source: int | None = None  # the place in the history of the one that they were made from
+    waiting: list[D] = []  # those that are still to be validated after `draft`
+    edits: list[str] = []  # for `draft` and for each of those
+    leader: Leader[D] | None = None  # the best that was validated before `draft`

@@ -24,12 +24,23 @@ class PostgresBankIndex:
         self._table: LiteralString = _OLD if database.is_old else "memories"
 
     def holders(
-        self, bank: str, kind: str, terms: Sequence[str], before: int | None, limit: int, loop: str | None = None
+        self,
+        bank: str,
+        kind: str,
+        terms: Sequence[str],
+        before: int | None,
+        limit: int,
+        loop: str | None = None,
+        *,
+        few: bool = False,
     ) -> list[int]:
-        query = f"""SELECT coalesce(json_agg(id * %s + size), '[]')::text FROM (SELECT id, size FROM {self._table}
-            WHERE scope = %s AND id < %s AND (%s OR terms @> %s::bigint[]) ORDER BY id DESC LIMIT %s) found"""
+        # OFFSET 0 keeps the server from going through the whole bank by age, as it does before it has statistics.
+        fence = "OFFSET 0" if few else ""
+        holding = f"SELECT id, scope, size FROM {self._table} WHERE %s OR terms @> %s::bigint[] {fence}"
+        query = f"""SELECT coalesce(json_agg(id * %s + size), '[]')::text FROM (
+            SELECT id, size FROM ({holding}) holding WHERE scope = %s AND id < %s ORDER BY id DESC LIMIT %s) found"""
         keys = index.keys([scope(part_of(bank, loop), kind)], terms or [index.ANY])
-        values = [SIZES, scope(bank, kind), before or 2**63 - 1, not terms and loop is None, keys, limit]
+        values = [SIZES, not terms and loop is None, keys, scope(bank, kind), before or 2**63 - 1, limit]
         # Planned each time: the best index depends on how common the words are.
         return orjson.loads(self._database.use(lambda db: db.execute(query, values, prepare=False).fetchall())[0][0])
 

@@ -22,7 +22,15 @@ class SqliteBankIndex:
         self._query = database.query
 
     def holders(
-        self, bank: str, kind: str, terms: Sequence[str], before: int | None, limit: int, loop: str | None = None
+        self,
+        bank: str,
+        kind: str,
+        terms: Sequence[str],
+        before: int | None,
+        limit: int,
+        loop: str | None = None,
+        *,
+        few: bool = False,
     ) -> list[int]:
         within = scope(part_of(bank, loop), kind)
         match = " ".join(f'"{within}{term}"' for term in terms or [""])  # a term has no quotation mark

@@ -72,6 +72,7 @@ def test_the_best_match_is_found_however_old_and_whatever_other_banks_hold(where
         ledger.run(noting(), {"texts": ["a stale cache", "cache", "rare cache miss", *later]}, bank="b")
         before = [texts(ledger.bank("b").recall(query)) for query in ("stale caches", "rare stale cache", "cache")]
         assert [found[0] for found in before[:2]] == ["a stale cache", "rare cache miss"]
+        assert texts(ledger.bank("b").recall("much cache", 2, newest=True)) == [later[-2], later[-4]]
         assert before[2][0] == "cache" or read == 50
         ledger.run(noting(), {"texts": ["rare"] * 400}, bank="other")
         assert texts(ledger.bank("b").recall("rare stale cache")) == before[1]

@@ -146,7 +146,7 @@ def test_a_fork_of_a_run_that_failed_too_often_gets_as_many_tries_again(ledger, 
     ledger.fork("night", "morning", stop=[stop.max_iterations(5)])
     assert ledger.resume(loop, "morning").best.score == 12
     called = {event.name for event in ledger.events("morning") if event.kind == "call_finished"}
-    assert called == {"baseline", "propose", "measure", "settle"}
+    assert called == {"baseline", "identify", "propose", "measure", "settle"}
 
 
 def test_a_proposal_that_overshoots_the_budget_is_still_judged(improve, repo):

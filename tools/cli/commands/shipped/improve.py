@@ -30,7 +30,9 @@ _ROWS = 20
 def command(
     options: RunOptions,
     repo: Annotated[str, typer.Argument(metavar="REPO", help="A git repository, or a folder in one.")],
-    propose: Annotated[str, option("CMD", "Changes the files. $LOOPLEDGER_HISTORY names a file of what was tried.")],
+    propose: Annotated[
+        str, option("CMD", "Changes the files, having read $LOOPLEDGER_HISTORY and $LOOPLEDGER_LESSONS.")
+    ],
     measure: Annotated[str, option("CMD", "Prints the score: a number last, or `name: value` lines.")],
     gate: Annotated[str | None, option("CMD", "Must exit with 0, or the change is rejected.")] = None,
     protect: Annotated[list[str] | None, option("GLOB", "Files that may not change. May be repeated.")] = None,

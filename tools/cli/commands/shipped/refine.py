@@ -84,6 +84,15 @@ def command(
     scale: Annotated[float, option("N", "The score of a --validate command that means full confidence.")] = 1,
     require: Annotated[list[str] | None, option("NAME", "A validator that must pass. May be repeated.")] = None,
     stage: Annotated[list[str] | None, option("NAME=END", "A stage of your own. Repeat it, lowest first.")] = None,
+    stage_validator: Annotated[
+        list[str] | None, option("STAGE=NAME", "A validator that judges only in that stage. May be repeated.")
+    ] = None,
+    instructions: Annotated[
+        list[str] | None, option("STAGE=TEXT", "What the refiner is told in that stage. May be repeated.")
+    ] = None,
+    from_best: Annotated[bool, typer.Option("--from-best", help="After a worse draft, go on from the best.")] = False,
+    drafts: Annotated[int, option("N", "Write N drafts at once, and go on with the best.")] = 1,
+    embed: Annotated[str | None, option("MODEL", "With --bank, find lessons by meaning too.")] = None,
     target: Annotated[float, option("X", "End at this confidence.", "--threshold", "--target")] = 0.95,
     min_delta: Annotated[float, option("X", "The least gain that is progress.", "--epsilon", "--min-delta")] = 0.01,
     patience: Annotated[int, option("N", "End after N drafts with no progress.", "--stall-after", "--patience")] = 3,
@@ -104,6 +113,7 @@ def command(
         (not (commands.generate or draft or chat.model), "--generate, --draft or --model"),
         (not (has_validator or chat.model), "--validate, --check, --screenshot or --model"),
         (not (commands.refine or chat.model), "--refine or --model"),
+        (embed and options.bank is None, "--bank NAME for --embed, as it keeps lessons only in a bank that is named"),
     ):
         if lacking:
             raise BadInput(f"refine needs {flags}.")
@@ -119,6 +129,11 @@ def command(
         "weights": _numbers("--weight", weight),
         "required": require or [],
         "stages": _numbers("--stage", stage) or None,
+        "stage_validators": _by_stage("--stage-validator", stage_validator),
+        "instructions": {name: "\n".join(texts) for name, texts in _by_stage("--instructions", instructions).items()},
+        "from_best": from_best,
+        "drafts": drafts,
+        "embed": str(Path(embed).absolute()) if embed and Path(embed).is_dir() else embed,
         "threshold": target,
         "epsilon": min_delta,
         "stall_after": patience,
@@ -131,6 +146,8 @@ def command(
         from .....loops.refine.web.visual import read_image
 
         read_image(screenshot)  # now, before a draft is paid for
+    if job.loop.embed:
+        job.loop.embed([task])  # the same
     run_id = f"refine-{secrets.token_hex(4)}" if options.id is None else options.id
     try:
         run_jobs([job], replace(options, id=run_id))
@@ -163,6 +180,16 @@ def _numbers(flag: str, pairs: list[str] | None) -> dict[str, float]:
     return found
 
 
+def _by_stage(flag: str, pairs: list[str] | None) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for pair in pairs or ():
+        name, _, value = (part.strip() for part in pair.partition("="))
+        if not (name and value):
+            raise BadInput(f"{flag} takes a stage's name, `=` and a value, not {pair!r}.")
+        found.setdefault(name, []).append(value)
+    return found
+
+
 def _save(db: str, run_id: str, out: Path) -> None:
     with reading(db) as ledger:
         best = ledger.get(run_id).best
@@ -183,7 +210,7 @@ def run_view(run: Run) -> Group | None:
     title, state = ("Best draft", run.best.state) if run.best else ("Latest draft", run.state)
     if (draft := state["draft"]) is None:
         return None
-    if run.best and (blocked := (best := state["history"][-1])["blocked"]):
+    if run.best and run.best.score < 0 and (blocked := (best := state["history"][-1])["blocked"]):
         title += safe(f": confidence {best['confidence']:.3f}, but it scores below 0 for failing {', '.join(blocked)}")
     more = [f"... and {len(draft) - _SHOWN:,} more characters, which --json gives"] * (len(draft) > _SHOWN)
     return Group(Text(title, "bold"), *(Text(safe(part)) for part in (draft[:_SHOWN].rstrip(), *more)))
