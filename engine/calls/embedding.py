@@ -91,11 +91,12 @@ def text_of(memory: Memory) -> str:
 
 def _identity(function: Embed) -> str:
     key = id(getattr(function, "__self__", None)), id(getattr(function, "__func__", function))
-    if key not in _identities:
-        if len(_identities) >= _KNOWN:
-            _identities.clear()
-        _identities[key] = function, f"{effect(function).name:.100}:{digest_of(*_choices(function, set()))[:16]}"
-    return _identities[key][1]
+    known = _identities.pop(key, None)
+    known = known or (function, f"{effect(function).name:.100}:{digest_of(*_choices(function, set()))[:16]}")
+    _identities[key] = known
+    for unused in list(_identities)[:-_KNOWN]:
+        _identities.pop(unused, None)
+    return known[1]
 
 
 def _choices(value: Any, seen: set[int], *, own: bool = True) -> Iterator[str]:

@@ -185,6 +185,17 @@ def test_a_reader_sees_it_whole_and_leaves_the_file_as_it_was(tmp_path):
     assert hashlib.sha256(path.read_bytes()).hexdigest() == DIGESTS["ledger.db"]
 
 
+def test_a_reader_recalls_the_same_before_and_after_it_is_migrated(untouched):
+    def recalled():
+        with Ledger(untouched, readonly=True) as ledger:
+            bank = ledger.bank(embed=lambda texts: [[1.0]] * len(texts))
+            return bank.recall("quotes 618", 1), bank.list(), bank.embedded(), ledger.verify("errand-finished").ok
+
+    before = recalled()
+    Ledger(untouched).close()
+    assert before == recalled() and before[0][0].text == "The shop gave quote 1 618." and before[3]
+
+
 def test_its_snapshots_still_show_that_a_run_was_cut_short(untouched):
     cut = "DELETE FROM events WHERE run_id = 'errand-paused' AND seq > 12"
     if untouched.startswith("postgresql://"):
