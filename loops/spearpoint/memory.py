@@ -51,9 +51,7 @@ def recalled(ctx: Context, settings: Settings) -> list[Effect]:
     """What earlier runs of this system found of its options: the latest of each, with a share of those before it."""
     wanted = sum(len(part) if isinstance(part, list) else 10 for part in settings.components.values())
     about: dict[tuple[str, str], list[Memory]] = {}
-    for memory in ctx.recall(
-        f"{settings.name} gained", min(3 * wanted, _MOST_RECALLED), kind="experience", newest=True
-    ):
+    for memory in ctx.recall(f"{settings.name} gained", k=min(3 * wanted, _MOST_RECALLED), kind="experience"):
         data = _data(memory)
         if (
             data.get("system") == settings.name
