@@ -79,12 +79,17 @@ class Local:
         options.intra_op_num_threads = self._threads or 0
         try:
             session = runtime.InferenceSession(weights, options, ["CPUExecutionProvider"])
-            tokenizer = library.Tokenizer.from_file(str(folder / "tokenizer.json"))
             pooling, settings = (_json(folder / name) for name in (_POOLING, "sentence_bert_config.json"))
+            cut = {"max_length": settings.get("max_seq_length") or _TOKENS, "strategy": "LongestFirst", "stride": 0}
+            described = _json(folder / "tokenizer.json") | {
+                "padding": None,
+                "truncation": {"direction": "Right", **cut},
+            }
+            tokenizer = library.Tokenizer.from_str(json.dumps(described))
+            if hasattr(tokenizer, "compile"):  # from tokenizers 1.0, which other libraries do not all allow yet
+                tokenizer = tokenizer.compile()
         except Exception as error:  # neither library has a class for its errors
             raise BadInput(f"the model {self._name!r} cannot be loaded: {error}") from None
-        tokenizer.no_padding()
-        tokenizer.enable_truncation(settings.get("max_seq_length") or _TOKENS)
         digest = hashlib.sha256(json.dumps(pooling, sort_keys=True).encode())
         for path in filter(Path.is_file, [weights, Path(f"{weights}_data"), folder / "tokenizer.json"]):
             with path.open("rb") as file:

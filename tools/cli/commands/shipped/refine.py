@@ -147,7 +147,7 @@ def command(
 
         read_image(screenshot)  # now, before a draft is paid for
     if job.loop.embed:
-        job.loop.embed([task])  # the same
+        job.loop.embed([task])  # so too for a model that cannot be had
     run_id = f"refine-{secrets.token_hex(4)}" if options.id is None else options.id
     try:
         run_jobs([job], replace(options, id=run_id))
