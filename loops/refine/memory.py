@@ -3,12 +3,12 @@
 Drafts are their owner's, so nothing is written or read unless the run names a bank.
 """
 
+import json
 import re
 from difflib import SequenceMatcher
-from typing import Any
+from typing import Any, cast
 
-from pydantic import ValidationError
-from pydantic_core import to_json
+from pydantic import TypeAdapter, ValidationError
 
 from ...engine import Context
 from ...projections import Memory
@@ -39,10 +39,11 @@ def remember(ctx: Context[Any], task: Any, attempt: Attempt, source: Attempt | N
         before=source.confidence,
         after=attempt.confidence,
     )
+    edit = " ".join(attempt.edit.split())
     ctx.remember(
         str(lesson),
         kind="lesson",
-        title=f"{'Helped' if helped else 'Did not help'}: {attempt.edit}",  # so that an edit is given only once
+        title=f"{'Helped' if helped else 'Did not help'}: {edit}",  # so that an edit is recalled only once
         success=helped,
         importance=0.8 if helped else 0.4,
         evidence=[number],
@@ -107,7 +108,15 @@ def _lines(draft: Any) -> list[str]:
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else to_json(value, indent=1, bytes_mode="hex", fallback=str).decode()
+    if isinstance(value, str):
+        return value
+    plain = TypeAdapter[Any](Any).dump_python(value)
+    return json.dumps(plain, indent=1, ensure_ascii=False, skipkeys=True, default=_spelt)
+
+
+def _spelt(value: Any) -> Any:
+    """A set's own order differs from one process to the next, which a replay would notice."""
+    return sorted(map(str, cast(set[Any], value))) if isinstance(value, set | frozenset) else str(value)
 
 
 def _cut(text: str, most: int) -> str:

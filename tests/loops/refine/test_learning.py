@@ -52,6 +52,7 @@ def test_later_runs_get_the_lessons_of_their_named_bank_and_of_no_other(where):
     [
         ("a\nb\nc", "a\nx\nc\nd", "- b\n+ x\n+ d"),
         ("a", "a", ""),
+        ({*"abcdz"}, {*"abcdez"}, '+  "e",'),
         ("Same. " * 40 + "Old one. End.", "Same. " * 40 + "New one. End.", "- Old one.\n+ New one."),
         ({"a": 1, "b": 2}, {"a": 1, "b": 3}, '-  "b": 2\n+  "b": 3'),
     ],
