@@ -23,8 +23,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("files", nargs="*")
-    parser.add_argument("--first", type=int, default=1000)
-    parser.add_argument("--seeds", type=int, default=4, help="for each kind of system")
+    parser.add_argument("--first", type=int, default=2000)
+    parser.add_argument("--seeds", type=int, default=3, help="for each kind of system")
     options = parser.parse_args()
     with ProcessPoolExecutor() as pool:
         measures[options.measure](pool, range(options.first, options.first + options.seeds), *options.files)

@@ -2,6 +2,8 @@
 
 import itertools
 import re
+import shutil
+import tempfile
 import time
 from concurrent.futures import Executor
 from pathlib import Path
@@ -104,12 +106,13 @@ def null(pool: Executor, seeds: range) -> None:
 def _second_run(kind: str, seed: int) -> list[float]:
     def second(budget: int, changed: float, remembers: bool) -> float:
         system = System(kind, seed, suite=1, changed=changed)
-        with Ledger(":memory:") as ledger:
-            if remembers:
-                searched(System(kind, seed), 10, ledger)
+        with Ledger(shutil.copy(first, f"{first}-{changed}") if remembers else ":memory:") as ledger:
             return system.regret(system.row(searched(system, budget, ledger).best_candidate))
 
-    return [second(10, 0, False), second(5, 0, True), second(10, 1, False), second(10, 1, True)]
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if Path("/dev/shm").is_dir() else None) as folder:
+        with Ledger(first := f"{folder}/first.db") as ledger:
+            searched(System(kind, seed), 10, ledger)
+        return [second(10, 0, False), second(5, 0, True), second(10, 1, False), second(10, 1, True)]
 
 
 def memory(pool: Executor, seeds: range) -> None:

@@ -96,7 +96,7 @@ class Allowance:
     def design(self) -> tuple[int, int]:
         """How many candidates the balanced design has, and how many tasks each gets."""
         search, parts = self._experiment.search, self._settings.components.values()
-        attempts = min(self.total(), self.usual) * _DESIGN / (3 if search.hints else 1)
+        attempts = min(self.total(), self.usual) * _DESIGN / (3 if search.earlier else 1)
         options = sum(5 if isinstance(p, Range) else 0 if isinstance(p, Text) else len(p) - 1 for p in parts)
         count = attempts / self._tasks if self._settings.batch else min(2 * options + 1, attempts / 6)
         count = int(min(max(count, self._widest), self.candidates))

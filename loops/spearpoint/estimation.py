@@ -4,7 +4,6 @@ Floating-point sums differ between machines, so this runs inside a recorded call
 """
 
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,28 +38,8 @@ class Estimator:
         self._settings, self._search, self._chance = settings, search, np.random.default_rng(seed)
         self._space = space = Space(settings.components, search.texts)
         self._standing = space.encode([search.candidate])
-        self._model = Surrogate(settings, search, space, self._remembered())
+        self._model = Surrogate(settings, search, space)
         self._at_start = self._model.means(self._standing)
-
-    def _remembered(self) -> Callable[[Array], Array] | None:
-        """The sum of the effects that earlier runs found."""
-        curves: list[tuple[int, Array, Array]] = []
-        for place, (name, axis) in enumerate(zip(self._space.names, self._space.axes, strict=True)):
-            known = {key(each) for each in axis.listed} if isinstance(axis, Versions) else None
-            hints = [each for each in self._search.hints if each.component == name]
-            found = {
-                axis.encode(each.option): each.strength for each in hints if known is None or key(each.option) in known
-            }
-            if len(found) > 1:
-                mean = sum(found.values()) / len(found)
-                unknown = dict.fromkeys(map(axis.encode, axis.listed), mean) if axis.is_discrete else {}
-                points, values = np.array(sorted((unknown | found).items())).T
-                curves.append((place, points, values - mean))
-
-        def effects(rows: Array) -> Array:
-            return np.sum([np.interp(rows[:, place], points, values) for place, points, values in curves], axis=0)
-
-        return effects if curves else None
 
     def estimate(self, *, explores: bool) -> Estimate:
         """Unless it `explores`, it picks only among the candidates that a user's architect has proposed."""
@@ -102,6 +81,7 @@ class Estimator:
             snr=" ".join(
                 f"{number}:{value:.4f}" for number, value in zip(model.numbers, self._anchored(snr), strict=True)
             ),
+            strengths=model.strengths(),
             shape=[round(float(value), 3) for value in model.kernel.free],
         )
 
@@ -172,7 +152,6 @@ class Estimator:
                     component=name,
                     option=values[place],
                     gain=round(float(np.mean(draws[place] - draws[start if start in draws else 0])), 4),
-                    strength=round(float(strength[place] - strength[shown].mean()), 3),
                 )
                 for place in draws
             ]

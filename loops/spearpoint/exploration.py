@@ -25,7 +25,8 @@ def try_design(experiment: Experiment) -> None:
         return design(settings, search, candidates, seed)
 
     tasks = experiment.ctx.random.sample(experiment.tasks, block)
-    chosen = [each for each in experiment.ctx.call(effect(balanced_design), count) if not search.trials_of(each)]
+    chosen = experiment.ctx.call(effect(balanced_design), count)
+    chosen = [each for each in chosen if key(each) != key(search.candidate)]
     experiment.attempt(_in_turns([experiment.further(each, block, tasks) for each in chosen]), allowance.kept())
 
 
@@ -67,6 +68,10 @@ def explore(experiment: Experiment) -> list[Candidate]:
             search.ending = exhausted
             break
         tried |= {key(candidate): candidate for candidate, _ in {id(each[0]): each for each in wanted}.values()}
+        experiment.refit(explores=True)
+    if search.earlier and is_settled(experiment, allowance):  # the answer must not rest on memories that may be wrong
+        search.earlier = None
+        try_design(experiment)
         experiment.refit(explores=True)
     if allowance.affordable() < 1:
         search.ending = "budget_exhausted"

@@ -11,12 +11,13 @@ from ...projections import Memory
 from .attempt import key, spell
 from .components import Range
 from .settings import Settings
-from .state import Effect, Iteration, Search
+from .state import Effect, Estimate, Evidence, Iteration, Search
 
 _SHORT_TERM = 100
 _LONG_TERM = 10_000
 _PROMOTION = 0.7  # importance, to which each use adds a tenth
 _MOST_RECALLED = 1500
+_RUNS_RECALLED = 5
 _FADING = 0.3  # the weight of a run's finding, beside that of the next run
 
 
@@ -64,11 +65,33 @@ def recalled(ctx: Context, settings: Settings) -> list[Effect]:
         data = sorted((memory.data for memory in memories), key=lambda each: each.get("generation", 0), reverse=True)
         weights = [_FADING**age for age in range(len(data))]
         gain = fmean([each["gain"] for each in data], weights)
-        strength = fmean([each.get("strength", 4 * each["gain"]) for each in data], weights)  # a logit's steepest slope
         used = [(memory.run_id, memory.number) for memory in memories]
         latest = {"option": data[0]["option"], "generation": data[0].get("generation", 0)}
-        found.append(Effect(component=name, gain=gain, strength=strength, used=used, **latest))
+        found.append(Effect(component=name, gain=gain, used=used, **latest))
     return found
+
+
+def recalled_evidence(ctx: Context, settings: Settings) -> Evidence | None:
+    """That of the latest run of this system."""
+    found = [_data(memory) for memory in ctx.recall(f"{settings.name} evidence", k=_RUNS_RECALLED, kind="experience")]
+    own = [data for data in found if data.get("system") == settings.name and "rows" in data]
+    return Evidence.model_validate(max(own, key=lambda data: data["generation"])) if own else None
+
+
+def _evidence(search: Search, estimate: Estimate) -> Evidence:
+    """Of the texts, only the start's and the best guess's are kept."""
+    places: dict[str, dict[str, tuple[int, Any]]] = {name: {} for name in search.candidate}
+    lines: list[str] = []
+    for number, *figures in (each.split(":") for each in estimate.strengths.split()):
+        candidate = search.candidates[int(number)]
+        if all(candidate[name] in (versions[0].text, search.guess[name]) for name, versions in search.texts.items()):
+            row = [
+                known.setdefault(key(candidate[name]), (len(known), candidate[name]))[0]
+                for name, known in places.items()
+            ]
+            lines.append(" ".join([*map(str, row), *figures]))
+    options = {name: [option for _, option in known.values()] for name, known in places.items()}
+    return Evidence(options=options, rows="\n".join(lines))
 
 
 def remember_effects(ctx: Context, settings: Settings, search: Search) -> None:
@@ -76,7 +99,14 @@ def remember_effects(ctx: Context, settings: Settings, search: Search) -> None:
     used = {(hint.component, key(hint.option)): [*map(list, hint.used)] for hint in search.hints}
     tried = {(name, key(option)) for candidate in search.candidates for name, option in candidate.items()}
     generation, system = 1 + max((hint.generation for hint in search.hints), default=0), settings.name
-    for each in search.estimate.effects if search.estimate else ():
+    if not search.estimate:
+        return
+    ctx.remember(
+        f"{system}: the evidence of its attempts, for the next run",
+        importance=_PROMOTION,
+        data=_evidence(search, search.estimate).model_dump() | {"system": system, "generation": generation},
+    )
+    for each in search.estimate.effects:
         if (option := (each.component, key(each.option))) in tried or isinstance(
             settings.components[each.component], Range
         ):

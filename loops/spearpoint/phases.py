@@ -44,7 +44,7 @@ class Phases:
         if search.scores:
             return experiment.changes()
         search.candidate, search.seeds = settings.start, ctx.random.sample(range(2**31), settings.trials)
-        search.hints = memory.recalled(ctx, settings)
+        search.hints, search.earlier = memory.recalled(ctx, settings), memory.recalled_evidence(ctx, settings)
         for name in (name for name, part in settings.components.items() if isinstance(part, Text)):
             texts = [search.candidate[name], *(hint.option for hint in search.hints if hint.component == name)]
             search.texts = search.texts | {name: [Version(text=text) for text in dict.fromkeys(texts)]}

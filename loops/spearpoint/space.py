@@ -39,6 +39,9 @@ class Options:
     def decode(self, number: float) -> Any:
         return self._known[int(number)]
 
+    def has(self, value: Any) -> bool:
+        return self._places.get(key(value), math.inf) < len(self.listed)
+
     def allows(self, numbers: Array) -> Array:
         return numbers < len(self.listed)
 
@@ -91,6 +94,9 @@ class Numbers:
     def decode(self, number: float) -> Any:
         return self._known[number]
 
+    def has(self, value: Any) -> bool:
+        return is_number(value) and self._span.low <= value <= self._span.high
+
     def allows(self, numbers: Array) -> Array:
         return (numbers >= 0) & (numbers <= 1)
 
@@ -135,6 +141,9 @@ class Space:
 
     def decode(self, row: Array) -> Candidate:
         return {name: axis.decode(float(at)) for name, axis, at in zip(self.names, self.axes, row, strict=True)}
+
+    def has(self, candidate: Candidate) -> bool:
+        return all(axis.has(candidate[name]) for name, axis in zip(self.names, self.axes, strict=True))
 
     def allows(self, rows: Array) -> Array:
         return np.all([axis.allows(column) for axis, column in zip(self.axes, rows.T, strict=True)], axis=0)

@@ -80,14 +80,20 @@ class Version(BaseModel):
 
 
 class Effect(BaseModel):
-    """What an option does: its gain in SNR over the start's, and what it adds to the logit of a pass."""
+    """What an option does: its gain in SNR over the start's."""
 
     component: str
     option: Any
     gain: float
-    strength: float
     used: list[tuple[str, int]] = []  # the memories that it is from
     generation: int = 0  # how many runs have learnt from one another, up to the one that found it
+
+
+class Evidence(BaseModel):
+    """What a run's attempts said of each candidate that it tried most, for the next run to learn from."""
+
+    options: dict[str, list[Any]]
+    rows: str  # on each line: the places of a candidate's options, its strength, and the variance of that
 
 
 class Point(BaseModel):
@@ -111,6 +117,7 @@ class Estimate(BaseModel):
     effects: list[Effect]
     front: list[Point]
     snr: str  # `number:value` for each candidate
+    strengths: str  # `number:strength:variance`, from its own attempts alone, for those that were tried most
     shape: list[float]  # of the kernel, for the next fit to begin from
 
 
@@ -134,6 +141,7 @@ class Search(BaseModel):
     texts: dict[str, list[Version]] = {}
     proposed: dict[int, Scores] = {}  # by the user's architect
     hints: list[Effect] = []
+    earlier: Evidence | None = None
     estimate: Estimate | None = None
     on_front: list[int] = []  # the candidates that have been
     lead: float = 0  # the estimated gain when it last made progress

@@ -4,7 +4,7 @@ An attempt passes with a chance whose logit is the candidate's strength plus the
 process, fitted by Laplace's method. Money, time and the graders' scores each have a plain one.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -17,14 +17,13 @@ from .state import Search
 from .trials import Trial, column, grades
 
 _MOST_CANDIDATES = 600  # in one fit, whose time grows with the cube of their number
+_MOST_REMEMBERED = 250
 _STRENGTHS = np.linspace(-16, 16, 257)
 _TASKS_FOR_MEANS = 400
 
 
 class Surrogate:
-    def __init__(
-        self, settings: Settings, search: Search, space: Space, remembered: Callable[[Array], Array] | None
-    ) -> None:
+    def __init__(self, settings: Settings, search: Search, space: Space) -> None:
         self._settings, self._space = settings, space
         self._trials = trials = _most_telling(search.trials)
         counts = [trial.count for trial in trials]
@@ -38,19 +37,36 @@ class Surrogate:
         self.is_noisy = bool(np.abs(self._grades - (np.bincount(pair, self._grades) / repeats)[pair]).max() > 1e-9)
         self._weights = np.ones(len(pair)) if self.is_noisy else 1 / repeats[pair]  # a repeat then adds nothing
 
-        self.kernel = Kernel(space, remembered)
+        self.kernel, self._earlier = Kernel(space), self._usable(search)
         earlier = search.estimate.shape if search.estimate else []
         if len(earlier) == len(self.kernel.free):
             self.kernel.free = np.array(earlier)
         self._fit_strength(learning_steps=5 if earlier else 12)
         self._fit_others()
 
+    def _usable(self, search: Search) -> Array:
+        """An earlier run's rows, each with its strength and variance. A component that it lacked is as at the start."""
+        found: list[list[float]] = []
+        for line in search.earlier.rows.splitlines() if search.earlier else ():
+            assert search.earlier
+            *places, strength, variance = line.split()
+            then = {
+                name: options[int(at)]
+                for (name, options), at in zip(search.earlier.options.items(), places, strict=True)
+            }
+            candidate = {name: then.get(name, start) for name, start in search.candidates[0].items()}
+            if self._space.has(candidate):
+                found.append([*self._space.encode([candidate])[0], 1, float(strength), float(variance)])
+        return np.array(found).reshape(-1, len(self._space.axes) + 3)
+
     def _fit_strength(self, learning_steps: int) -> None:
         who, task, grade, weight = self._who, self._task, self._grades, self._weights
         share = (np.bincount(who, weight * grade) + 1) / (np.bincount(who, weight) + 2)
         strength, ease, variance, dispersion = np.log(share / (1 - share)), np.zeros(self._tasks), 1.0, 1.0
         is_graded, tried = bool(np.any(grade % 1)), np.bincount(task, minlength=self._tasks) > 0
-        covariance, expected = self.kernel.between(self.rows, self.rows), self.kernel.expected(self.rows)
+        own, earlier = len(self.rows), self._earlier
+        rows = np.vstack([np.column_stack([self.rows, np.zeros(own)]), earlier[:, :-2]])
+        covariance = self.kernel.between(rows, rows)
         precision, values, noise = np.ones(self._tasks), strength, strength
 
         def slopes(group: Array, size: int) -> tuple[Array, Array]:
@@ -66,23 +82,29 @@ class Surrogate:
                 ease[tried] -= ease[tried].mean()
                 variance = float(np.clip((np.sum((ease**2 + 1 / precision)[tried]) + 3) / (tried.sum() + 3), 0.05, 9))
             slope, curvature = slopes(who, len(strength))
-            values, noise = strength + slope / curvature, 1 / curvature
-            if turn == 5 and len(self.rows) > 1:
-                self.kernel.learn(self.rows, values, noise, learning_steps)
-                covariance = self.kernel.between(self.rows, self.rows)
-            fitted = expected + covariance @ np.linalg.solve(covariance + np.diag(noise), values - expected)
+            values = np.concatenate([strength + slope / curvature, earlier[:, -2]])
+            noise = np.concatenate([1 / curvature, earlier[:, -1]])
+            if turn == 5 and len(rows) > 1:
+                self.kernel.learn(rows, values, noise, learning_steps)
+                covariance = self.kernel.between(rows, rows)
+            fitted: Array = covariance[:own] @ cast(Array, np.linalg.solve(covariance + np.diag(noise), values))
             strength += np.clip(fitted - strength, -2, 2)
             if is_graded:  # scores usually scatter far less than passes do
                 chance = logistic(strength[who] + ease[task])
                 freedom = max(1, weight.sum() - tried.sum() - len(strength) / 2)
                 scatter = np.sum(weight * (grade - chance) ** 2) / np.average(chance * (1 - chance), weights=weight)
                 dispersion = float(np.clip((scatter + 3) / (freedom + 3), 0.01, 1))
-        self.strength = Posterior(self.kernel, self.rows, values, noise)
+        self.strength, self._own = Posterior(self.kernel, rows, values, noise), (values[:own], noise[:own])
         self.ease, self.scatter = ease, float(np.mean((grade - logistic(strength[who] + ease[task])) ** 2))
         some = np.flatnonzero(tried)[:: 1 + int(tried.sum()) // _TASKS_FOR_MEANS]
         chances = logistic(np.add.outer(_STRENGTHS, ease[some]) / np.sqrt(1 + np.pi / 8 / precision[some]))
         k = min(4, self._settings.trials) if self.is_noisy and not is_graded else 1
         self._efficacy, self._reliability = chances.mean(axis=1), (chances**k).mean(axis=1)
+
+    def strengths(self) -> str:
+        values, noise = self._own
+        most = np.argsort(noise, kind="stable")[:_MOST_REMEMBERED]
+        return " ".join(f"{self.numbers[at]}:{values[at]:.3f}:{noise[at]:.3g}" for at in most)
 
     def _fit_others(self) -> None:
         settings, used = self._settings, {name for trial in self._trials for name in trial.columns}

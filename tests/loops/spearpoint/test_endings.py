@@ -34,7 +34,7 @@ def test_it_keeps_the_front_after_each_iteration(search):
 
 def test_it_remembers_findings_and_each_iteration(search):
     report = search(climbing, **LADDER, tasks=range(80), max_iterations=2)
-    assert report.memory_summary == {"short_term_count": 5, "long_term_count": 3, "episodic_count": 2}
+    assert report.memory_summary == {"short_term_count": 6, "long_term_count": 4, "episodic_count": 2}
     assert [past.memory_stats["episodic_count"] for past in report.iteration_history] == [1, 2]
 
 

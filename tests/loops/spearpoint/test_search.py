@@ -214,3 +214,19 @@ def test_a_users_architect_can_act_on_what_ablation_measured_and_nothing_else_is
 
     assert search(system, **FOUR, start=ALL_ON, architect=remove_the_worst).best_candidate == ALL_ON | {"b": "off"}
     assert search(system, **FOUR, start=ALL_ON, architect=lambda brief: None, name="idle").best_guess == ALL_ON
+
+
+def test_an_option_that_memory_calls_poor_is_found_once_it_has_become_perfect(search):
+    def system(perfect):
+        return lambda c, task, seed: c["n"] == perfect or task < (14 if c["n"] == "o3" else 4)
+
+    settings = {"components": {"n": [f"o{n}" for n in range(40)]}, "tasks": range(20), "max_iterations": 8}
+    assert search(system(None), **settings).best_candidate == {"n": "o3"}
+    assert search(system("o29"), **settings).best_candidate == {"n": "o29"}
+
+
+def test_each_run_reads_the_latest_evidence_whatever_the_components_have_become(search):
+    for count in range(2, 9):
+        components = {"a": ["off", "on"], f"new {count}": list(range(count))}
+        search(lambda c, task, seed: c["a"] == "on", components=components, tasks=range(8))
+    assert "new 7" in search.run.state.earlier.options
