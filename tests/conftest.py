@@ -14,6 +14,8 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each core has a test of its own
+
 NO_PUBLIC_DATA = "the public data sets are not in ../shared/data"
 
 

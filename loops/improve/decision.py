@@ -14,8 +14,8 @@ from ..noise import unpaired_gain
 from .calls import Measurement
 from .state import Attempt
 
-# For each look. All the looks together let through about 3 in 100 changes that do nothing.
-_SIGNIFICANT = 0.008
+# For each look. All the looks together let through about 2 in 100 changes that do nothing.
+_SIGNIFICANT = 0.004
 _PLAIN = 0.999  # the confidence at which a few pairs, with no overlap, are enough
 _GIVE_UP = ((5, 0.5), (10, 0.25), (16, 0.1))  # from so many pairs on, a p-value at which a gain is past hoping for
 

@@ -21,7 +21,7 @@ from loopledger.tools import export_run, import_run, report
 from loopledger.tools.cli import main
 
 from ..chat_server import chat_server, completion
-from .release_1 import programs
+from .release_1 import programs, tenants
 
 FILES = Path(__file__).parent / "release_1"
 DIGESTS = {
@@ -33,6 +33,7 @@ DIGESTS = {
     "postgres.sql": "5926d2a8adc72a5d961281406cf7c1a1421c4d2452f2a3b218b029d377282086",
     "recorded.json": "faff5684421b4151657a1e67697784847b9ca5ab66af4fd9aed6a5d955479b3e",
     "repository.bundle": "e47151b8720c7905f7beb3831fb5188dff0ad6f96498ef03d50938c8b94128e2",
+    "tenants.jsonl": "d0a30de9201e16026f837e9382dcdda10b81ab96d1e00c1b13c2c891ae2e9b14",
 }
 RUNS = json.loads((FILES / "recorded.json").read_text())
 EXPORTED = ["errand-forked", "gathered-killed"]
@@ -360,3 +361,12 @@ def test_a_users_run_goes_on_after_its_models_gain_fields(untouched, loop_of, se
     monkeypatch.setattr(programs, "Order", order)
     with Ledger(untouched) as ledger:
         assert_goes_on_as_the_release_did(ledger, loop_of("ordering-killed"), "ordering-killed", service)
+
+
+def test_calls_that_differ_only_in_a_credential_keep_their_own_results(where):
+    import_run(where, FILES / "tenants.jsonl")
+    with Ledger(where) as ledger:
+        ledger.answer("tenants", True)
+        run = ledger.resume(tenants.loop, "tenants")
+    assert run.state.results == ["first", "second"] * 2 + ["second", "first"] * 2
+    assert not tenants.made

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from loopledger.loops.shell import GAP, clip, end_commands, interruptible, run_command
+from loopledger.loops.shell import GAP, clip, end_commands, interruptible, run_check, run_command
 
 SECRET = "sk-" + "0123456789abcdef" * 2
 
@@ -91,7 +91,7 @@ def test_end_commands_between_two_commands_of_a_call_stops_the_second(tmp_path):
 @pytest.mark.parametrize("signum", [signal.SIGKILL, signal.SIGINT])
 def test_no_process_outlives_the_runner_and_its_locks_last_as_long(family, tmp_path, signum):
     program = (
-        "import fcntl, os, signal, sys; from loopledger.loops.shell import run_command\n"
+        "import fcntl, os, signal, sys; from loopledger.loops.shell import run_check, run_command\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "lock = os.open('.', os.O_RDONLY); fcntl.flock(lock, fcntl.LOCK_EX)\n"
         "run_command(sys.argv[1], files={'note': ''}, hold=[lock])"
@@ -125,3 +125,8 @@ def test_no_part_of_a_secret_is_left_beside_output_that_was_never_held(monkeypat
     monkeypatch.setenv("SERVICE_API_KEY", SECRET * 300)
     done = run_command('yes "$SERVICE_API_KEY" | head -n 500')
     assert done.cut and "0123" not in done.stdout
+
+
+def test_a_python_stage_that_only_met_a_closed_pipe_fails_no_check():
+    assert run_check(f"{sys.executable} -c 'while True: print(1)' | grep -q 1").problem is None
+    assert run_check(f"{sys.executable} -c 'print(1); 1 / 0' | grep -q 1").problem

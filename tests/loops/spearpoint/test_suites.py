@@ -73,6 +73,9 @@ def test_json_lines_keep_their_types(read):
         ("t.csv", "In,,Out\na,b,c\nx,y,z\n", "leaves a column without a name"),
         ("t.csv", "What is love?\nWhy not?\n", "line 1 looks like a task"),
         ("t.csv", "user input\nHello, world\nBye, moon\n", "line 1 may be a title"),
+        ("t.csv", "review\nGood,fast\nBad,slow\n", "line 1 may be a title"),
+        ("t.csv", "#exported by x,v2\na,b\n1,2\n", "line 1 looks like a comment"),
+        ("t.csv", "a,b\n1,2\n#todo: skip,this\n", "line 3 looks like a comment"),
         ("t.yaml", "a: 1\n", "it is YAML"),
         ("t.txt", "- prompt: hi\n  answer: ho\n", "it is YAML"),
         ("t.md", "| a | b |\n|---|---|\n| 1 | 2 |\n", "Markdown table"),
@@ -97,6 +100,8 @@ def test_a_faulty_file_is_refused_with_its_cause(read, name, content, message):
         ("t.tsv", 'a\tb\n"Hello" she said\t1\n', [{"a": '"Hello" she said', "b": "1"}]),
         ("t.txt", "Write a poem\nSay hello, then stop\n", ["Write a poem", "Say hello, then stop"]),
         ("t.txt", "a\tb\n1\t2\n", [{"a": "1", "b": "2"}]),
+        ("t.txt", "Add 1,000\nHalve 2,500\n", ["Add 1,000", "Halve 2,500"]),
+        ("t.txt", "f(a,b)\ng(c,d)\n", ["f(a,b)", "g(c,d)"]),
         ("t.json", '[\n {"a": 1},\n {"a": 2}\n]', [{"a": 1}, {"a": 2}]),
     ],
 )
