@@ -29,7 +29,7 @@ from .execution.start import Start, check_count, checked_tags
 from .execution.worker import Worker
 from .history.attempts import Attempt, CallQuery, Time, attempts
 from .history.bank import Bank
-from .history.forks import fork
+from .history.forks import Fork, fork
 from .history.listing import Unreadable, candidates, read_each
 from .history.reader import Reader
 from .history.replay import Replay, Replayer
@@ -203,9 +203,18 @@ class Ledger:
         stop: Sequence[Rule] | None = None,
         state: Mapping[str, Any] | None = None,
         seed: int | None = None,
+        tags: Mapping[str, str] | None = None,
+        before: str | None = None,
+        iteration: int | None = None,
+        redo: str | int | Iterable[str | int] | None = None,
+        results: Mapping[int, Any] | None = None,
     ) -> Run:
-        """A new, paused run that shares this one's past up to event `at`, with other limits, state fields or seed."""
-        fork(self._reader, id, new_id, at, stop or (), state or {}, seed)
+        """A new, paused run that shares this one's past up to event `at`, with other limits, state, seed or tags.
+
+        It may instead part `before` a phase, or before the first call that `redo` (names, seqs or "failed") or
+        `results` (by seq) names. It is then served every other call from this run's record, at no cost.
+        """
+        fork(self._reader, id, new_id, Fork(at, before, iteration, redo, results, stop or (), state, seed, tags))
         return self.get(new_id)
 
     @overload

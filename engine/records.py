@@ -18,9 +18,10 @@ from ..events.reader import LAST, check_id
 from ..events.storage.chunks import Stored
 from ..events.storage.url import is_url, without_password
 from ..events.values.delta import difference
+from ..events.values.paths import step_into
 from ..events.values.tree import Tree, decode, identical, tag_of
 from ..events.values.untagged import jsonable
-from ..projections import LoopState
+from ..projections import LoopState, Spend
 from ..projections.endings import Ending, due
 from ..projections.limits import rule_text
 from ..projections.loop_state import fold
@@ -33,7 +34,7 @@ from .execution.finished import AlreadyFinished, check_same_terms
 from .execution.origin import began_here
 from .execution.source import loading
 from .execution.worker import Worker
-from .history.attempts import Attempt, CallQuery, Outcome, attempts
+from .history.attempts import Attempt, CallQuery, Outcome, attempts, holds
 from .history.imports import add_export, verified_export
 from .history.listing import Unreadable, candidates, read_each
 from .history.stream import Chunk
@@ -41,13 +42,13 @@ from .history.whole_values import made_whole
 from .ledger import Ledger, reader_of
 from .loop import Loop, checked_rules
 from .machine import machine_of
-from .run import Run, live_view_of, view_of
+from .run import Run, live_view_of, unsettled, view_of
 
 __all__ = ["AlreadyFinished", "Records", "Unfinished", "rule_text"]
 __all__ += ["lifecycle", "models"]  # the table of what each kind of event does, and the typed events
 __all__ += ["live_view_of", "machine_of", "view_of"]  # the fold behind a `Run`, and its machine
-__all__ += ["Tree", "decode", "difference", "dollars", "identical", "jsonable", "tag_of"]  # stored values
-__all__ += ["Attempt", "CallQuery", "Outcome", "made_whole"]  # calls, and events with whole values
+__all__ += ["Tree", "decode", "difference", "dollars", "identical", "jsonable", "step_into", "tag_of"]  # stored values
+__all__ += ["Attempt", "CallQuery", "Outcome", "holds", "made_whole"]  # calls, and events with whole values
 __all__ += ["check_id", "imported_loop", "shown_url"]  # what a user types, before any ledger is open
 
 
@@ -114,6 +115,10 @@ class Records:
         """The fold of a run's events up to `at`, by default all."""
         return LoopState() if at == 0 else self._reader.load(id, at)
 
+    def stored_events(self, id: str, upto: int) -> Iterator[models.Event]:
+        """With their changes as they are stored, for a tool that folds them itself or needs no values."""
+        return self._reader.events(id, 0, upto)
+
     def advance(self, id: str, view: LoopState, upto: int = LAST) -> Iterator[models.Event]:
         """The events that follow `view`. Each is folded into it before it is given."""
         for event in self._reader.events(id, view.seq, upto):
@@ -142,6 +147,10 @@ class Records:
     def run_at(self, view: LoopState) -> Run:
         """A `Run` with plain data for its state, which moves on as `view` does."""
         return Run(view, self._reader)
+
+    def unsettled(self, view: LoopState) -> dict[int, Spend]:
+        """What its unfinished children have spent beyond `spending.charged`, by the event that runs each."""
+        return unsettled(self._reader, view)
 
     def began_here(self, run: Run) -> bool:
         """False for a run that was imported or came in a copied file, and for its forks."""
@@ -176,11 +185,14 @@ class Records:
         return trial.view, ending, trial.doubt
 
     def write_export(self, run: Run, stream: BinaryIO) -> None:
-        """With its unread messages and its descendants, those that a fork inherited too."""
-        views = [view_of(run)]
+        """With its unread messages, the runs that it is served from, and their descendants, inherited ones too."""
+        views, seen = [view_of(run)], {run.id}
         for view in views:
             pasts = [view, *(self._reader.load(past.run_id, past.seq) for past in view.ancestors)]
-            views += [self._reader.load(id) for past in pasts for id in past.children if self._reader.exists(id)]
+            for id in [*(id for past in pasts for id in past.children), *(source.run_id for source in view.sources)]:
+                if id not in seen and self._reader.exists(id):
+                    seen.add(id)
+                    views.append(self._reader.load(id))
         for view in views:
             unread, descendants = self._log.inbox.unread(view.id), (len(views) - 1) * (view is views[0])
             stream.write(

@@ -265,6 +265,11 @@ class Run(Generic[S]):
         return self._view.ancestors[-1] if self._view.ancestors else None
 
     @property
+    def replaced(self) -> list[int]:
+        """The seqs of the calls in its history whose results were given with `fork(results=)`."""
+        return list(self._view.replaced)
+
+    @property
     def source(self) -> str | None:
         return self._view.definition.source
 
@@ -275,13 +280,17 @@ class Run(Generic[S]):
 
 def _with_children(store: RunStore, view: LoopState) -> Spend:
     """An unfinished child counts with what it has spent, not with the budget that is set aside for it."""
-    total = view.spending.total
+    return sum(unsettled(store, view).values(), view.spending.charged)
+
+
+def unsettled(store: RunStore, view: LoopState) -> dict[int, Spend]:
+    """What each unfinished child has spent that its caller is not yet charged, by the seq of the event that runs it."""
+    step, found = view.open_step, dict[int, Spend]()
     for key in view.spending.children:
-        child = view.open_step.children[key]
-        total -= view.spending.reserves[key] + Spend.exactly(child.nanos, child.tokens)
-        if store.exists(child.id):
-            total += _with_children(store, store.load(child.id))
-    return total
+        if store.exists((child := step.children[key]).id):
+            spent = _with_children(store, store.load(child.id))
+            found[step.calls[key].seq] = spent - Spend.exactly(child.nanos, child.tokens)
+    return found
 
 
 def _time(micros: int | None) -> datetime | None:

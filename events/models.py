@@ -116,6 +116,31 @@ class Parent(Record):
     hash: str
 
 
+class Rerun(Record):
+    """The run is served the calls that `source` made, up to its event `seq`, but for those that are named here."""
+
+    source: Parent
+    redo: list[str | int] = []  # names, seqs and "failed"
+    results: list[tuple[int, Tree]] = []  # each with a seq of the call whose result it replaces
+    children: list[str] = []  # the source's children that have a call to redo
+    calls: int = 0  # with `nanos` and `tokens`, what is made again for sure, and what it cost the first time
+    nanos: int = 0
+    tokens: int = 0
+
+
+class Served(Record):
+    """The recorded call that a result was taken from, and what that cost when it was made."""
+
+    run_id: str
+    seq: int
+    nanos: int = 0
+    tokens: int = 0
+    at_most_once: bool = False
+    replaced: bool = False  # the result is a person's, in the place of that call's
+    child: str | None = None
+    idempotency_key: str | None = None  # of a call that is in doubt
+
+
 class Event(Record):
     """One fact about a run. These fields, but for the last two, are the row's columns, which are filled in when the
     event is written. The fields of each kind make up its payload.
@@ -153,6 +178,7 @@ class Started(Event):
     shared_bank: bool = False  # the bank was named, so the run also recalls what other loops wrote there
     caller: list[str] = []  # for a child: the runs that it is beneath, from the top
     origin: str  # lets a ledger recognise settings that were given to it, and not imported
+    rerun: Rerun | None = None  # for a fork's child that stands in for one of its parent's
 
 
 class Forked(Event):
@@ -165,6 +191,7 @@ class Forked(Event):
     changes: dict[str, Tree] = {}
     seed: int
     tags: dict[str, str] = {}
+    rerun: Rerun | None = None
 
 
 class Revised(Event):
@@ -236,6 +263,9 @@ class CallFinished(CallEvent):
     cache_key: str | None = None  # a fingerprint of its function and of its arguments' types
     took: int = 0
     waited: int = 0  # in an async phase: since the call was asked for
+    returned: bool = False  # it failed by its result, which the phase gets all the same
+    returns: Tree = None  # the JSON Schema of the function's results, once for each runner
+    served: Served | None = None  # it was not made, and cost nothing
 
 
 class Asked(InStep):

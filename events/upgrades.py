@@ -23,8 +23,13 @@ def _started(payload: Payload) -> Payload:
 
 
 def _call_finished(payload: Payload) -> Payload:
-    """An attempt without a reserve that failed or was cut off was booked as free."""
+    """An attempt without a reserve that failed or was cut off was booked as free, and a failed proposer as `ok`."""
     unknown = payload.get("metered") and "outcome" in payload and not (payload.get("nanos") or payload.get("tokens"))
+    match payload:
+        case {"name": "propose", "result": {"command": dict(), "commit": _, "refusal": _, "error": str() as message}}:
+            payload |= {"outcome": "failed", "returned": True, "error": {"type": "FailedResult", "message": message}}
+        case _:
+            pass
     return payload | {"cost_unknown": bool(unknown)}
 
 

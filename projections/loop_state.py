@@ -10,6 +10,7 @@ from ..events.errors import Damaged, ValueRefused
 from ..events.lifecycle import Status, status_after
 from ..events.models import (
     CallEvent,
+    CallFinished,
     CallStarted,
     Cause,
     Closing,
@@ -65,6 +66,9 @@ class LoopState:
     caller: list[str] = field(default_factory=list[str])
     children: list[str] = field(default_factory=list[str])
     began: int = 0
+    rerun_at: int = 0  # the seq of the last event with a `Rerun`
+    sources: list[Parent] = field(default_factory=list[Parent])  # the records that it, or an ancestor, is served from
+    replaced: list[int] = field(default_factory=list[int])  # the seqs of results that a person gave
 
     seq: int = 0
     head: bytes = GENESIS
@@ -186,6 +190,8 @@ class LoopState:
                 self.had_secrets |= event.secret
                 if isinstance(event, CallStarted) and event.child and event.child not in self.children:
                     self.children = [*self.children, event.child]
+                elif isinstance(event, CallFinished) and event.served and event.served.replaced:
+                    self.replaced = [*self.replaced, event.seq]
             case Waiting():
                 self.wake_at, self.waiting_for = event.wake_at, event.children
             case Closing():
@@ -205,6 +211,8 @@ class LoopState:
 
     def _identify(self, event: Started | Forked) -> None:
         self.id, self.uid, self.seed, self.tags, self.began = event.run_id, event.uid, event.seed, event.tags, event.at
+        if event.rerun:
+            self.rerun_at, self.sources = event.seq, [*self.sources, event.rerun.source]
 
 
 def _no_closing() -> NoReturn:

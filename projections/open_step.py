@@ -151,6 +151,11 @@ class OpenStep:
         elif isinstance(event, CallFinished):
             call.status, call.result, call.error, call.took = event.outcome, event.result, event.error, event.took
             call.supplied, call.waited = event.supplied, event.waited
+            if event.returned:
+                call.status = "ok"
+            if served := event.served:
+                call.at_most_once = served.at_most_once
+                call.paid |= bool(served.nanos or served.tokens or served.at_most_once)
             call.nanos += event.nanos
             call.failures += event.outcome == "retry"
             if child := self.children.get(event.key):

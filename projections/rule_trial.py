@@ -75,6 +75,9 @@ class RuleTrial:
             self._cannot_tell("made calls side by side, and which of them fit the budget depends on their timing")
         if refusal := calls.refusal(view):
             view.spending.total, view.seq = refusal.spent, refusal.seq - 1
+            view.spending.children = [
+                key for key in view.spending.children if view.open_step.calls[key].seq <= view.seq
+            ]
             return refusal.ending
         return None
 

@@ -92,6 +92,11 @@ class Spending:
         """What the run's own calls have cost. Over a ledger's runs, this adds up to what was paid."""
         return self.total - self.inherited - self.for_children
 
+    @property
+    def charged(self) -> Spend:
+        """The total without what is only set aside for unfinished children."""
+        return self.total - sum((self.reserves[key] for key in self.children), NOTHING) if self.children else self.total
+
     def apply_for_child(self, event: Event) -> None:
         total, unknown = self.total, self.unknown
         self.apply(event)

@@ -57,7 +57,7 @@ RETURNED = {
     "events.models": ["Definition", "Failure", "Observation", "Parent"],
     "projections.stall": ["Score"],
     "engine.run": ["Question"],
-    "tools.audit.diff": ["Diff", "Difference", "Parting"],
+    "tools.audit.diff": ["Diff", "Difference", "Item", "Parting"],
     "tools.audit.what_if": ["WhatIf"],
     "tools.export.transfer": ["Exported", "Imported"],
 }
@@ -260,6 +260,8 @@ INVOCATIONS = """
     replay a
     what-if a --max-iterations 1
     diff a b
+    diff a b --field n
+    fork a --id d --before count
     calls a
     calls --by name
     bank
@@ -276,6 +278,7 @@ INVOCATIONS = """
 """
 USERS_OWN = {
     "state",
+    "counts",
     "candidate",
     "objectives",
     "schema",

@@ -5,17 +5,28 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .audit.diagram import mermaid
-    from .audit.diff import diff
+    from .audit.diff import diff, diff_field
     from .audit.what_if import what_if
     from .export.iterations import export_csv
     from .export.spans import export_spans
     from .export.transfer import export_run, import_run
     from .pages.render import report
 
-__all__ = ["diff", "export_csv", "export_run", "export_spans", "import_run", "mermaid", "report", "what_if"]
+__all__ = [
+    "diff",
+    "diff_field",
+    "export_csv",
+    "export_run",
+    "export_spans",
+    "import_run",
+    "mermaid",
+    "report",
+    "what_if",
+]
 
 _HOMES = {
     "diff": "audit.diff",
+    "diff_field": "audit.diff",
     "export_csv": "export.iterations",
     "export_run": "export.transfer",
     "export_spans": "export.spans",

@@ -51,6 +51,13 @@ def preview(tree: Tree, limit: int, between: str = ", ") -> str:
     return shortened(text, limit)
 
 
+def arguments_text(arguments: Tree, limit: int) -> str:
+    """A call's arguments as they would be written, each shortened."""
+    given: dict[str, Any] = arguments or {}
+    texts = [preview(value, limit) for value in given.get("args", [])]
+    return ", ".join(texts + [f"{key}={preview(value, limit)}" for key, value in given.get("kwargs", {}).items()])
+
+
 def prose(tree: Tree, limit: int) -> str:
     """Like `preview`, but a text is given as it is, with no quotes, and a list of records has a line for each."""
     match tree:
@@ -118,6 +125,12 @@ def about_wait(event: models.Event) -> str | None:
             return f"before it ends as {event.reason}"
         case _:
             return None
+
+
+def origin(served: models.Served) -> str:
+    """Where a result came from that a fork did not pay for."""
+    source = f"{served.run_id}, event {served.seq:,}"
+    return f"REPLACED: given in the place of {source}" if served.replaced else f"served from {source}"
 
 
 def other_waits(view: LoopState) -> Iterator[str]:

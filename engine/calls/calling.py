@@ -16,6 +16,7 @@ from .call import Call
 from .cluster import Cluster, cluster_of
 from .failure import CallFailed, ExecutorFault
 from .recorder import Recorder
+from .reruns import DELAY
 from .scope import Branch, Outcome, Scope, current_scope
 
 Work = Callable[[Branch], Coroutine[Any, Any, Outcome]]
@@ -97,12 +98,18 @@ def _prepared(recorder: Recorder, call: Call, attempt: Callable[[Call, Scope], A
 
 async def call_awaited(recorder: Recorder, call: Call) -> Any:
     call.scope.check()
+    if recorder.view.rerun_at and (seconds := recorder.delay(call)):
+        await awaited(recorder, call.scope, DELAY + call.key, partial(_due_after, seconds))
     recorder.prepare(call, awaited=True)
     if call.refusal:
         raise call.refusal
     return await awaited(
         recorder, call.scope, call.place, lambda branch: recorder.outcome(branch, call, _attempt_awaited)
     )
+
+
+async def _due_after(seconds: float, _: Branch) -> Outcome:
+    return Outcome(took=seconds)
 
 
 def _blocks_async_code(scope: Scope) -> bool:

@@ -43,6 +43,8 @@ class Effect(Generic[P, R]):
     cache: bool = False
     key: Callable[..., Any] | None = None
     mutates: bool = False
+    error_in: Callable[[Any], str | None] | None = None
+    always_redo: bool = False
     named: bool = False  # its name was given
     returns: Any = None
     readers: tuple[Callable[[Any], Any], ...] = ()
@@ -79,6 +81,8 @@ def effect(
     cache: bool | None = None,
     key: Callable[..., Any] | None = None,
     mutates: bool | None = None,
+    error_in: Callable[[Any], str | None] | None = None,
+    always_redo: bool | None = None,
     returns: Any = None,
     name: str | None = None,
 ) -> Effect[P, R]:
@@ -86,7 +90,8 @@ def effect(
 
     `reserve` (of the arguments) and `cost` (of the result) are dollars, a `Spend`, or a function that gives either.
     A call costs its reserve unless `cost`, or for a failed attempt `failed_cost`, says otherwise. `key` (of the
-    arguments) gives what identifies a call in their place.
+    arguments) gives what identifies a call in their place. `error_in` (of the result) gives a message if the result
+    stands for a failure. With `always_redo`, a fork is never served the call from its parent's record.
     """
     terms = {term: value for term, value in locals().items() if term != "fn" and value is not None}
     if not callable(fn):
@@ -130,6 +135,8 @@ def _check(made: Effect[..., Any]) -> None:
         "backoff= must be a number of seconds, 0 or more": not (isinstance(terms.backoff, Real) and made.backoff >= 0),
         "retry_on= takes exception classes": not all(isinstance(e, type) and issubclass(e, Exception) for e in errors),
         "key= must be a function of the arguments": not (terms.key is None or callable(terms.key)),
+        "error_in= must be a function of the result": not (terms.error_in is None or callable(terms.error_in)),
+        "a call that is at_most_once cannot also be always_redo": made.at_most_once and made.always_redo,
         "a call that is at_most_once cannot also have retries": made.at_most_once and made.retries,
     }
     for problem, found in problems.items():

@@ -12,20 +12,23 @@ from ...events.errors import BadInput, LedgerError, ValueRefused
 from ...events.models import Asked, CallFinished, CallStarted, Paused
 from ...events.values.tree import Tree
 from ...projections.endings import kept
-from ...projections.open_step import Resolution
+from ...projections.open_step import CallRecord, Resolution
 from ...projections.spend import NOTHING, Spend
 from ..drivers import Awaiting, Driver
 from . import decisions, questions, results
 from .admission import CHILD, Admission
 from .call import Call
 from .cluster import WorkerLost
+from .effect import Effect, codec_for
 from .failure import ExecutorFault
 from .identity import changed_argument
 from .live_runtime import LiveRuntime
 from .matching import revealing_digest
 from .recorder import Attempt, Recorder
+from .reruns import DELAY
 from .results import Ended
 from .scope import Branch, Halt, Scope
+from .serving import Serving
 from .terms import cost_of
 from .waits import Waitable
 
@@ -49,6 +52,7 @@ class LiveRecorder(Recorder):
     def __init__(self, runtime: LiveRuntime, children: Children) -> None:
         super().__init__(runtime)
         self.live, self._children = runtime, children
+        self.serving = runtime.offer and Serving(runtime, runtime.offer)
 
     def _prepare_step(self) -> None:
         self.admission = Admission(self.live, self._start)
@@ -72,7 +76,8 @@ class LiveRecorder(Recorder):
             scope.cut_off(Halt(Paused()))
 
     def first_reading(self, scope: Scope, key: str, look: Callable[[], Tree]) -> Tree:
-        reading = look()
+        reading = self.serving.reading(scope, key) if self.serving else None
+        reading = look() if reading is None else reading
         with self.live.lock:
             scope.check()
             self.live.readings[key] = reading
@@ -89,10 +94,32 @@ class LiveRecorder(Recorder):
                 self.live.readings[f"cached:{call.key}"] = seq
         return seq or None
 
+    # What a fork is served
+
+    def serve(self, call: Call) -> None:
+        if self.serving and call.key in self.view.open_step.calls:
+            self.serving.resume(call)
+        elif self.serving and not (call.forerunner or self._cached_at(call)):
+            self.serving.serve(call, self._about)
+
+    def delay(self, call: Call) -> float | None:
+        is_new = call.key not in self.view.open_step.calls and not self._cached_at(call)
+        if self.serving and is_new and (seconds := self.serving.delay(call)) and not super().delay(call):
+            with self.live.lock:
+                self.live.readings[DELAY + call.key] = seconds
+        return super().delay(call)
+
+    def took(self, branch: Branch, call: Call, record: CallRecord) -> float:
+        if self.serving and branch.ticket and call.key in self.serving.served:
+            return self.serving.took(call, branch.ticket.asked)
+        return super().took(branch, call, record)
+
     # Calls
 
     async def make(self, branch: Branch, call: Call, attempt: Attempt) -> None:
         scope, io, _ = branch
+        if self.serving and call.key in self.serving.served:
+            return
         try:
             while not self.is_answered(call):
                 branch.check()
@@ -228,6 +255,8 @@ class LiveRecorder(Recorder):
                 outcome=ended.outcome,
                 result=ended.result,
                 error=ended.error,
+                returned=ended.returned,
+                returns=None if call.effect.name in self.live.described else self._describe(call.effect),
                 cache_key=fingerprint.digest if fingerprint and ended.outcome == "ok" else None,
                 took=round((time.monotonic() - call.launched) * 1e6),
                 waited=round((scope.order.now() - ticket.asked) * 1e6) if ticket and scope.order else 0,
@@ -240,6 +269,11 @@ class LiveRecorder(Recorder):
                 self.admission.leave(call)
                 raise
             self.admission.leave(call)
+
+    def _describe(self, effect: Effect[..., Any]) -> Tree:
+        """So that a result which is to replace one of the function's can be checked without its code."""
+        self.live.described.add(effect.name)
+        return None if effect.result_type is Any else codec_for(effect.result_type).schema
 
     def _about(self, call: Call) -> dict[str, Any]:
         """Only a call's first event has its arguments."""
@@ -265,6 +299,7 @@ class LiveRecorder(Recorder):
     async def _ask_about(self, branch: Branch, key: str, question: Callable[[], Asked]) -> None:
         waits = self.view.open_step.waits
         if not (wait := next((each for each in list(waits.values()) if each.call == key), None)):
+            await self.live.commit(branch.scope, branch.io)  # the question is made from the call's events
             asked = await branch.io.offload(question)
             self.live.record(branch.scope, asked)
             wait = waits[asked.question]

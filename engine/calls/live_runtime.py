@@ -12,6 +12,7 @@ from ..drivers import Driver
 from ..journal import Journal
 from ..store import RunStore
 from .arrivals import arrivals
+from .reruns import Offer
 from .runtime import Runtime
 from .scope import Halt, Scope
 
@@ -31,6 +32,8 @@ class LiveRuntime(Runtime):
         super().__init__(journal.view, store, secrets, deps, home)
         self.journal, self.lock = journal, journal.lock
         self.requested, self.is_undisturbed = requested, is_undisturbed
+        self.offer: Offer | None = None  # what a fork may be served
+        self.described: set[str] = set()  # the functions whose results' schema this runner has recorded
         self._collecting = threading.Lock()
         self._collected = journal.view.seq  # the waits that were opened up to this event have had a look
 

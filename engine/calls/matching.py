@@ -8,7 +8,7 @@ cache.
 import itertools
 import os
 from collections import ChainMap, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from ...events.models import CallEvent
@@ -18,6 +18,7 @@ from ...events.values.masking import PLACEHOLDER, Secrets, restored
 from ...events.values.tree import Tree, canonical
 from ...projections import LoopState
 from ...projections.arguments import Arguments
+from ...projections.recorded_calls import RecordedCall
 from .effect import Effect
 from .identity import digest_of, masked_arguments
 
@@ -35,6 +36,7 @@ class CallMatcher:
         self._shapes: defaultdict[str, set[Shape]] = defaultdict(set)  # in each function's recorded arguments
         self._recorded: defaultdict[str, dict[str, Tree]] = defaultdict(dict)  # those that may be claimed, by digest
         self._remasked: dict[str, tuple[object, dict[str, str]]] = {}
+        self._elsewhere: dict[str, tuple[object, dict[str, str], set[Shape]]] = {}
         self._defaults: dict[type, Defaults] = {}
         self._step = view.steps
         self.note_earlier_calls()
@@ -65,16 +67,35 @@ class CallMatcher:
         in_step = self._unclaimed.get(name, set())
         cached: Collection[str] = self._view.open_step.cache if cache and self._cached else ()
         if (in_step or cached) and own not in in_step and own not in cached:
-            spellings = itertools.islice(self._older_spellings(name, arguments, values), _MOST_SPELLINGS)
             remasked = self._masked_as_today(effect)
-            today = itertools.chain([arguments, self._masked_anew(effect, arguments)], spellings)
-            comparable = (digest_of(_unnamed(spelling)) for spelling in today)
-            older = (remasked.get(digest) for digest in comparable)
+            older = map(remasked.get, self._comparable(effect, arguments, values, self._recorded_shapes(name)))
             found = next((digest for digest in older if digest and (digest in in_step or digest in cached)), own)
         if found in in_step:
             in_step.remove(found)
             self._claimed[own] = found
         return found
+
+    def among(self, effect: Effect[..., Any], arguments: Tree, values: Any, calls: list[RecordedCall]) -> str | None:
+        """The digest under which the call is in another run's record. `calls` are all of its function there."""
+        if self._elsewhere.get(effect.name, (None,))[0] != self._secrets.values:
+            table = self._table(effect, ((call.digest, call.arguments) for call in calls))
+            shapes = {shape for call in calls for shape in shapes_in(call.arguments)}
+            self._elsewhere[effect.name] = self._secrets.values.copy(), table, shapes
+        _, table, shapes = self._elsewhere[effect.name]
+        return next(filter(None, map(table.get, self._comparable(effect, arguments, values, shapes))), None)
+
+    def _comparable(self, effect: Effect[..., Any], arguments: Tree, values: Any, shapes: set[Shape]) -> Iterator[str]:
+        """What the call may be found by in a `_table`. `shapes` are those in the recorded arguments."""
+        spellings = itertools.islice(self._older_spellings(shapes, arguments, values), _MOST_SPELLINGS)
+        today = itertools.chain([arguments, self._masked_anew(effect, arguments)], spellings)
+        return (digest_of(_unnamed(spelling)) for spelling in today)
+
+    def _table(self, effect: Effect[..., Any], calls: Iterable[tuple[str, Tree]]) -> dict[str, str]:
+        table: dict[str, str] = {}
+        for digest, recorded in calls:
+            for arguments in (recorded, self._masked_anew(effect, recorded)):
+                table.setdefault(digest_of(_unnamed(arguments)), digest)
+        return table
 
     def recorded(self, effect: Effect[..., Any], key: str) -> Tree:
         """The arguments of a call that was on record when this process took the step up."""
@@ -86,23 +107,19 @@ class CallMatcher:
         self._recorded_shapes(effect.name)
         known = self._earlier_upto, self._secrets.values.copy()
         if self._remasked.get(effect.name, (None,))[0] != known:
-            table: dict[str, str] = {}
-            for digest, recorded in self._recorded[effect.name].items():
-                for arguments in (recorded, self._masked_anew(effect, recorded)):
-                    table.setdefault(digest_of(_unnamed(arguments)), digest)
-            self._remasked[effect.name] = known, table
+            self._remasked[effect.name] = known, self._table(effect, self._recorded[effect.name].items())
         return self._remasked[effect.name][1]
 
     def _masked_anew(self, effect: Effect[..., Any], arguments: Tree) -> Tree:
         clear = restored(arguments, ChainMap(self._secrets.values, os.environ))
         return masked_arguments(effect, clear, self._secrets, lambda _name, _value: None)
 
-    def _older_spellings(self, name: str, arguments: Tree, values: Any) -> Iterator[Tree]:
+    def _older_spellings(self, shapes: set[Shape], arguments: Tree, values: Any) -> Iterator[Tree]:
         choices: dict[Shape, list[dict[str, bytes]]] = {}  # the fields that each shape may have gained
         for kind, shape in dict.fromkeys(models_in(values)):
             defaults = self._defaults[kind] = self._defaults.get(kind) or defaults_of(kind)
             if defaults.trees:
-                older = [old for old in self._recorded_shapes(name) if defaults.may_have_been(old, shape)]
+                older = [old for old in shapes if defaults.may_have_been(old, shape)]
                 for old in sorted(older, key=lambda old: (-len(old), sorted(old))):
                     choices.setdefault(shape, []).append({field: defaults.trees[field] for field in shape - old})
         for added in itertools.product(*([*gains, {}] for gains in choices.values())):

@@ -1,6 +1,6 @@
 """The questions that the engine itself asks about a call: whether it happened, and whether its result still stands."""
 
-from ...events.models import Asked, CallStarted
+from ...events.models import Asked, CallFinished, CallStarted
 from ...events.values.delta import difference
 from ...events.values.tree import Tree, decode
 from ...projections import LoopState
@@ -20,7 +20,7 @@ def about_doubt(store: RunStore, view: LoopState, key: str, note: str = "") -> A
     text = (
         f"The call to {record.name} {fate} and may not run twice. Did it happen? "
         'Answer {"happened": true, "result": ...}, or {"happened": false} to have it made again. '
-        f"Its idempotency key is {idempotency_key_of(_maker(store, view, key), view.steps, key)}.{note}"
+        f"Its idempotency key is {_idempotency_key(store, view, key)}.{note}"
     )
     schema = _object({"happened": {"type": "boolean"}, "result": {}})
     return Asked(question="q" + digest_of(key, view.seq)[:8], text=text, answer_schema=schema, call=key)
@@ -54,10 +54,13 @@ def _object(properties: dict[str, Tree]) -> Tree:
     return {"type": "object", "properties": properties, "required": [*properties][:1], "additionalProperties": False}
 
 
-def _maker(store: RunStore, view: LoopState, key: str) -> str:
-    """The uid of the run that last started this call, which for a fork may be an ancestor."""
+def _idempotency_key(store: RunStore, view: LoopState, key: str) -> str:
+    """As the run that last started this call had it. For a fork, that may be another."""
     uids = {parent.run_id: parent.uid for parent in view.ancestors}
-    for seq in range(view.open_step.calls[key].seq, 0, -1) if uids else ():
-        if isinstance(event := store.event(view.id, seq), CallStarted) and event.key == key:
-            return uids.get(event.run_id, view.uid)
-    return view.uid
+    for seq in range(view.open_step.calls[key].seq, 0, -1) if uids or view.rerun_at else ():
+        event = store.event(view.id, seq)
+        if isinstance(event, CallStarted) and event.key == key:
+            return idempotency_key_of(uids.get(event.run_id, view.uid), view.steps, key)
+        if isinstance(event, CallFinished) and event.key == key and event.served and event.served.idempotency_key:
+            return event.served.idempotency_key
+    return idempotency_key_of(view.uid, view.steps, key)

@@ -22,6 +22,7 @@ from .effect import Effect, codec_for
 from .escapes import Failures
 from .failure import CallFailed
 from .identity import copied, digest_of
+from .reruns import DELAY
 from .runtime import Runtime
 from .scope import Branch, Outcome, Scope
 from .supplied import SuppliedSecrets
@@ -104,6 +105,9 @@ class Recorder:
         record = step.calls.get(call.key)
         call.place = (record and record.place) or call.place or call.key
         call.idempotency_key = idempotency_key_of(self.view.uid, call.scope.step, call.key)
+        if self.view.rerun_at:
+            self.serve(call)
+            record = step.calls.get(call.key)
         if not ((record and record.answered) or self._cached_at(call)):
             try:
                 call.reserve = reserve_for(call.effect, call.args, call.kwargs)
@@ -164,7 +168,7 @@ class Recorder:
             record = self.view.open_step.calls.get(call.key)
             if not (record and record.answered):
                 record = None
-            took = record.waited / 1e6 if record and was_on_record else None
+            took = self.took(branch, call, record) if record and was_on_record else None
             if record and record.error and record.status == "failed":
                 failure = CallFailed(call.effect.name, record.error.type, record.error.message)
                 self.failures.add(failure, call.key, call, call.error)
@@ -218,6 +222,16 @@ class Recorder:
                 return Outcome(value, seq=resolution.seq)
 
     # For a subclass
+
+    def serve(self, call: Call) -> None:
+        """In a fork, put the call on record if the record that the fork runs again has it."""
+
+    def delay(self, call: Call) -> float | None:
+        """In a fork, the seconds for which an awaited call is held back."""
+        return self.recorded_reading(DELAY + call.key)
+
+    def took(self, branch: Branch, call: Call, record: CallRecord) -> float:
+        return record.waited / 1e6
 
     async def make(self, branch: Branch, call: Call, attempt: Attempt) -> None:
         """Return once the call is answered, and that is committed."""

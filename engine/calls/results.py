@@ -23,6 +23,7 @@ class Ended(NamedTuple):
     result: Tree = None
     error: Failure | None = None
     supplied: Sequence[str] = ()
+    returned: bool = False
 
 
 def succeeded(call: Call, result: Any, failures: int, secrets: Secrets, supplied: Mapping[str, str]) -> Ended:
@@ -30,6 +31,7 @@ def succeeded(call: Call, result: Any, failures: int, secrets: Secrets, supplied
     try:
         for read in terms.readers:
             result = read(result)
+        problem = terms.error_in and terms.error_in(result)
     except Exception as error:
         ended = failed(call, error, failures, secrets)
         return ended._replace(outcome="cut") if terms.at_most_once else ended
@@ -40,6 +42,9 @@ def succeeded(call: Call, result: Any, failures: int, secrets: Secrets, supplied
     except Exception as error:  # a validator that is itself broken
         return refused(call, ValueRefused(repr(error)), result, secrets)
     masked, names = secrets.mask_result(tree, supplied)
+    if problem:
+        message = secrets.mask_text(str(problem))[:4000].encode(errors="backslashreplace").decode()
+        return Ended("failed", masked, Failure(type="FailedResult", message=message), names, returned=True)
     return Ended("ok", masked, None, names)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any
 
 from ...events.errors import BadInput, RunHeld, StorageFailed
@@ -74,8 +75,11 @@ class Children:
         scope, io, _ = branch
         await recorder.live.commit(scope, io)
         child_id = self._view.open_step.children[call.key].id
+        start = self._start(call)
+        if recorder.serving and not await io.offload(self._store.exists, child_id):
+            start = replace(start, rerun=await io.offload(recorder.serving.rerun_for_child, call, recorder.asked))
         try:
-            await self._run(_terms(call).loop, child_id, self._start(call), branch)
+            await self._run(_terms(call).loop, child_id, start, branch)
         except RunHeld:
             return await scope.pause(io, Future(), _POLL)
         except StorageFailed as error:

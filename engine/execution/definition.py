@@ -11,13 +11,13 @@ from ...events.errors import BadInput, ValueRefused
 from ...events.models import Definition
 from ...events.values.codec import json_only
 from ...events.values.masking import Secrets
+from ...events.values.shapes import schema_of
 from ...events.values.state import StateCodec, Trees
 from ...events.values.tree import decode
 from ...projections import LoopState, dream
 from ..calls.fingerprint import code_of
 from ..loop import Loop, checked_rules, internals, phase_table
 from .source import reference_to
-from .state_schema import schema_of
 
 S = TypeVar("S", bound=BaseModel)
 _known: WeakValueDictionary[tuple[str, str], Loop[Any]] = WeakValueDictionary()

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 from pydantic import BaseModel
 
 from ...events.errors import BadInput, ValueRefused
-from ...events.models import Rule, Started
+from ...events.models import Rerun, Rule, Started
 from ...events.storage.log import DEFAULT_BANK, Log
 from ...events.values.credentials import looks_generated
 from ...events.values.masking import Secrets, refuse_secret
@@ -36,6 +36,7 @@ class Start:
     bank: str | None = None
     caller: list[str] = field(default_factory=list[str])  # for a child: the runs that it is beneath, from the top
     queued: bool = False  # if it is only recorded, it is ready and not paused
+    rerun: Rerun | None = None  # for a fork's child
 
 
 def new_uid() -> str:
@@ -87,6 +88,7 @@ def first_event(log: Log, run_id: str, loop: Loop[S], start: Start, secrets: Sec
         bank=bank,
         shared_bank=start.bank is not None,
         caller=start.caller,
+        rerun=start.rerun,
         origin=origin(log, uid, definition),
     )
     return started, state

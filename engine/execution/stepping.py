@@ -9,7 +9,8 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel
 
 from ...events.errors import BadInput, ValueRefused
-from ...events.models import Closing, Event, Failed, Finished, Paused, Queued, Resumed
+from ...events.models import Closing, Event, Failed, Finished, Paused, Queued, Resumed, Revised
+from ...events.values.tree import identical
 from ...projections.endings import due, unaffordable
 from ...projections.spend import Spend
 from ..calls.admission import CHILD
@@ -18,6 +19,7 @@ from ..calls.failure import failure_of
 from ..calls.live_recorder import LiveRecorder
 from ..calls.live_runtime import LiveRuntime
 from ..calls.questions import about_doubt
+from ..calls.reruns import Offer, offer_to
 from ..calls.scope import Halt
 from ..drivers import BLOCKING, Driver
 from ..loop import Loop, function_of
@@ -60,14 +62,28 @@ class Stepper(Generic[S]):
 
     async def drive(self, last_step: int | None, on_step: OnStep | None) -> None:
         step = self._view.open_step
+        if self._view.rerun_at:
+            self._runtime.offer = await self._io.offload(offer_to, self._store, self._view)
         if (step.waits or step.calls) and (waiting := await self._io.offload(self._take_up_step)):
             await self._write(waiting)
             return
         while await self._act_on(await self._take_steps(last_step, on_step)):
-            self._state = LiveState(
-                codec_of(self._loop), codec_of(self._loop).read(self._view.state), self._runtime.secrets
-            )
+            self._read_state()
             self._runtime.matcher.note_earlier_calls()
+
+    def _read_state(self) -> None:
+        codec = codec_of(self._loop)
+        self._state = LiveState(codec, codec.read(self._view.state), self._runtime.secrets)
+
+    def _set_as_before(self, offer: Offer) -> None:
+        """What a fork had set before this step, in the record that is being run again, is set here too."""
+        view = self._view
+        wanted = offer.changes.get((view.steps, view.phase), {}).items()
+        if changes := {
+            name: tree for name, tree in wanted if name in view.state and not identical(tree, view.state[name])
+        }:
+            self._runtime.add(Revised(overrides=view.overrides, changes=changes))
+            self._read_state()
 
     def _take_up_step(self) -> Event | None:
         """Record what has arrived. A call that is in doubt is asked about first, even if the code no longer makes it."""
@@ -88,6 +104,8 @@ class Stepper(Generic[S]):
                     return asked
                 if last_step is not None and view.steps >= last_step:
                     return Paused()
+            if runtime.offer:
+                self._set_as_before(runtime.offer)
             self._recorder = recorder = self._recorder_class(runtime, self._children)
             phase = function_of(self._loop, view.phase)
             aside = None if io is BLOCKING or iscoroutinefunction(phase) else self._aside

@@ -13,7 +13,7 @@ from ..calls.waits import EPOCH
 from ..execution.start import checked_tags
 from .reader import Reader
 
-Outcome = Literal["ok", "failed", "retry", "cut", "suspended", "open"]
+Outcome = Literal["ok", "failed", "retry", "cut", "suspended", "open", "replaced"]
 Time = datetime | date | str
 
 _SETTLING = Step | Closing | Resumed | Finished  # no attempt that began before one of these reports back after it
@@ -89,7 +89,7 @@ class CallQuery:
             return True
         end, arguments = attempt.end, cast(dict[str, Tree], attempt.arguments or {})
         error = end and end.error and f"{end.error.type}: {end.error.message}"
-        return _holds([*arguments.values(), end and end.result, error], self.text)
+        return holds([*arguments.values(), end and end.result, error], self.text)
 
 
 def texts_of(what: str, given: Any) -> set[str] | None:
@@ -114,23 +114,23 @@ def _micros(what: str, given: Any) -> int:
         ) from None
 
 
-def _holds(tree: Any, text: str) -> bool:
+def holds(tree: Any, text: str) -> bool:
     """Whether any text, key or number in a value has this in it, in either case."""
     if tree.__class__ is list:
-        return any(_holds(item, text) for item in tree)
+        return any(holds(item, text) for item in tree)
     if tree.__class__ is not dict:
         return tree is not None and text in str(tree).casefold()
     match tag_of(tree):
         case None:
-            return any(text in key.removeprefix("$").casefold() or _holds(item, text) for key, item in tree.items())
+            return any(text in key.removeprefix("$").casefold() or holds(item, text) for key, item in tree.items())
         case "$bytes":
-            return _holds(decode(tree).decode(errors="replace"), text)
+            return holds(decode(tree).decode(errors="replace"), text)
         case "$text":
-            return _holds(decode(tree), text)
+            return holds(decode(tree), text)
         case "$int" if len(tree["$int"]) < 3000:  # Python refuses to print a longer one
-            return _holds(decode(tree), text)
+            return holds(decode(tree), text)
         case tag:
-            return _holds(tree[tag], text)
+            return holds(tree[tag], text)
 
 
 def attempts(
@@ -193,6 +193,8 @@ class _Pairing:
             self._children.add(key)
         if event.run_id != self._id or key in self._children:
             return []
+        if end and end.served:
+            return [Attempt(end, end.at, "replaced", self._tags, arguments)] if end.served.replaced else []
         begun = self.started.pop(key, None)
         if end:
             return [Attempt(end, begun.at if begun else end.at - end.took, end.outcome, self._tags, arguments)]

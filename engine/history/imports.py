@@ -1,10 +1,11 @@
 """Adds an exported run to a ledger: verified first, and then all of it or nothing."""
 
 from collections import deque
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from ...events.chain import unseal
+from ...events.chain import Row, unseal
 from ...events.errors import BadInput, Damaged
 from ...events.export_file import ExportFile
 from ...events.models import CallEvent, Event, Finished, Forked, Parent, Started, Step
@@ -27,11 +28,11 @@ class Section(NamedTuple):
 def add_export(reader: Reader, sections: list[Section]) -> int:
     """Append the events that the ledger lacks, and say how many of them are the first run's."""
     with ExitStack() as stack:
-        known = [_hold_and_compare(reader, section, stack) for section in sections]
+        held: set[str] = set()
+        known = [_hold_and_compare(reader, section, stack, held) for section in sections]
         new = [(section, seq) for section, seq in zip(sections, known, strict=True) if seq < section.view.seq]
         if new:
-            rows = (row for section, seq in new for row in section.export.rows() if row.seq > seq)
-            reader.log.events.append(rows, (new[0][0].view.id, new[0][0].snapshot), imported=True)
+            reader.log.events.append(_each_once(new), (new[0][0].view.id, new[0][0].snapshot), imported=True)
         for section, _ in new[1:]:
             reader.log.snapshots.put(section.view.id, section.snapshot)
         for export, view, _ in sections:
@@ -41,12 +42,26 @@ def add_export(reader: Reader, sections: list[Section]) -> int:
     return sections[0].view.seq - known[0]
 
 
-def _hold_and_compare(reader: Reader, section: Section, stack: ExitStack) -> int:
+def _each_once(sections: list[tuple[Section, int]]) -> Iterator[Row]:
+    """The rows that follow each section's seq. A fork and the run that it is served from begin with the same."""
+    last: dict[str, tuple[int, bytes]] = {}
+    for section, known in sections:
+        for row in section.export.rows():
+            seq, digest = last.get(row.run_id, (0, b""))
+            if row.seq == seq and row.hash != digest:
+                raise section.export.refusal(f"run {row.run_id!r} has another event {seq} earlier in the export")
+            if row.seq > max(known, seq):
+                last[row.run_id] = row.seq, row.hash
+                yield row
+
+
+def _hold_and_compare(reader: Reader, section: Section, stack: ExitStack, held: set[str]) -> int:
     """Up to which event the ledger has the run already."""
     export, view, _ = section
     runs = [*view.ancestors, Parent(run_id=view.id, uid=view.uid, seq=view.seq, hash=view.head.hex())]
     for run in runs:
-        if _stored(reader, run) < run.seq:
+        if _stored(reader, run) < run.seq and run.run_id not in held:
+            held.add(run.run_id)
             stack.enter_context(holding(reader.log, run.run_id))
     # Looked up again, since a runner may have written before it was shut out.
     known, holder = max((_stored(reader, run), run.run_id) for run in runs)
@@ -60,7 +75,12 @@ def _hold_and_compare(reader: Reader, section: Section, stack: ExitStack) -> int
 def verified_export(first: ExportFile, head: str | None) -> list[Section]:
     children: dict[str, str | None] = {}  # those that the runs so far began, with the head that each finished at
     sections = [_verified(first, head, children)]
+    sources: dict[str, str] = {}  # those that they are served from, with a hash that each must have
     while export := sections[-1].export.next_section():
+        sources |= {source.run_id: source.hash for source in sections[-1].view.sources}
+        if export.header.id in sources:
+            sections.append(_verified(export, sources[export.header.id], children))
+            continue
         if export.header.id not in children:
             raise export.refusal(f"run {export.header.id!r} is no child of the runs before it")
         sections.append(_verified(export, children.pop(export.header.id), children))

@@ -4,7 +4,7 @@ import sys
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import count
 from numbers import Number
 from typing import Any, Literal, cast
@@ -18,6 +18,7 @@ from .exact import Classes, differing, is_record, other_attributes, put_back
 from .frames import pandas_kind
 from .paths import keyed, shown, step_into
 from .schemas import nodes
+from .shapes import schema_in
 from .tree import Tree, UnknownType, decode, encode, fields_of
 
 # Where a value comes from. The log holds plain data, whatever is declared, and a person may write `"3"` for `3`.
@@ -26,6 +27,8 @@ Source = Literal["code", "log", "person"]
 _JSON_SCALARS = (str, int, float, bool, type(None))
 _ORDERED: Any = (list, tuple, deque)
 _UNORDERED: Any = (set, frozenset)
+
+_LARGEST_SCHEMA = 2000  # bytes
 
 
 class Codec:
@@ -43,6 +46,13 @@ class Codec:
         self._classes = Classes(self._adapter.core_schema, _validated_as)
         self._lazy = any(nodes(self._adapter.core_schema, "generator"))
         self._lenient = _builds_itself(annotation)
+
+    @cached_property
+    def schema(self) -> Tree:
+        """The type's JSON Schema, if it is small and what the type really accepts."""
+        with suppress(Exception):  # a type may make its schema with code of its own
+            schema = None if self._lenient else schema_in(self._adapter)
+            return schema if schema and len(orjson.dumps(schema)) <= _LARGEST_SCHEMA else None
 
     def write(self, value: Any, source: Source = "code") -> tuple[Tree, Any]:
         """The value's tree, and the value as the log will give it back."""

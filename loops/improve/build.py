@@ -121,7 +121,9 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
             return None
         # The call fails only before the proposer starts, so a failure is free.
         paid = effect(calls(state, ctx).propose, reserve=reserve, cost=cost, failed_cost=lambda _: 0.0)
-        proposal = _call(ctx, paid, _commit(state.best), state.history)
+        proposal = _call(
+            ctx, effect(paid, error_in=lambda proposal: proposal.error), _commit(state.best), state.history
+        )
         attempt = Attempt(
             iteration=ctx.iteration, commit=proposal.commit, summary=proposal.summary, files=proposal.files
         )
@@ -177,7 +179,7 @@ def rebuild(config: dict[str, Any]) -> Loop[Improvement]:
         attempt = state.trying if state.trying.outcome else judged(state.trying, state.best, settings.minimize)
         best = attempt if attempt.outcome == "kept" else state.best
         # The branch moves in the step that records the score, so it is right whichever rule then ends the run.
-        _call(ctx, calls(state, ctx).settle, attempt, _commit(best), _commit(state.best))
+        _call(ctx, effect(calls(state, ctx).settle, always_redo=True), attempt, _commit(best), _commit(state.best))
         failures = state.failures + 1 if attempt.score is None else 0
         if attempt.score is not None:
             observe(attempt, ctx)

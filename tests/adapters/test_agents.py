@@ -1,6 +1,7 @@
 """What both adapters promise, with the real frameworks and a local server."""
 
 import asyncio
+import json
 import os
 import signal
 from contextlib import suppress
@@ -267,3 +268,15 @@ def test_a_mistake_is_named_before_any_request(ledger, kit, tmp_path, options, w
     with scripted("Done") as server, pytest.raises(BadInput, match=why):
         ledger.run(kit.adapter.agent_loop(kit.agent(server, noting(tmp_path / "looks")), **options), START)
     assert server.requests == []
+
+
+def test_a_fork_gives_a_tool_another_result_and_pays_only_for_what_follows(ledger, kit, tmp_path):
+    with scripted([("look", {"thing": "x"}), ("look", {"thing": "y"})], "Saw {}") as server:
+        loop = kit.adapter.agent_loop(kit.agent(server, noting(tmp_path / "looked")), **PRICED)
+        ledger.run(loop, START, id="a")
+        (call,) = ledger.calls(name="tool:look", contains="a y")
+        ledger.fork("a", "b", results={call["seq"]: json.loads(json.dumps(call["result"]).replace("a y", "nothing"))})
+        run = ledger.resume(loop, "b")
+    assert (run.state.output, run.spent.usd, len(server.requests)) == ("Saw a x|nothing", COST, 3)
+    assert sorted((tmp_path / "looked").read_text().split()) == ["x", "y"]
+    assert ledger.replay(loop, "b").problem is None

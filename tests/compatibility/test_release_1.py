@@ -171,6 +171,26 @@ def test_it_opens_whole(to_read):
         assert ledger.bank().recall("618")[0].text == "The shop gave quote 1 618."
 
 
+def test_its_calls_add_up_and_are_found_by_tag_before_it_is_migrated(untouched):
+    with Ledger(untouched, readonly=True) as ledger:
+        calls = list(ledger.calls())
+        for run in ledger.list():
+            assert sum(round(call["usd"] * 1e9) for call in calls if call["run_id"] == run.id) == run.paid.nanos
+        sampled = [call for call in calls if call["tags"].get("kind") == "sample"]
+        assert list(ledger.calls(tags={"kind": "sample"})) == sampled != []
+
+
+def test_a_fork_of_its_run_is_served_from_its_record(untouched, service):
+    with Ledger(untouched) as ledger:
+        ledger.fork("errand-finished", "again", redo="inspect")
+        ledger.resume(programs.errand, "again")
+        ledger.answer("again", True)
+        run = ledger.resume(programs.errand, "again")
+        assert [call for call, _ in service.calls] == ["inspect 1", "inspect 2", "inspect 3"]
+        assert run.state.results == RUNS["errand-finished"]["results"]
+        assert ledger.verify("again") and ledger.replay(programs.errand, "again")
+
+
 def test_it_opens_whole_from_its_events_alone(untouched):
     with Ledger(untouched) as ledger:
         ledger.rebuild()

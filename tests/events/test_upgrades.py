@@ -53,3 +53,9 @@ def test_the_hash_is_checked_against_the_stored_bytes(first_row):
 def test_a_newer_version_is_refused_by_name(first_row):
     with pytest.raises(LedgerError, match="has format version 99"):
         unseal(sealed(first_row, version=99), GENESIS)
+
+
+def test_a_proposer_that_failed_under_the_first_release_shows_so():
+    proposal = {"command": {"status": 1}, "error": "the proposer exited with 1", "commit": None, "refusal": None}
+    lifted = UPGRADES["call_finished", 1]({"name": "propose", "key": "k.1", "result": proposal})
+    assert (lifted["outcome"], lifted["returned"], lifted["result"]) == ("failed", True, proposal)

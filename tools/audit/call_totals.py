@@ -29,7 +29,7 @@ class Total:
 
     def add(self, attempt: Attempt) -> None:
         end = attempt.end
-        self.attempts += 1
+        self.attempts += attempt.outcome != "replaced"
         self.failures += attempt.outcome in ("failed", "retry", "cut")
         self.nanos += attempt.event.nanos
         self.tokens += attempt.event.tokens

@@ -1,14 +1,18 @@
 """Two runs side by side: the past that they share, the first step in which they part, and how they stand at the end."""
 
+from collections import deque
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
-from ...engine import Ledger, Run
-from ...engine.records import Records, Tree, decode, difference, identical, lifecycle, models, view_of
+from ...engine import BadInput, Ledger, Run
+from ...engine.records import Records, Tree, decode, difference, identical, lifecycle, models, step_into, view_of
 from ...projections import LoopState
+from ..wording import did_you_mean
+
+_ABSENT: Any = object()
 
 
 @dataclass(frozen=True)
@@ -29,14 +33,26 @@ class Parting(Difference):
 
 
 @dataclass(frozen=True)
+class Item(Difference):
+    """One item of a field, by its `key` or its place in a list. `change` says how it is in `b`."""
+
+    key: Any
+    change: Literal["changed", "added", "removed"]
+
+
+@dataclass(frozen=True)
 class Diff:
-    """`shared` counts the events that both have from a fork. `parting` is None if all their steps are alike."""
+    """`shared` counts the events that both have from a fork. `parting` is None if all their steps are alike.
+
+    `counts` has each field of the state that differs at the end, with how many of its items do.
+    """
 
     a: str
     b: str
     shared: int
     parting: Parting | None
     differences: list[Difference]
+    counts: dict[str, int]
 
 
 class _RecordedStep(NamedTuple):
@@ -55,7 +71,56 @@ def diff(ledger: Ledger, a: str, b: str) -> Diff:
     past = records.view(a, shared)
     pairs = zip_longest(_steps(records, one, deepcopy(past)), _steps(records, other, past))
     parting = next(filter(None, (_parting(*pair) for pair in pairs)), None)
-    return Diff(a, b, shared, parting, list(_at_the_end(one, other)))
+    states = view_of(one).state, view_of(other).state
+    changed = (name for name in states[0] | states[1] if not identical(states[0].get(name), states[1].get(name)))
+    counts = {name: len(_items(one, other, [name])) for name in changed}
+    return Diff(a, b, shared, parting, list(_at_the_end(one, other)), {name: n for name, n in counts.items() if n})
+
+
+def diff_field(ledger: Ledger, a: str, b: str, field: str) -> list[Item]:
+    """Each item in which a field of two runs' last states differs. The field may be a dotted path."""
+    one, other = ledger.get(a), ledger.get(b)
+    names = list({**one.state, **other.state})
+    path = [field] if field in names else field.removeprefix("state.").split(".")
+    if _at(one, path) is _ABSENT and _at(other, path) is _ABSENT:
+        hint = did_you_mean(path[0], names) or f" The fields are: {', '.join(names)}."
+        raise BadInput(f"neither run's state has {field!r}.{hint * (path[0] not in names)}")
+    return _items(one, other, path)
+
+
+def _at(run: Run, path: list[str]) -> Any:
+    value: Any = run.state
+    for key in path:
+        value = {str(name): item for name, item in (_keyed(value) or {}).items()}.get(key, _ABSENT)
+    return value
+
+
+def _keyed(value: Any) -> dict[Any, Any] | None:
+    """A value's items, if it has any. Those of a set are their own keys, and those of a data frame are its rows."""
+    kind = value.__class__
+    if kind.__name__ in ("DataFrame", "Series") and value.index.is_unique:
+        return value.to_dict() if kind.__name__ == "Series" else value.to_dict("index")
+    if kind.__name__ == "ndarray":
+        return _keyed(value.tolist())
+    if kind in (set, frozenset):
+        return {item: item for item in sorted(value, key=repr)}
+    return dict(enumerate(cast(list[Any], value))) if kind in (list, tuple, deque) else value if kind is dict else None
+
+
+def _items(one: Run, other: Run, path: list[str]) -> list[Item]:
+    values, place = (_at(one, path), _at(other, path)), f"state.{'.'.join(path)}"
+    ours, theirs = (dict[Any, Any]() if value is _ABSENT or value is None else _keyed(value) for value in values)
+    if ours is None or theirs is None or not (ours or theirs):
+        return list(_item(place, None, *values))
+    pairs = ((key, ours.get(key, _ABSENT), theirs.get(key, _ABSENT)) for key in {**ours, **theirs})
+    return [item for key, *pair in pairs for item in _item(place + step_into(key), key, *pair)]
+
+
+def _item(path: str, key: Any, a: Any, b: Any) -> Iterator[Item]:
+    if a is _ABSENT or b is _ABSENT:
+        yield Item(path, None, b, key, "added") if a is _ABSENT else Item(path, a, None, key, "removed")
+    elif difference(a, b):
+        yield Item(path, a, b, key, "changed")
 
 
 def _lineage(view: LoopState) -> dict[str, int]:

@@ -35,8 +35,8 @@ def what_if(ledger: Ledger, id: str, stop: Sequence[Rule]) -> WhatIf:
         raise BadInput("what-if needs at least one stop rule to try, such as a patience or a budget.")
     actual, records = ledger.get(id), Records(ledger)
     view, ending, doubt = records.under_rules(actual, stop)
-    best = records.run_at(view).best
-    spent, done = view.spending.total, count(view.iterations, "iteration")
+    tried = records.run_at(view)
+    best, spent, done = tried.best, tried.spent, count(view.iterations, "iteration")
     if ending:
         verdict = f"would have ended {ending.reason} after {done}. {ending.explanation}"
     else:

@@ -11,7 +11,7 @@ from ...engine import Spend
 from ...engine.records import Tree, lifecycle, models, rule_text
 from ...projections import LoopState
 from ..conversation import Turn, new_turns, reply_turn
-from ..wording import about_wait, count, loop_text, measured, money, one_line, particulars, preview, safe
+from ..wording import about_wait, count, loop_text, measured, money, one_line, origin, particulars, preview, safe
 from .views import colour_of
 
 _VALUE = 60  # characters of each value; `--json` and `--field` give the whole
@@ -21,7 +21,7 @@ _UNFINISHED = "was cut off", "was suspended"
 
 class EventLines:
     def __init__(self, now: LoopState) -> None:
-        self._seq = max(len(str(now.seq)), 3)
+        self._id, self._seq = now.id, max(len(str(now.seq)), 3)
         self._phase = max(
             len("phase"),
             *(len(one_line(name)) for name in [*now.definition.phases, getattr(now.definition.closing, "name", "")]),
@@ -37,6 +37,9 @@ class EventLines:
             turns = _turns(event, view)
             detail = " · ".join(one_line(part) for part in _details(event, view, bool(turns)) if part)
             detail += "".join(f"\n     {one_line(who)}: {one_line(text, _TURN)}" for who, text in turns)
+            if isinstance(event, models.CallEvent) and event.run_id != self._id and (event.nanos or event.tokens):
+                first, newline, rest = detail.partition("\n")
+                detail = f"{first} (inherited){newline}{rest}"
         if isinstance(event, models.Failed):
             detail += "\n" + indent(safe(event.error.traceback.rstrip()), "    ")
         columns = self._columns(event.seq, clock, event.iteration, one_line(event.phase))
@@ -86,6 +89,9 @@ def _terms(event: models.Started | models.Forked | models.Revised, view: LoopSta
     elif isinstance(event, models.Forked):
         yield f"as {event.run_id}, from {event.parent.run_id} at event {event.parent.seq}"
         yield from _changes(event.changes)
+        if rerun := event.rerun:
+            yield f"redoes {', '.join(map(str, rerun.redo))}" if rerun.redo else ""
+            yield from (f"replaces the result of event {seq}" for seq, _ in rerun.results)
     else:
         yield "the loop changed" if event.definition else ""
         yield from _changes(event.changes)
@@ -108,7 +114,7 @@ def _call(event: models.CallEvent, view: LoopState, has_turns: bool) -> Iterator
         yield f"{event.name}{given} " + (
             f"-> {_value(event.result)}" if event.outcome == "ok" else _UNFINISHED[event.outcome == "suspended"]
         )
-    yield money(cost) if cost else ""
+    yield money(cost) if cost else origin(event.served) if event.served else ""
 
 
 def _changes(deltas: Mapping[str, Tree], prefix: str = "") -> Iterator[str]:

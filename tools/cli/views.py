@@ -50,6 +50,7 @@ def run_object(run: Run) -> dict[str, Any]:
         "caller": run.caller,
         "error": error and {"type": error.type, "message": error.message},
         "head": run.head,
+        "replaced": run.replaced,
         "tags": run.tags,
         "started": run.started,
         "parent": run.parent and {"run_id": run.parent.run_id, "seq": run.parent.seq},
@@ -115,7 +116,7 @@ def run_view(
     yield _grid([*_facts(run), *more_facts])
     if tree := list(islice(children, _CHILD_ROWS + 1)):
         rows = (
-            [Text("  " * (depth - 1) + one_line(each.id)), each.loop, end_of(each), money(each.spent)]
+            [Text("  " * (depth - 1) + one_line(each.id)), each.loop, end_of(each), money(each.paid)]
             for depth, each in tree[:_CHILD_ROWS]
         )
         yield from ("", Text("Children", "bold"), table(["id", "loop", "status", "spent"], rows, right=["spent"]))
@@ -192,6 +193,10 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     yield "Limits", ", ".join(map(rule_text, run.stop)) or "none"
     if parent := run.parent:
         yield "Fork of", f"{one_line(parent.run_id)} at event {parent.seq}"
+    if sources := view_of(run).sources:
+        yield "Served from", f"the record of {one_line(sources[-1].run_id)}"
+    if replaced := run.replaced:
+        yield "Replaced", one_line(f"the results at events {', '.join(map(str, replaced))}, which no call gave", 300)
     if run.tags:
         yield "Tags", one_line(", ".join(f"{key}={value}" for key, value in run.tags.items()))
     yield "Events", f"{run.seq:,}"

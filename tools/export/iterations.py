@@ -13,6 +13,7 @@ from .spreadsheet import write_csv
 _COLUMNS = [
     *("run_id", "iteration", "complete", "score", "eligible", "candidate", "best", "stall"),
     *("steps", "calls", "usd", "tokens", "seconds", "total_usd", "total_tokens", "ended_at"),
+    *("paid_usd", "inherited_usd"),
 ]
 
 
@@ -26,24 +27,41 @@ def export_csv(ledger: Ledger, id: str, to: File) -> int:
 
 class _Iteration:
     def __init__(self, view: LoopState) -> None:
-        self.number, self.spent, self.active = view.iterations + 1, view.spending.total, view.active
+        self.number, self.spent, self.active = view.iterations + 1, view.spending.charged, view.active
         self.steps = self.calls = 0
+        self.paid = self.inherited = Spend()
         self.seen: list[models.Observation] = []
+        self._started: set[str] = set()
+
+    def count(self, event: models.CallEvent) -> None:
+        """An attempt counts once, whether it has a start, an end or both. A served call is none."""
+        if isinstance(event, models.CallFinished):
+            self.calls += event.key not in self._started and not event.served
+            self._started.discard(event.key)
+        else:
+            self.calls += 1
+            self._started.add(event.key)
 
 
 def _rows(records: Records, run: Run) -> Iterator[dict[str, Any]]:
     """An iteration that was begun and not completed has a row too, so that the spend adds up to the run's."""
     view = LoopState()
-    current = _Iteration(view)
+    current, own, charged = _Iteration(view), Spend(), Spend()
     for event in records.advance(run.id, view, run.seq):
-        current.calls += isinstance(event, models.CallFinished)
+        if isinstance(event, models.CallEvent):
+            current.count(event)
+            if event.run_id == run.id:
+                current.paid += view.spending.own - own
+            else:
+                current.inherited += view.spending.charged - charged
+        own, charged = view.spending.own, view.spending.charged
         if isinstance(event, models.Step):
             current.steps += 1
             current.seen += event.observations or ()
             if event.closes:
                 yield _row(current, records.run_at(view), view)
                 current = _Iteration(view)
-    if current.steps or current.calls or view.spending.total != current.spent:
+    if current.steps or current.calls or run.spent != current.spent:
         yield _row(current, records.run_at(view), view)
 
 
@@ -68,6 +86,8 @@ def _row(iteration: _Iteration, run: Run, view: LoopState) -> dict[str, Any]:
         "seconds": (view.active - iteration.active) / 1e6,
         "total_usd": run.spent.usd,
         "total_tokens": run.spent.tokens,
+        "paid_usd": iteration.paid.usd,
+        "inherited_usd": iteration.inherited.usd,
         "ended_at": (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=view.at)).isoformat(),
     } | {f"objective.{name}": value for name, value in objectives.items()}
 

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from ...engine import Ledger, Run, StorageFailed
-from ...engine.records import lifecycle, models, view_of
+from ...engine.records import Records, lifecycle, models, view_of
 from ...loops.extras import needs_extra
 from ...projections import Spend
 
@@ -37,9 +37,9 @@ class _Span:
 
 def export_spans(ledger: Ledger, id: str, exporter: Any) -> int:
     """Hand the run's spans to an OpenTelemetry `SpanExporter`, and say how many there are."""
-    run, sent = ledger.get(id), 0
+    run, records, sent = ledger.get(id), Records(ledger), 0
     sdk = _Sdk(view_of(run).uid, run.loop)
-    spans = map(sdk.span, _Tracer(run).spans(islice(ledger.events(id), run.seq)))
+    spans = map(sdk.span, _Tracer(run, records.unsettled(view_of(run))).spans(records.stored_events(id, run.seq)))
     # Straight to the exporter, since the SDK's batch processor drops spans that come faster than it can send them.
     while batch := list(islice(spans, _BATCH)):
         if exporter.export(batch).name != "SUCCESS":
@@ -58,8 +58,8 @@ def opentelemetry(module: str) -> Any:
 class _Tracer:
     """Gives each span as it ends. A phase has one for each attempt, so paused time lies between spans."""
 
-    def __init__(self, run: Run) -> None:
-        best = run.best
+    def __init__(self, run: Run, unsettled: dict[int, Spend]) -> None:
+        best, self._unsettled = run.best, unsettled
         facts = {"run_id": run.id, "loop": run.loop, "status": run.status, "reason": run.reason, "head": run.head}
         facts |= {"iterations": run.iterations, "best": best and best.score}
         facts |= {"parent": run.parent and run.parent.run_id} | {f"tag.{key}": tag for key, tag in run.tags.items()}
@@ -101,12 +101,19 @@ class _Tracer:
         _, phase = self._in_phase(event)
         start = event.at - event.took if isinstance(event, models.CallFinished) else event.at
         call = self._calls.pop(event.key, None) or self._opened("call", event.name, phase, start, event)
-        call.charge(Spend.exactly(event.nanos, event.tokens) - call.spent)
+        cost = Spend.exactly(event.nanos, event.tokens)
+        if isinstance(event, models.CallStarted) and event.child:  # its reserve is only set aside
+            cost = self._unsettled.get(event.seq, Spend())
+        call.charge(cost - call.spent)
         if isinstance(event, models.CallStarted):
             self._calls[event.key] = call
         elif isinstance(event, models.CallFinished):
             call.end, call.error, call.attributes["outcome"] = event.at, event.error, event.outcome
-            call.model = _model_attributes(event)
+            if event.served:
+                call.attributes["outcome"] = "replaced" if event.served.replaced else event.outcome
+                call.attributes["served_from"] = event.served.run_id
+            else:
+                call.model = _model_attributes(event)
             yield call
 
     def _phase_ended(self, event: models.Event) -> Iterator[_Span]:

@@ -78,7 +78,7 @@ def score_chart(summary: RunSummary) -> Chart | None:
 
 def spend_chart(summary: RunSummary) -> Chart | None:
     """In dollars, or in tokens for a run that counted nothing else."""
-    total = summary.view.spending.total
+    total = summary.spent
     if not total:
         return None
     samples = [Sample(0, 0, 0), *(summary.nanos if total.nanos else summary.tokens).samples()]

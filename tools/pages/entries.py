@@ -1,17 +1,20 @@
 """One line of the timeline: a step or a turn in the run's life, with its change of state and its calls."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from ...engine.records import Tree, Unfinished, models, rule_text
 from ...projections import LoopState, Spend
 from ..conversation import Turn, new_turns, reply_turn
-from ..wording import about_wait, clip, count, measured, particulars, preview, prose, shortened
+from ..wording import about_wait, clip, count, measured, origin, particulars, preview, prose, shortened
 from .changes import Change, changes
 
 _CALLS = 20  # shown for a step, and as many again that went wrong
 _NOTES = 8
 _TEXT = 1200
+_SEARCHED = 100_000  # characters of a call's arguments, for what is new in them
 
 
 @dataclass(slots=True)
@@ -19,6 +22,7 @@ class _Attempts:
     name: str
     place: tuple[int, str]
     arguments: Tree = None
+    neighbour: Tree = None  # those of the function's call before or after, or else its own
     cost: Spend = field(default_factory=Spend)
     last: models.CallFinished | None = None
     errors: list[models.Failure] = field(default_factory=list[models.Failure])
@@ -37,13 +41,16 @@ class Calls:
         finished = event if isinstance(event, models.CallFinished) else None
         error = finished.error if finished else None
         first = event.arguments is not None
+        stands_out = error is not None or bool(finished and finished.served and finished.served.replaced)
         self.made += first
         self.cost += cost
-        self.troubled = self.troubled or error is not None
-        if event.key not in self.kept and len(self.kept) < _CALLS * (2 if error else 1):
-            self.kept[event.key] = _Attempts(
-                event.name, (view.steps, event.key), view.arguments.latest(event.name) if first else None
-            )
+        self.troubled = self.troubled or stands_out
+        if event.key not in self.kept and len(self.kept) < _CALLS * (2 if stands_out else 1):
+            recent = [arguments for _, arguments in view.arguments.recent[event.name][-2:]] if first else [None]
+            self.kept[event.key] = _Attempts(event.name, (view.steps, event.key), recent[-1], recent[0])
+            for other in self.kept.values():
+                if other.name == event.name and other.neighbour is other.arguments and first:
+                    other.neighbour = recent[-1]
         if attempts := self.kept.get(event.key):
             attempts.cost += cost
             attempts.last = finished
@@ -71,6 +78,7 @@ class Call(NamedTuple):
     details: list[tuple[str, str]]
     place: tuple[int, str]  # its step and its key
     turns: list[Turn]
+    served: bool
 
 
 class Entry(NamedTuple):
@@ -193,11 +201,37 @@ def _call(attempts: _Attempts, room: int) -> Call:
     reply = last and reply_turn(attempts.name, last.result, room)
     turns = [Turn(shortened(who), clip(text, room)) for who, text in [*sent[-_NOTES:], *filter(None, [reply])]]
     details = [("Arguments", shortened("\n".join(arguments), room))] if arguments and not sent else []
+    if new := _left_out(attempts, turns if sent else details, room):
+        details.append(("Also sent", new))
     details += [("Error", shortened(failure(error), room // 2)) for error in attempts.errors]
     if last and last.outcome == "ok" and not reply:
         details.append(("Result", prose(last.result, room)))
     outcome = {"retry": "failed", "cut": "cut off"}.get(last.outcome, last.outcome) if last else "no result"
     outcome = "retried" if outcome == "ok" and attempts.errors else outcome
-    return Call(
-        shortened(attempts.name), outcome, attempts.cost, last.took if last else 0, details, attempts.place, turns
-    )
+    if served := last and last.served:
+        outcome = "replaced" if served.replaced else outcome
+        details.append(("Origin", shortened(origin(served), 300)))
+    about = shortened(attempts.name), outcome, attempts.cost, last.took if last else 0
+    return Call(*about, details, attempts.place, turns, bool(served and not served.replaced))
+
+
+def _left_out(attempts: _Attempts, shown: Sequence[tuple[str, str]], room: int) -> str:
+    """Prompts from one template differ in a few words, which may lie past the part that is shown.
+
+    For a call that has nothing to differ from, it is the end of the arguments.
+    """
+    seen = "\n".join(text for _, text in shown)
+    if "…" not in seen:
+        return ""
+    words = _words(attempts.arguments)
+    if attempts.neighbour is attempts.arguments:
+        return "…" + " ".join(words)[len(seen) // 2 :][-4 * room :]
+    known = {*_words(attempts.neighbour), *seen.split()}
+    near = {place for at, word in enumerate(words) if word not in known for place in range(at - 3, at + 4)}
+    kept = (("…" if at - 1 not in near else "") + word for at, word in enumerate(words) if at in near)
+    return shortened(" ".join(islice(kept, room)), room // 2)
+
+
+def _words(arguments: Tree) -> list[str]:
+    parts = (preview(part, _SEARCHED)[1:-1] for part in arguments.values()) if arguments else ()
+    return " ".join(parts).replace("\\n", " ").split()

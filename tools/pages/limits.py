@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...engine.records import rule_text
 from ...engine.stop import Rule
-from ...projections import LoopState
+from ...projections import LoopState, Spend
 from ..wording import duration, figure, round_dollars, shortened
 
 
@@ -16,17 +16,17 @@ class LimitUse(NamedTuple):
     tripped: bool
 
 
-def limits_used(view: LoopState) -> list[LimitUse]:
+def limits_used(view: LoopState, spent: Spend) -> list[LimitUse]:
     found: list[LimitUse] = []
     for rule in view.rules[:20]:
-        readings = list(_read(rule, view))
+        readings = list(_read(rule, view, spent))
         nearest = max(readings, key=lambda reading: reading[2] or 0, default=None)  # a budget can have two limits
         found += [LimitUse(*reading, rule.reason == view.reason and reading is nearest) for reading in readings]
     return found
 
 
-def _read(rule: Rule, view: LoopState) -> Iterator[tuple[str, str, float | None]]:
-    limit, spent, best = rule.limit or 0, view.spending.total, view.stall.best
+def _read(rule: Rule, view: LoopState, spent: Spend) -> Iterator[tuple[str, str, float | None]]:
+    limit, best = rule.limit or 0, view.stall.best
 
     def counted(name: str, used: int, most: float) -> tuple[str, str, float]:
         return name, f"{used:,} of {most:,.0f}", _share(used, most)

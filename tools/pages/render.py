@@ -40,11 +40,14 @@ def run_page(ledger: Ledger, id: str, start: int = 1, live: str | None = None) -
     held = records.held(id)  # asked before the events are read, since a runner may leave meanwhile
     verification = ledger.verify(id)
     # Only what was verified is shown: nothing past a fault, and nothing that a runner has added since.
-    summary = RunSummary(verification.events, start)
     page: dict[str, Any] = {"id": id, "verification": verification, "live": live}
     if not verification.events:
         return fill("unreadable.html", **page), verification
-    view = ledger.project(id, summary, at=verification.events).view
+    unsettled = records.unsettled(records.view(id, verification.events)) if verification.ok else {}
+    summary = RunSummary(verification.events, start, id, unsettled)
+    for event in records.stored_events(id, verification.events):
+        summary.apply(event)
+    view = summary.view
     status: str = view.status
     if (verification.seq or 0) > view.seq:
         status = "damaged"
@@ -75,7 +78,7 @@ def run_page(ledger: Ledger, id: str, start: int = 1, live: str | None = None) -
         spend=spend_chart(summary),
         front=Front(view.pareto) if view.pareto.leading else None,
         diagram=Diagram(summary, halted=status != "running"),
-        limits_used=limits_used(view),
+        limits_used=limits_used(view, summary.spent),
         best_state=None if best_state is None else _fields(best_state),
         last_state=_fields(view.state),
         search=search,

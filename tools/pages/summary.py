@@ -59,12 +59,15 @@ class Usage:
     failures: int = 0  # of attempts, so a call that was retried can add several
     took: int = 0
     cost: Spend = field(default_factory=Spend)
+    inherited: Spend = field(default_factory=Spend)  # of that
 
 
 class RunSummary:
-    def __init__(self, events: int, start: int = 1) -> None:
-        self.view = LoopState()
+    def __init__(self, events: int, start: int, id: str, unsettled: dict[int, Spend]) -> None:
+        """`unsettled` is what unfinished children have spent, by the event that runs each."""
+        self.view, self.spent = LoopState(), _FREE
         self.timeline = Timeline(events, start)
+        self._id, self._unsettled = id, unsettled
         self.scores, self.best, self.nanos, self.tokens = Curve(), Curve(), Curve(), Curve()
         self.moves = Counter[tuple[str, str]]()
         self.visits = Counter[str]()
@@ -80,10 +83,13 @@ class RunSummary:
 
     def apply(self, event: models.Event) -> None:
         view = self.view
-        spent, active = view.spending.total, view.active
+        before, active = view.spending.charged, view.active
         view.apply(event)
-        total = view.spending.total
-        cost = _FREE if total is spent else total - spent
+        after = view.spending.charged
+        cost = _FREE if after is before else after - before
+        if event.seq in self._unsettled:
+            cost += self._unsettled[event.seq]
+        self.spent = total = self.spent + cost if cost else self.spent
         self.timeline.apply(event, view, cost)
         self.time_in[event.phase] += event.active - active
         # A run's last step names a next phase too, so a move counts only once something has happened there.
@@ -117,9 +123,11 @@ class RunSummary:
     def _call(self, event: models.CallEvent, cost: Spend) -> None:
         name = event.name if event.name in self.usage or len(self.usage) < _NAMES else _OTHERS
         usage = self.usage.setdefault(name, Usage())
-        usage.calls += event.arguments is not None
+        served = isinstance(event, models.CallFinished) and event.served
+        usage.calls += event.arguments is not None and not served
         usage.cost += cost
-        if isinstance(event, models.CallFinished):
+        usage.inherited += cost if event.run_id != self._id else _FREE
+        if isinstance(event, models.CallFinished) and not served:
             usage.failures += event.outcome not in ("ok", "suspended")
             usage.took += event.took
 

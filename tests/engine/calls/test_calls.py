@@ -11,6 +11,7 @@ import pytest
 from pydantic import BaseModel
 
 from loopledger.engine import CallFailed, LedgerError, Loop, Spend, effect, idempotency_key, stop
+from loopledger.engine.ledger import reader_of
 from loopledger.events.errors import BadInput, ValueRefused
 from loopledger.events.values.delta import size
 
@@ -274,7 +275,7 @@ def test_a_growing_chat_is_stored_once_even_across_resumes(ledger, shape):
     loop = doing(work, iterations=30)
     while ledger.run(loop, id="a", steps=7).status != "finished":
         pass
-    sizes = [size(event.arguments) for event in ledger.events("a") if event.kind == "call_finished"]
+    sizes = [size(event.arguments) for event in reader_of(ledger).events("a") if event.kind == "call_finished"]
     assert max(sizes[2:]) < 600
     assert ledger.replay(loop, "a").ok
 

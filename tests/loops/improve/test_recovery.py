@@ -111,3 +111,16 @@ def test_replay_runs_no_command_and_needs_neither_git_nor_the_repository(ledger,
     report = ledger.replay(rebuild(run.config), "night")
     assert (report.ok, report.steps) == (True, 9)
     assert (tmp_path / "ran").read_text().splitlines() == COMMANDS
+
+
+def test_a_proposer_that_failed_is_on_record_so_and_a_fork_runs_it_again_on_its_own_branch(ledger, repo, improve):
+    steps = 'test -e "$SCRATCH/mended" && echo 15 >value', 20
+    improve(*steps)
+    assert [call["outcome"] for call in ledger.calls(name="propose")] == ["failed", "ok"]
+    ledger.fork("night", "same", before="propose", iteration=2)
+    ledger.resume(repo.loop(*steps), "same")
+    assert (list(ledger.calls("same", name="propose")), repo.value("loopledger/same")) == ([], "20")
+    (repo.path.parent / "mended").touch()
+    ledger.fork("night", "again", redo="failed")
+    ledger.resume(repo.loop(*steps), "again")
+    assert [call["outcome"] for call in ledger.calls("again", name="propose")] == ["ok", "ok"]

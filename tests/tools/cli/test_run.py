@@ -25,6 +25,11 @@ def test_run_resume_show_and_list_print_the_same_object():
     state = {"n": 3, "step": 1, "note": "", "seen": {"even": [2]}}
     assert ran.status == 0
     assert ran.object == {
+        "paid": {"usd": 0.3, "tokens": 30},
+        "replaced": [],
+        "tags": {},
+        "started": get("a").started.isoformat(),
+        "parent": None,
         "id": "a",
         "loop": "counter",
         "version": 1,

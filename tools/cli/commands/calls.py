@@ -3,23 +3,27 @@
 import heapq
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any, get_args
 
 import typer
+from rich.cells import cell_len, set_cell_size
+from rich.console import RenderableType
+from rich.text import Text
 
 from ....engine import BadInput, Run, Spend
 from ....engine.records import Attempt, CallQuery, Outcome, Records, dollars, jsonable
 from ...audit.call_totals import Total, grouping, totals
 from ...export.spreadsheet import write_csv
-from ...wording import clock, count, duration, money, one_line, preview, shortened, spent_text
+from ...wording import arguments_text, clock, count, duration, money, one_line, preview, shortened, spent_text
 from ..errors import print_error
 from ..jobs import tags_of
 from ..many_runs import ExitStatus
 from ..terminal import DEFAULT_DB, AnyRunId, Db, Json, emit, note, reading, say, table
 
 _ROWS = 50
-_VALUE = 48  # characters of each value in the table
+_VALUE = 100  # characters that are shown of each value
+_SEARCHED = 10**6  # and from which those are chosen
 _COLUMNS = [
     *("run_id", "seq", "name", "at", "seconds", "outcome", "usd", "tokens", "cost_unknown", "iteration", "phase"),
     *("tags", "arguments", "result", "error"),
@@ -89,53 +93,63 @@ def _show(found: Iterable[Attempt], by: str | None, most: int, text: str) -> Non
             everything.add(attempt)
             yield attempt
 
-    if by:
-        headings = [by.removeprefix("tag:") if ":" in by else by.capitalize(), "Attempts", "Failures", "Spent"]
-        headings += ["Tokens", "Time"]
-        rows, right = [_group(group, total) for group, total in totals(counted(), by)], headings[1:]
-    else:
-        headings = ["Run", "Seq", "Began (UTC)", "Call", "Outcome", "Took", "Spent", "Arguments", "Result"]
-        rows, right = [_row(attempt, text) for attempt in deque(counted(), most)], ["Seq", "Took", "Spent"]
-    if not rows:
+    lines = _grouped(counted(), by) if by else _listed(deque(counted(), most), text)
+    if not lines:
         note("No call matches.")
         return
     spent = spent_text(Spend.exactly(everything.nanos, everything.tokens), everything.unknown_costs)
-    summary = f"{count(everything.attempts, 'attempt')}, {count(everything.failures, 'failure')}. Spent {spent}."
-    say(table(headings, rows, right), "", summary)
+    say(*lines, "", f"{count(everything.attempts, 'attempt')}, {count(everything.failures, 'failure')}. Spent {spent}.")
     if not by and everything.attempts > most:
         note(f"These are the last {most}, and the sum is of all. --json and --csv give all, with whole values.")
 
 
-def _group(group: str | None, total: Total) -> list[str]:
-    counts = [f"{total.attempts:,}", f"{total.failures:,}"]
-    spent = dollars(total.nanos) + " + unknown" * bool(total.unknown_costs)
-    return ["(none)" if group is None else group, *counts, spent, f"{total.tokens:,}", duration(total.took)]
-
-
-def _row(attempt: Attempt, text: str) -> list[object]:
-    event, end = attempt.event, attempt.end
-    given: dict[str, Any] = attempt.arguments or {}
-    room = 2**26 if text else _VALUE
-    arguments = [preview(value, room) for value in given.get("args", [])]
-    arguments += [f"{key}={preview(value, room)}" for key, value in given.get("kwargs", {}).items()]
-    result = preview(end.result, room) if end and end.outcome == "ok" else ""
-    return [
-        event.run_id,
-        event.seq,
-        clock(attempt.at).removesuffix(" UTC"),
-        event.name,
-        attempt.outcome,
-        duration(end.took) if end else "",
-        "unknown" if attempt.cost_unknown else dollars(event.nanos),
-        _around(", ".join(arguments), text),
-        _around(f"{end.error.type}: {end.error.message}" if end and end.error else result, text),
+def _grouped(found: Iterable[Attempt], by: str) -> list[RenderableType]:
+    figures = ["Attempts", "Failures", "Spent", "Tokens", "Time"]
+    rows = [
+        [
+            "(none)" if group is None else group,
+            f"{total.attempts:,}",
+            f"{total.failures:,}",
+            dollars(total.nanos) + " + unknown" * bool(total.unknown_costs),
+            f"{total.tokens:,}",
+            duration(total.took),
+        ]
+        for group, total in totals(found, by)
     ]
+    return [table([by.partition(":")[2] or by.capitalize(), *figures], rows, figures)] * bool(rows)
 
 
-def _around(value: str, text: str) -> str:
-    """The start of a value, or the part of it that has the text."""
-    start = value.casefold().find(text) - _VALUE // 4
-    return one_line(shortened(f"…{value[start:]}" if start > 0 else value, max(_VALUE, len(text) + _VALUE // 2)))
+def _listed(attempts: Sequence[Attempt], text: str) -> list[RenderableType]:
+    """The arguments and the result have lines of their own, since no terminal is wide enough for them as columns."""
+    rows = [["Run", "Seq", "Began (UTC)", "Call", "Outcome", "Took", "Spent"], *map(_cells, attempts)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    heading, *padded = ("  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows)
+    lines: list[RenderableType] = [Text(heading, "bold")] * bool(attempts)
+    for line, attempt in zip(padded, attempts, strict=True):
+        end = attempt.end
+        given = end and (f"{end.error.type}: {end.error.message}" if end.error else preview(end.result, _SEARCHED))
+        lines += [line, Text(f"    ({_part(arguments_text(attempt.arguments, _SEARCHED), text)})", "dim")]
+        if end and given and (end.error or end.outcome == "ok"):
+            lines.append(Text(f"    -> {_part(given, text)}", "red" if end.error else "dim"))
+    return lines
+
+
+def _cells(attempt: Attempt) -> list[str]:
+    event, end = attempt.event, attempt.end
+    place = [one_line(event.run_id), str(event.seq), clock(attempt.at).removesuffix(" UTC"), one_line(event.name)]
+    cost = "unknown" if attempt.cost_unknown else dollars(event.nanos)
+    return [*place, attempt.outcome, duration(end.took) if end else "", cost]
+
+
+def _part(value: str, text: str) -> str:
+    """The part of a long value that has the text. Otherwise its start and its end, where a template is filled in."""
+    found = value.casefold().find(text) if text else -1
+    if len(value) > _VALUE and found < 0:
+        value = f"{value[: _VALUE // 3]}…{value[-2 * _VALUE // 3 :]}"
+    elif len(value) > _VALUE:
+        start = max(0, found - _VALUE // 3)
+        value = "…" * bool(start) + shortened(value[start:], max(_VALUE, len(text) + _VALUE // 2))
+    return one_line(value)
 
 
 def _elsewhere(run: Run) -> Iterator[str]:

@@ -1,13 +1,18 @@
 """`loopledger diff`."""
 
+import sys
+from collections import Counter
 from os.path import commonprefix
 from typing import Annotated
 
 import typer
 
-from ...audit.diff import Diff, Difference, diff
+from ....engine import BadInput
+from ....engine.records import jsonable
+from ...audit.diff import Diff, Difference, Item, diff, diff_field
+from ...export.spreadsheet import write_csv
 from ...wording import brief, count, one_line
-from ..terminal import DEFAULT_DB, Db, Json, emit, reading, say, table
+from ..terminal import DEFAULT_DB, Db, Json, emit, note, reading, say, shell_line, table
 
 _WIDTH = 60
 
@@ -15,12 +20,21 @@ _WIDTH = 60
 def command(
     a: Annotated[str, typer.Argument(metavar="A", help="One run's id.", show_default=False)],
     b: Annotated[str, typer.Argument(metavar="B", help="The other's.", show_default=False)],
+    field: Annotated[
+        str | None, typer.Option(metavar="PATH", help="List every item of this field of the state that differs.")
+    ] = None,
+    csv: Annotated[bool, typer.Option("--csv", help="With --field: print CSV.")] = False,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
     """Show where two runs part, and how they differ at the end."""
+    if csv and (as_json or field is None):
+        raise BadInput("--csv goes with --field, and not with --json.")
     with reading(db) as ledger:
-        found = diff(ledger, a, b)
+        if field is not None:
+            _list(diff_field(ledger, a, b, field), a, b, csv, as_json)
+            return
+        found, replaced = diff(ledger, a, b), {id: len(ledger.get(id).replaced) for id in (a, b)}
     if as_json:
         emit(found)
         return
@@ -30,6 +44,30 @@ def command(
         say("", table(["Where they part", a, b], [_row(found.parting)]))
     rows = [_row(difference) for difference in found.differences]
     say("", table(["At the end", a, b], rows) if rows else "At the end they do not differ.")
+    if found.counts:
+        counts = ([name, f"{number:,}"] for name, number in found.counts.items())
+        say("", table(["Field", "Items that differ"], counts, right=["Items that differ"]))
+        most = max(found.counts, key=found.counts.__getitem__)
+        note(f"To list them: {shell_line('diff', a, b, '--field', most, db=db)}")
+    say(*(f"Run {id!r} has {count(number, 'replaced result')}." for id, number in replaced.items() if number))
+
+
+def _list(items: list[Item], a: str, b: str, csv: bool, as_json: bool) -> None:
+    if csv:
+        write_csv(sys.stdout.buffer, ["path", "key", "change", "a", "b"], map(jsonable, items))
+    elif as_json:
+        for item in items:
+            emit(item)
+    elif items:
+        say(table(["Item", a, b], map(_item_row, items)), "")
+        say(", ".join(f"{number:,} {change}" for change, number in Counter(i.change for i in items).items()) + ".")
+    else:
+        say("They do not differ there.")
+
+
+def _item_row(item: Item) -> list[str]:
+    path, a, b = _row(item)
+    return [path, "-" if item.change == "added" else a, "-" if item.change == "removed" else b]
 
 
 def _parting(found: Diff) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, cast
 import typer
 
 from ....engine import BadInput, Damaged
-from ....engine.records import Records, Tree, decode, difference, jsonable, lifecycle, made_whole, models
+from ....engine.records import Records, Tree, decode, difference, holds, jsonable, lifecycle, made_whole, models
 from ....projections import LoopState
 from ...wording import brief, did_you_mean
 from ..chunk_lines import ChunkLines
@@ -14,6 +14,7 @@ from ..event_lines import EventLines
 from ..terminal import DEFAULT_DB, Db, Json, RunId, emit, note, reading, say
 
 _ABSENT = object()
+_NOT_SEARCHED = {*models.Event.model_fields, "key", "within", "order", "took", "waited", "nanos", "served", "returns"}
 
 
 def command(
@@ -33,6 +34,7 @@ def command(
     field: Annotated[
         str | None, typer.Option(metavar="PATH", help="Follow a field of the state, such as text or scores.style.")
     ] = None,
+    contains: Annotated[str | None, typer.Option(metavar="TEXT", help="Only events that have this text.")] = None,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
@@ -43,7 +45,7 @@ def command(
         path = field.removeprefix("state.").split(".") if field and field not in now.state else [field or ""]
         _check_names(records, now, kind or [], phase or [], [] if field is None else path[:1])
         view = records.view(run_id, min(after, now.seq))
-        chunks, is_whole = ChunkLines(run_id), not (kind or phase or iteration or field is not None)
+        chunks, is_whole = ChunkLines(run_id), not (kind or phase or iteration or contains or field is not None)
         on_chunk = (emit if as_json else chunks.show) if is_whole else bool
         events = records.follow(run_id, view, on_chunk) if follow else records.advance(run_id, view)
         unfinished = records.unfinished_output(run_id) if is_whole and not (follow or as_json or after) else []
@@ -53,6 +55,8 @@ def command(
             is_failure = "failed" in (kind or ()) and isinstance(event, models.CallFinished) and event.error
             asked = ((kind, "failed" if is_failure else event.kind), (phase, event.phase), (iteration, event.iteration))
             if event.seq <= after or any(wanted and actual not in wanted for wanted, actual in asked):
+                continue
+            if contains and not holds(_values_in(event, view), contains.casefold()):
                 continue
             if as_json:
                 place = event.model_dump(include={"seq", "kind", "phase", "iteration"})
@@ -72,6 +76,11 @@ def command(
 
 def _whole(event: models.Event, view: LoopState) -> dict[str, Any]:
     return made_whole(event, view).model_dump() | {"hash": event.hash.hex()}
+
+
+def _values_in(event: models.Event, view: LoopState) -> Tree:
+    fields = made_whole(event, view).model_dump(exclude=_NOT_SEARCHED, exclude_defaults=True)
+    return [*fields.pop("arguments", {}).values(), *fields.values()]
 
 
 def _furthest(records: Records, run_id: str) -> LoopState:

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -17,6 +16,7 @@ from ..command_loader import command_in
 from ..jobs import Job, RunOptions, run_jobs
 from ..loop_loader import LoopLoader, is_local
 from ..shipped import SHIPPED
+from ..typed_values import keys_once
 
 
 class _Run(TyperCommand):
@@ -76,7 +76,7 @@ def _initial_states(path: str) -> list[Any]:
     name = "standard input" if path == "-" else path
     try:
         content = read_at_most(sys.stdin.buffer if path == "-" else Path(path), 16, "initial states")
-        read = json.loads(content, object_pairs_hook=_once)
+        read = json.loads(content, object_pairs_hook=keys_once)
     except OSError as error:
         raise BadInput(f"cannot read {name}: {error.strerror}. INPUT is a JSON file with the initial state.") from None
     except UnicodeDecodeError:
@@ -91,10 +91,3 @@ def _initial_states(path: str) -> list[Any]:
         if not isinstance(state, dict):
             raise BadInput(f"{name} must hold an object of the state's fields, or a list of them, not {brief(state)}.")
     return states
-
-
-def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    for key, times in Counter(key for key, _ in pairs).most_common(1):
-        if times > 1:
-            raise ValueError(f"an object has the key {key!r} {times} times")
-    return dict(pairs)

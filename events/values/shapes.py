@@ -1,11 +1,11 @@
-"""The shape of a loop's state, as it is recorded."""
+"""The shape of a loop's state, or of a call's result, as it is recorded."""
 
 from typing import Any, cast
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from ...events.values.tree import Tree, encode
+from .tree import Tree, encode
 
 
 class _ShapeOnly(GenerateJsonSchema):
@@ -19,6 +19,12 @@ class _ShapeOnly(GenerateJsonSchema):
 def schema_of(model: type[BaseModel]) -> Tree:
     """The model's JSON Schema without defaults and prose, neither of which changes what a stored state must meet."""
     return encode(_without_prose(model.model_json_schema(by_alias=False, schema_generator=_ShapeOnly)))
+
+
+def schema_in(adapter: TypeAdapter[Any]) -> Tree:
+    """The same, for the one item of a tuple."""
+    schema = _without_prose(adapter.json_schema(by_alias=False, schema_generator=_ShapeOnly))
+    return encode(schema["prefixItems"][0] | {key: schema[key] for key in schema.keys() & {"$defs"}})
 
 
 def _without_prose(schema: Any) -> Any:
