@@ -86,6 +86,7 @@ class RecordedCalls:
         self.readings: dict[tuple[int, str], dict[str, Tree]] = {}  # by step and phase
         self.changes: dict[tuple[int, str], dict[str, Tree]] = {}  # to the state, that forks made there
         self.schemas: dict[str, Tree] = {}  # of each function's result
+        self.seed = 0
         self._step, self._arguments = OpenStep(), Arguments()
         self._open: dict[str, RecordedCall] = {}
         self._after, self._last, self._begun, self._uid = 0, Event(), False, ""
@@ -109,7 +110,7 @@ class RecordedCalls:
             if isinstance(event, Started | Forked | Revised) and not self._begun:
                 self._after = event.seq
             if isinstance(event, Started | Forked):
-                self._uid = event.uid
+                self._uid, self.seed = event.uid, event.seed
             if isinstance(event, Forked) and event.changes:
                 self.changes.setdefault((len(self.turns), event.phase), {}).update(event.changes)
 

@@ -100,7 +100,7 @@ class LiveRecorder(Recorder):
         if self.serving and call.key in self.view.open_step.calls:
             self.serving.resume(call)
         elif self.serving and not (call.forerunner or self._cached_at(call)):
-            self.serving.serve(call, self._about)
+            self.serving.serve(call, self._about, self.asked)
 
     def delay(self, call: Call) -> float | None:
         is_new = call.key not in self.view.open_step.calls and not self._cached_at(call)

@@ -29,7 +29,20 @@ def about_doubt(store: RunStore, view: LoopState, key: str, note: str = "") -> A
 def about_drift(view: LoopState, call: Call, recorded: Tree) -> Asked:
     """For a call that differs from the one on record, though the code does not. `recorded` are that one's arguments."""
     key, step = call.forerunner, view.open_step
-    record, names = step.calls[key], parameter_names(call.effect.fn, len(call.args), "")
+    record = step.calls[key]
+    once = ", and may not run twice" if record.at_most_once else ""
+    text = (
+        f"The call to {record.name} differs from the one on record, though the code is the same: "
+        f"{what_differs(call, recorded)}. The recorded call cost {dollars(cost_with_inner(step, key))}{once}. "
+        'Answer {"reuse": true} to take its result, or {"reuse": false} to make the call and pay again. '
+        "If an argument holds the time or a random id, use ctx.now() or ctx.random, or give effect(key=)."
+    )
+    schema = _object({"reuse": {"type": "boolean"}})
+    return Asked(question="q" + digest_of(key, view.seq)[:8], text=text, answer_schema=schema, call=key, drifted=True)
+
+
+def what_differs(call: Call, recorded: Tree) -> str:
+    names = parameter_names(call.effect.fn, len(call.args), "")
     old, new = (
         {(names[at : at + 1] or [""])[0] or f"args[{at}]": arg for at, arg in enumerate(each["args"])}
         | each.get("kwargs", {})
@@ -37,17 +50,7 @@ def about_drift(view: LoopState, call: Call, recorded: Tree) -> Asked:
         for each in (decode(recorded), decode(call.arguments))
     )
     path, was, now = difference(old, new, "") or ("key", "one", "another")
-    once = ", and may not run twice" if record.at_most_once else ""
-    text = (
-        f"The call to {record.name} differs from the one on record, though the code is the same: its "
-        f"{path.lstrip('.')} "
-        f"was {was!r:.200} and is now {now!r:.200}. The recorded call cost "
-        f"{dollars(cost_with_inner(step, key))}{once}. "
-        'Answer {"reuse": true} to take its result, or {"reuse": false} to make the call and pay again. '
-        "If an argument holds the time or a random id, use ctx.now() or ctx.random, or give effect(key=)."
-    )
-    schema = _object({"reuse": {"type": "boolean"}})
-    return Asked(question="q" + digest_of(key, view.seq)[:8], text=text, answer_schema=schema, call=key, drifted=True)
+    return f"its {path.lstrip('.')} was {was!r:.200} and is now {now!r:.200}"
 
 
 def _object(properties: dict[str, Tree]) -> Tree:

@@ -140,6 +140,10 @@ class Offer:
         self.source = source = Source(reader, rerun.source)
         after, earlier = opening.seq - 1, source.earlier
         self.calls = source.calls(after)
+        names_calls = isinstance(opening, Forked) and bool(rerun.redo or rerun.results)
+        is_alike = names_calls and not getattr(opening, "changes", None) and opening.seed == source.own.seed
+        # The step in which it should ask for the recorded calls, until it gets a result that is new.
+        self.unchanged_step = sum(turn.after <= after for turn in source.own.turns) - 1 if is_alike else None
         assign_fates(self.calls, rerun)
         self.readings: dict[tuple[int, str], dict[str, Tree]] = (
             earlier.readings if earlier else {}

@@ -4,6 +4,7 @@ A served call becomes an event of the fork, with the calls inside it, so a resum
 needs no commit of its own, since its result is on record already.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from ...events.errors import BadInput, ValueRefused
@@ -15,10 +16,12 @@ from . import reruns
 from .call import Call, idempotency_key_of
 from .effect import codec_for
 from .live_runtime import LiveRuntime
+from .questions import what_differs
 from .reruns import Offer
 from .scope import Scope, inside
 
 _READINGS = ("now.", "recall:", "rates.")  # what is not about the fork's own limits
+_LIMITS = ("budget", "remaining", "stop")
 _MARGIN = 1.0  # seconds more that a call is held back than the phase waited for it the first time
 _SLACK = 0.02  # seconds by which a result may come later than it did, to keep its place among the others
 
@@ -28,6 +31,7 @@ class Serving:
         self._live, self._view, self._offer = live, live.view, offer
         self._found: dict[str, RecordedCall | None] = {}  # by the key of the call that each stands for
         self._origins: dict[tuple[str, int], float] = {}  # the order's clock when the recorded one stood at 0
+        self._checked: set[str] = set()  # the functions that have been looked at for drift
         self.served: dict[str, RecordedCall] = {}
 
     def _find(self, call: Call) -> RecordedCall | None:
@@ -61,9 +65,12 @@ class Serving:
             return found.given_up / 1e6 + _MARGIN
         return None
 
-    def serve(self, call: Call, about: Any) -> None:
+    def serve(self, call: Call, about: Callable[[Call], dict[str, Any]], asked: set[str]) -> None:
         """Record the call's end, if the record has one to give. `about` gives the fields that name a call."""
         found = self._find(call)
+        if found is None and call.scope.step == self._offer.unchanged_step and call.effect.name not in self._checked:
+            self._checked.add(call.effect.name)
+            self._refuse_drift(call, asked)
         if not (found and _can_serve(found)) or (call.effect.always_redo and found.fate != "replaced"):
             return
         ended = self._replaced(call, found) if found.fate == "replaced" else _ended(found)
@@ -76,6 +83,28 @@ class Serving:
                 self._copy_inner(call.scope, found, call.key)
             if ended["outcome"] != "cut":
                 self.served[call.key] = found
+
+    def _refuse_drift(self, call: Call, asked: set[str]) -> None:
+        """Nothing has changed yet, so a prompt that holds a random id would have the whole record bought again."""
+        view, step = self._view, self._view.open_step
+        served = [self.served.get(key) for key, each in list(step.calls.items()) if not each.within]
+        has_news = step.resolved or not all(each and each.fate == "served" for each in served)
+        looked_at_limits = any(key.startswith(_LIMITS) for key in [*step.readings, *self._live.readings])
+        if has_news or looked_at_limits or call.scope.outer or view.code_changed_at > view.rerun_at:
+            self._offer.unchanged_step = None
+            return
+        for old in self._offer.by_name.get(call.effect.name, ()):
+            is_left = old.step == call.scope.step and not (old.outer or old.taken or old.last.key in asked)
+            if is_left and old.fate == "served" and any(each.record.paid for each in old.and_inner()):
+                name = call.effect.name
+                raise call.scope.halt(
+                    BadInput(
+                        f"the call to {name} differs from the one on record, though the fork has changed nothing yet: "
+                        f"{what_differs(call, old.arguments)}. It was not made. To pay for these calls again, fork "
+                        f"with {name!r} among those to redo. If an argument holds the time or a random id, use "
+                        "ctx.now() or ctx.random, or give effect(key=)."
+                    )
+                )
 
     def _replaced(self, call: Call, found: RecordedCall) -> dict[str, Any]:
         declared, value = call.effect.result_type, decode(found.replacement)

@@ -22,6 +22,7 @@ _UNFINISHED = "was cut off", "was suspended"
 class EventLines:
     def __init__(self, now: LoopState) -> None:
         self._id, self._seq = now.id, max(len(str(now.seq)), 3)
+        self._before = self._reserves = dict[str, Spend]()
         self._phase = max(
             len("phase"),
             *(len(one_line(name)) for name in [*now.definition.phases, getattr(now.definition.closing, "name", "")]),
@@ -33,6 +34,8 @@ class EventLines:
     def line(self, event: models.Event, view: LoopState, detail: str | None) -> Text:
         """`view` is the run just after the event."""
         clock = f"{datetime.fromtimestamp(min(max(event.at // 10**6, 0), 2**34)):%H:%M:%S}"
+        if detail is None and event.kind == "resumed":
+            detail = self._cut_off()
         if detail is None:
             turns = _turns(event, view)
             detail = " · ".join(one_line(part) for part in _details(event, view, bool(turns)) if part)
@@ -46,6 +49,18 @@ class EventLines:
         kind = f"{event.kind:13}  " if detail else event.kind
         row = lifecycle.KINDS[event.kind]
         return Text.assemble((columns, "dim"), (kind, colour_of(row.status) if row.halts else ""), detail)
+
+    def note(self, view: LoopState) -> None:
+        """After each event, shown or not."""
+        self._before, self._reserves = self._reserves, view.spending.reserves
+
+    def _cut_off(self) -> str | None:
+        """Calls that a kill cut off have no event for their end, so their money is named where the run goes on."""
+        lost = [amount for key, amount in self._before.items() if key not in self._reserves]
+        cost = money(sum(lost, Spend()))
+        return (
+            f"{count(len(lost), 'call')} had been cut off, at the cost of what was reserved: {cost}" if lost else None
+        )
 
     def _columns(self, seq: object, clock: str, iteration: object, phase: str) -> str:
         return f"{seq:>{self._seq}}  {clock:8}  {iteration:>4}  {phase:{self._phase}}  "

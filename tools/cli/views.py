@@ -196,7 +196,7 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     if sources := view_of(run).sources:
         yield "Served from", f"the record of {one_line(sources[-1].run_id)}"
     if replaced := run.replaced:
-        yield "Replaced", one_line(f"the results at events {', '.join(map(str, replaced))}, which no call gave", 300)
+        yield "Replaced", one_line(f"{count(len(replaced), 'result')}, at event {', '.join(map(str, replaced))}", 300)
     if run.tags:
         yield "Tags", one_line(", ".join(f"{key}={value}" for key, value in run.tags.items()))
     yield "Events", f"{run.seq:,}"

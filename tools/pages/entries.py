@@ -45,7 +45,8 @@ class Calls:
         self.made += first
         self.cost += cost
         self.troubled = self.troubled or stands_out
-        if event.key not in self.kept and len(self.kept) < _CALLS * (2 if stands_out else 1):
+        among_served = first and view.rerun_at and not (finished and finished.served)
+        if event.key not in self.kept and len(self.kept) < _CALLS * (2 if stands_out or among_served else 1):
             recent = [arguments for _, arguments in view.arguments.recent[event.name][-2:]] if first else [None]
             self.kept[event.key] = _Attempts(event.name, (view.steps, event.key), recent[-1], recent[0])
             for other in self.kept.values():

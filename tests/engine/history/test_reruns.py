@@ -3,6 +3,7 @@
 import asyncio
 import io
 import random
+import uuid
 from collections import Counter
 from contextlib import suppress
 
@@ -306,6 +307,20 @@ def test_a_concurrent_phase_gets_its_results_in_their_order_and_what_it_gave_up_
     delays["q5"] = 0
     run = again(ledger, loop, "c", "d", redo="failed")
     assert (sorted(run.state.answers), world.take()[1:]) == (sorted([*order, "q5"]), ["q5"])
+
+
+def test_a_fork_whose_prompts_drift_does_not_buy_the_record_again_unasked(ledger, world):
+    def phase(state, ctx):
+        ctx.call(world.grade, "the same", False)
+        ctx.map(world.answer, [f"{each} {uuid.uuid4()}" for each in state.questions])
+
+    first(ledger, world, loop := one_phase(phase, 2))
+    ledger.fork("a", "b", redo=[call["seq"] for call in ledger.calls()][-1])
+    with pytest.raises(BadInput, match="its question was 'q0 "):
+        ledger.resume(loop, "b")
+    assert world.take() == []
+    ledger.fork("a", "c", redo="answer")
+    assert (ledger.resume(loop, "c").status, len(world.take())) == ("finished", 24)
 
 
 class Verdict(BaseModel):

@@ -77,3 +77,21 @@ def test_the_list_adds_up_to_what_was_paid(clerk, cli, objects):
     fork = objects("list")[0]
     assert (fork["paid"]["usd"], fork["tags"], fork["parent"]["run_id"]) == (0.2, {"customer": "acme"}, "first")
     assert fork["started"].endswith("+00:00")
+
+
+def test_the_log_names_the_money_of_calls_that_a_kill_cut_off(ledger, cli):
+    loop, deadly = Loop("killed", state=Nothing, stop=[stop.max_iterations(1)]), [SystemExit]
+
+    def dies() -> None:
+        if deadly:
+            raise deadly.pop()
+
+    @loop.phase
+    def serve(state, ctx):
+        ctx.call(effect(dies, reserve=0.5))
+
+    with pytest.raises(SystemExit):
+        ledger.run(loop, id="a")
+    ledger.fork("a", "b", at=2)  # as a kill leaves it, with no event for the call's end
+    ledger.resume(loop, "b")
+    assert "1 call had been cut off, at the cost of what was reserved: $0.50" in cli("log", "b")[1]

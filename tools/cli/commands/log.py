@@ -52,6 +52,7 @@ def command(
         found = ((event, None) for event in events) if field is None else _values(events, view, path)
         lines, shown = EventLines(now), False
         for event, value in found:
+            lines.note(view)
             is_failure = "failed" in (kind or ()) and isinstance(event, models.CallFinished) and event.error
             asked = ((kind, "failed" if is_failure else event.kind), (phase, event.phase), (iteration, event.iteration))
             if event.seq <= after or any(wanted and actual not in wanted for wanted, actual in asked):
