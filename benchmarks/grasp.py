@@ -1,25 +1,34 @@
-"""GRASP on the public puzzles: python benchmarks/grasp.py [grades] [soundness] [transfer] [cost]
+"""GRASP on the public puzzles: python benchmarks/grasp.py [PART...]
+
+The parts are grades, soundness, transfer, paths, guessing, reflexion, feedback and cost; by default all. The part
+`against=PYTHON` compares the top 95 with the loopledger that another interpreter has.
 
 Times are CPU time, compared within one run, so that a busy machine does not bend them.
 """
 
+import json
+import subprocess
 import sys
 import tempfile
 import time
 import tracemalloc
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, nullcontext
+from itertools import product
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
+from unittest.mock import patch
 
-from loopledger.engine import Ledger, Run
-from loopledger.loops.grasp import Board, Move, grasp_loop, metrics, read_puzzles
+from loopledger.engine import Ledger, Loop, Run
+from loopledger.loops.grasp import STRATEGIES, Board, Move, Strategy, grasp_loop, metrics, read_puzzles
 from loopledger.loops.grasp.board import clash
 from loopledger.loops.grasp.strategy_order import SHIPPED
 
 FOLDER = Path(__file__).resolve().parents[2] / "shared" / "data" / "puzzles"
 GRADES = ["exchange-easy", "exchange-medium", "exchange-hard", "exchange-diabolical"]
+SINGLES = ["naked-single", "hidden-single"]
 
 
 def puzzles(name: str) -> list[str]:
@@ -76,23 +85,138 @@ def soundness() -> None:
     print(f"{len(solutions())} puzzles, {checked.total()} moves, none wrong: {dict(checked)}")
 
 
+def warm(ledger: Ledger, bank: str, loop: Loop[Any]) -> None:
+    for lesson in zip(*(puzzles(name)[:25] for name in GRADES), strict=True):
+        for grid in lesson:
+            ledger.run(loop, {"grid": grid}, bank=bank)
+
+
+def blind() -> ExitStack:
+    """Every position looks the same, so a forecast can only be a strategy's success rate."""
+    stack = ExitStack()
+    stack.enter_context(patch("loopledger.loops.grasp.search.describe", lambda *_, **__: {"nothing": 0.0}))
+    stack.enter_context(patch("loopledger.loops.grasp.search.since_last_attempt", lambda *_: [0.0, 0.0]))
+    return stack
+
+
 def transfer() -> None:
-    """A bank warmed on 25 puzzles of each grade, against an empty one, on 50 unseen puzzles of each."""
+    """Banks warmed on 25 puzzles of each grade, against an empty one, on 50 unseen puzzles of each."""
+    loops = {side: grasp_loop() for side in ("empty", "warm", "no lessons", "no position")}
+    loops["no lessons"].dream = None
+    totals = {(name, side): Counter[str]() for name in GRADES for side in loops}
     with Ledger(":memory:") as ledger:
-        for lesson in zip(*(puzzles(name)[:25] for name in GRADES), strict=True):
-            for grid in lesson:
-                timed(ledger, grid, "warm")
-        totals = {name: Counter[str]() for name in [*GRADES, "all"]}
+        for side in list(loops)[1:]:
+            with blind() if side == "no position" else nullcontext():
+                warm(ledger, side, loops[side])
         for number, unseen in enumerate(zip(*(puzzles(name)[-50:] for name in GRADES), strict=True)):
             for name, grid in zip(GRADES, unseen, strict=True):
-                for side, bank in [("empty", f"{name}-{number}"), ("warm", "warm")][:: 1 if number % 2 else -1]:
-                    run, seconds = timed(ledger, grid, bank)
-                    for total in (totals[name], totals["all"]):
-                        total.update({f"{side} misses": metrics(run).misses, f"{side} time": round(1e6 * seconds)})
-    for name, total in totals.items():
-        empty, warm = total["empty misses"], total["warm misses"]
-        ratio = total["warm time"] / total["empty time"]
-        print(f"{name}: attempts that found nothing {empty} -> {warm} ({warm / empty - 1:+.0%}), time × {ratio:.2f}")
+                for side, loop in list(loops.items())[:: 1 if number % 2 else -1]:
+                    with blind() if side == "no position" else nullcontext():
+                        start = time.process_time_ns()
+                        run = ledger.run(loop, {"grid": grid}, bank=f"{name}-{number}" if side == "empty" else side)
+                        totals[name, side]["time"] += time.process_time_ns() - start
+                    beyond = sum(t.misses for n, t in metrics(run).strategies.items() if n not in SINGLES)
+                    totals[name, side].update(misses=metrics(run).misses, beyond=beyond, iterations=run.iterations)
+    for (name, side), total in totals.items():
+        print(
+            f"{name}, {side}: {total['misses']} attempts found nothing ({total['beyond']} beyond the singles), "
+            f"{total['iterations']} iterations, time × {total['time'] / totals[name, 'empty']['time']:.2f}"
+        )
+
+
+def solve_all(label: str, ledger: Ledger, loop: Loop[Any], grids: Iterable[str], bank: str = "") -> list[Run[Any]]:
+    """With no bank named, each puzzle has an empty one."""
+    runs = [ledger.run(loop, {"grid": grid}, bank=bank or f"{label}-{n}") for n, grid in enumerate(grids)]
+    iterations, backtracks = [run.iterations for run in runs], sum(metrics(run).backtracks for run in runs)
+    ends = dict(Counter(run.reason for run in runs))
+    print(f"{label}: {ends}, {sum(iterations)} iterations, most {max(iterations)}, {backtracks} backtracks", flush=True)
+    return runs
+
+
+def paths() -> None:
+    """The top 95, each with an empty bank."""
+    with Ledger(":memory:") as ledger:
+        for count in (1, 2, 4, 8):
+            solve_all(f"paths={count}", ledger, grasp_loop(paths=count), puzzles("norvig-top95"))
+
+
+def guessing() -> None:
+    """A warm bank, with and without its forecast of which guess will hold. The singles alone need many more guesses."""
+    sets = {"top 95": puzzles("norvig-top95"), "diabolical": puzzles("exchange-diabolical")[-125:]}
+    with Ledger(":memory:") as taught, tempfile.TemporaryDirectory() as folder:
+        warm(taught, "warm", grasp_loop())
+        cases = product(sets, {"all": STRATEGIES, "singles": [*SINGLES, "guess"]}.items(), (1, 4), ("on", "off"))
+        for number, (name, (which, strategies), count, side) in enumerate(cases):
+            taught.backup(copy := Path(folder, f"{number}.db"))
+            off = patch("loopledger.loops.grasp.guesses._forecast", return_value={})
+            with Ledger(copy) as ledger, off if side == "off" else nullcontext():
+                loop = grasp_loop(strategies=strategies, paths=count, max_iterations=2000)
+                solve_all(f"{name}, {which}, paths={count}, forecast {side}", ledger, loop, sets[name], "warm")
+
+
+def reflexion() -> None:
+    """Proving that tdoku's puzzles without a solution have none, with and without heed of earlier dead ends."""
+    lines = (FOLDER / "tdoku-solution-counts.txt").read_text().splitlines()
+    grids = [read_puzzles(line)[0] for line in lines if line.endswith(":0")]
+    with Ledger(":memory:") as ledger:
+        solve_all("reflexion on", ledger, loop := grasp_loop(max_iterations=5000), grids)
+        with patch("loopledger.loops.grasp.guesses.blame", return_value=[0] * 81):
+            solve_all("reflexion off", ledger, loop, grids)
+
+
+def feedback() -> None:
+    """A script stands in for a model. It looks only at rows, and avoids any move that its feedback names."""
+
+    def careless(board: Board, told: str) -> list[Move]:
+        seen = {cell: set(board.grid[cell - cell % 9 :][:9]) for cell in board.empty}
+        moves = (
+            Move.place(cell, int(digit), "Its row allows it.")
+            for cell in sorted(seen, key=lambda cell: -len(seen[cell]))
+            for digit in sorted(set("123456789") - seen[cell])
+        )
+        return [move for move in moves if f"- {move} " not in told][:1]
+
+    sides = {
+        "on": Strategy("script", lambda board, _: careless(board, board.feedback)),
+        "off": Strategy("script", lambda board, _: careless(board, "")),
+    }
+    for side, script in sides.items():
+        loop = grasp_loop(strategies=[*SINGLES, script, "guess"], max_iterations=1000)
+        with Ledger(":memory:") as ledger:
+            runs = solve_all(f"feedback {side}", ledger, loop, puzzles("exchange-hard")[-50:])
+        tallies = [run.state.tallies["script"] for run in runs if "script" in run.state.tallies]
+        print(f"  {sum(t.moves for t in tallies)} of its {sum(t.attempts for t in tallies)} replies were played")
+
+
+_SOLVER = """
+import sys, time
+from loopledger.engine import Ledger
+from loopledger.loops.grasp import grasp_loop, metrics
+with Ledger(":memory:") as ledger:
+    for grid in sys.stdin:
+        start = time.process_time()
+        run = ledger.run(grasp_loop(), {"grid": grid.strip()})
+        spent = time.process_time() - start
+        print([int(run.reason == "solved"), run.iterations, metrics(run).backtracks, spent], flush=True)
+"""
+
+
+def against(python: str) -> None:
+    """The top 95 at the defaults in one new ledger. The two take turns, so that they meet the same load."""
+    with ExitStack() as stack:
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+        sides: dict[str, Any] = {
+            name: stack.enter_context(subprocess.Popen([name, "-c", _SOLVER], **pipes))
+            for name in (python, sys.executable)
+        }
+        rows: dict[str, list[list[float]]] = {name: [] for name in sides}
+        for grid in puzzles("norvig-top95"):
+            for name, process in sides.items():
+                print(grid, file=process.stdin)
+                rows[name].append(json.loads(process.stdout.readline()))
+    for name, figures in rows.items():
+        solved, iterations, backtracks, seconds = map(sum, zip(*figures, strict=True))
+        print(f"{name}: {solved} solved, {iterations} iterations, {backtracks} backtracks, {seconds:.1f} s")
 
 
 def cost() -> None:
@@ -129,8 +253,9 @@ def cost() -> None:
 
 
 if __name__ == "__main__":
-    parts: dict[str, Callable[[], None]] = {part.__name__: part for part in (grades, soundness, transfer, cost)}
-    if not FOLDER.is_dir() or not set(sys.argv[1:]) <= set(parts):
+    every = (grades, soundness, transfer, paths, guessing, reflexion, feedback, cost)
+    parts: dict[str, Callable[[], None]] = {part.__name__: part for part in every}
+    if not FOLDER.is_dir() or not all(part in parts or part.startswith("against=") for part in sys.argv[1:]):
         sys.exit(f"{__doc__}\nIt reads the puzzles in {FOLDER}.")
     for chosen in sys.argv[1:] or parts:
-        parts[chosen]()
+        parts[chosen]() if chosen in parts else against(chosen.removeprefix("against="))

@@ -3,6 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
 from statistics import fmean
 from textwrap import shorten
 
@@ -48,7 +49,11 @@ def _compressed(kept: Sequence[Memory]) -> Iterator[Sequence[Memory]]:
         alike[memory.strategy, memory.success].append(memory)
     groups = sorted(alike.values(), key=lambda group: -sum(memory.importance for memory in group))
     pooled: dict[bool | None, list[Memory]] = defaultdict(list)
-    most = len(groups) if len(groups) <= _MAX_GROUPS else _MAX_GROUPS // 2
+    most = len(groups)
+    if most > _MAX_GROUPS:
+        # The outcomes take turns, so that the chief failures keep their names however many strategies succeeded.
+        turns = {outcome: count() for outcome in _VERBS}
+        most, groups = _MAX_GROUPS // 2, sorted(groups, key=lambda group: next(turns[group[0].success]))
     for group in groups[most:]:
         pooled[group[0].success] += group
     for group in [*groups[:most], *pooled.values()]:

@@ -1,11 +1,10 @@
-"""Attention: how much a cell deserves the next look. It ranks a batch and picks the cell to guess at."""
+"""Attention: how much a cell deserves the next look. It ranks a batch and helps to pick the cell to guess at."""
 
 from collections.abc import Sequence
 
-from .board import PEERS, Board, cell_name, listed
+from .board import PEERS, Board
 from .moves import Move
 from .state import Played
-from .strategy_order import GUESS
 
 
 def attention(board: Board, cell: int, recent: Sequence[Played], iteration: int) -> float:
@@ -30,18 +29,3 @@ def ranked(moves: Sequence[Move], board: Board, recent: Sequence[Played], iterat
         return move.confidence, max((attention(board, cell, recent, iteration) for cell in move.cells), default=0)
 
     return sorted(moves, key=promise, reverse=True)
-
-
-def focus(board: Board, recent: Sequence[Played], iteration: int) -> int | None:
-    """The cell with most attention among those with the fewest candidates: a wider guess multiplies the search."""
-    counts = {cell: count for cell in board.empty if (count := len(board.candidates(cell)))}
-    fewest = min(counts.values(), default=0)
-    narrowest = [cell for cell, count in counts.items() if count == fewest]
-    return max(narrowest, key=lambda cell: attention(board, cell, recent, iteration), default=None)
-
-
-def guess(board: Board, cell: int) -> Move:
-    digits = board.candidates(cell)
-    reason = f"No strategy finds a move, and {cell_name(cell)} has only {listed(digits)} left: try {digits[0]}."
-    confidence = round(1 / len(digits), 3)
-    return Move(kind="guess", cells=[cell], digits=[digits[0]], reason=reason, confidence=confidence, strategy=GUESS)

@@ -4,7 +4,7 @@ Cells are numbered 0 to 80, row by row. A cell's candidates are one integer, wit
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -62,6 +62,7 @@ class Board:
 
     grid: str
     masks: tuple[int, ...]
+    feedback: str = field(default="", compare=False)  # for a strategy that is not sound: what it got wrong, and why
 
     units: ClassVar[Mapping[str, Unit]] = UNITS
 
@@ -94,6 +95,23 @@ class Board:
     @cached_property
     def empty(self) -> tuple[int, ...]:
         return tuple(cell for cell, digit in enumerate(self.grid) if digit == "0")
+
+    @cached_property
+    def open(self) -> int:
+        """How many candidates are left."""
+        return sum(map(int.bit_count, self.masks))
+
+    @cached_property
+    def places_in(self) -> dict[str, list[list[int]]]:
+        """`places` for every unit and digit at once, which several strategies need."""
+        places: dict[str, list[list[int]]] = {name: [[] for _ in range(10)] for name in UNITS}
+        for cell in self.empty:
+            row, column, box = (places[name] for name in UNITS_OF[cell])
+            for digit in DIGITS[self.masks[cell]]:
+                row[digit].append(cell)
+                column[digit].append(cell)
+                box[digit].append(cell)
+        return places
 
     def with_digit(self, cell: int, digit: int) -> Self:
         masks, others = list(self.masks), ~(1 << digit)

@@ -5,10 +5,11 @@ from dataclasses import fields
 from typing import Any
 
 from ...engine import Context, Loop, stop
-from ...projections import dream
 from . import experiences, phases, reflection
+from .lessons import dream
+from .migration import migrate
 from .review import review as judge
-from .settings import Settings
+from .settings import PATHS, Settings
 from .state import Puzzle
 from .strategy_order import STRATEGIES, Strategy
 
@@ -22,16 +23,18 @@ def grasp_loop(
     history_window: int = 20,
     stuck_threshold: int = 10,
     interactive: bool = False,
+    paths: int = PATHS,
 ) -> Loop[Puzzle]:
     """A loop that solves the Sudoku in `{"grid": ...}`.
 
     It ends `solved`, `unsolvable`, `stuck`, `timeout` (in seconds) or `max-iterations`. That limit is 100, or 1,000
-    when `interactive`, where an iteration is a single move.
+    when `interactive`, where an iteration is a single move. Where it must guess, it follows `paths` guesses side by
+    side and compares them; with 1 it just guesses.
     """
     if max_iterations is None:
         max_iterations = 1000 if interactive else 100
     settings = Settings(
-        strategies, max_iterations, timeout, reflection_interval, history_window, stuck_threshold, interactive
+        strategies, max_iterations, timeout, reflection_interval, history_window, stuck_threshold, interactive, paths
     )
     config = {field.name: getattr(settings, field.name) for field in fields(settings)}
     rebuildable = all(isinstance(strategy, str) for strategy in strategies)
@@ -41,6 +44,8 @@ def grasp_loop(
         ends=["solved", "unsolvable", "stuck"],
         stop=[stop.timeout(timeout), stop.max_iterations(max_iterations, reason="max-iterations")],
         dream=dream,
+        version=2,
+        migrate=migrate,
         source="grasp" if rebuildable else None,
         config=config | {"strategies": list(strategies)} if rebuildable else None,
     )

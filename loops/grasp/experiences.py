@@ -1,22 +1,18 @@
-"""Absorb: each move of an iteration, and each search that found nothing, becomes an experience in the ReasoningBank."""
+"""Absorb: each move of an iteration, each path and each fruitless search becomes an experience in the ReasoningBank."""
 
 from typing import Any
 
 from ...engine import Context
-from .board import Board
 from .moves import Move
+from .paths import outcome
+from .position import outline
 from .settings import Settings
-from .state import Played, Puzzle, Tally, Verdict
-from .strategy_order import ADVANCED_TIER, GUESS
+from .state import Mistake, Path, Played, Puzzle, Tally, Verdict
+from .strategy_order import ADVANCED_TIER, FAILED_PATH, GUESS
 
-# Low enough to be left out of dreams: a miss tells only as part of its strategy's success rate.
-_MISS_IMPORTANCE = 0.1
-
-
-def features(board: Board) -> dict[str, float]:
-    """A position as the bank compares it: the share of cells filled, and of all 729 candidates still open."""
-    candidates = sum(map(int.bit_count, board.masks))
-    return {"filled": round(1 - len(board.empty) / 81, 2), "candidates": round(candidates / 729, 2)}
+# The importance of what is no move: low enough to be left out of the lessons in words.
+_NOTE = 0.1
+_MISTAKES = 20  # kept in mind
 
 
 def importance(verdict: Verdict, advanced: bool) -> float:
@@ -25,10 +21,13 @@ def importance(verdict: Verdict, advanced: bool) -> float:
 
 
 def absorb(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str, Any]:
-    position = features(state.board())
+    position = outline(state.board())
     for name in state.missed:
-        ctx.remember(f"{name} found nothing.", strategy=name, success=False, importance=_MISS_IMPORTANCE)
-    recent, tallies = list(state.recent), dict(state.tallies)
+        ctx.remember(f"{name} found nothing.", strategy=name, success=False, importance=_NOTE)
+    paths = [_remember_path(path, ctx) for path in state.paths]
+    recent, tallies, mistakes = list(state.recent), dict(state.tallies), list(state.mistakes)
+    for name in state.tried:
+        tallies[name] = tallies.get(name, Tally()).plus(attempts=1, misses=name in state.missed)
     for verdict in state.verdicts:
         move, accepted = state.batch[verdict.index], not verdict.cause
         weight = importance(verdict, move.strategy != GUESS and settings.tiers.get(move.strategy, 0) >= ADVANCED_TIER)
@@ -40,8 +39,16 @@ def absorb(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str,
             success=success,
             importance=weight,
             features=position,
+            evidence=paths,
             data={"move": move.kind, "outcome": verdict.outcome},
         )
+        if move.kind == "backtrack" and state.undone:
+            mistakes.append(Mistake(strategy=state.undone.strategy, cause=move.reason, dead_end=True))
+        elif move.strategy == FAILED_PATH:
+            mistakes.append(Mistake(strategy=GUESS, cause=move.reason, dead_end=True))
+        elif not accepted and move.strategy not in settings.sound and move.kind != "guess":
+            cause = f"{move} was rejected: {verdict.cause}."
+            mistakes.append(Mistake(strategy=move.strategy, cause=cause, dead_end=False))
         played = Played(
             memory=memory,
             iteration=ctx.iteration,
@@ -59,8 +66,20 @@ def absorb(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str,
         for decision in state.decisions:
             text = f"{decision.move} was not proven, and led to the solution."
             ctx.remember(text, strategy=decision.move.strategy, success=True, importance=0.9, features=position)
-    counts = state.counts.plus(moves=len(state.verdicts), backtracks=state.undone is not None)
-    return {"recent": recent, "tallies": tallies, "counts": counts}
+        ctx.remember(f"The solution is {state.grid}.", importance=_NOTE, data={"solution": state.grid})
+    counts = state.counts.plus(
+        moves=len(state.verdicts),
+        backtracks=state.undone is not None,
+        paths=len(paths),
+        failed_paths=sum(path.end == "dead end" for path in state.paths),
+    )
+    changes = {"mistakes": mistakes[-_MISTAKES:]} if mistakes != state.mistakes else {}
+    return changes | {"recent": recent, "tallies": tallies, "counts": counts}
+
+
+def _remember_path(path: Path, ctx: Context[Puzzle]) -> int:
+    data = {"path": path.end, "chance": path.guess.confidence, "filled": path.filled, "moves": path.moves}
+    return ctx.remember(f"Path {path.guess} {outcome(path)}.", importance=_NOTE, data=data)
 
 
 def _credit(state: Puzzle, move: Move, accepted: bool, settings: Settings) -> tuple[str, bool | None]:

@@ -3,13 +3,18 @@
 from typing import Any
 
 from ...engine import Context
-from .attention import focus, guess, ranked
+from .attention import ranked
 from .board import clash
+from .guesses import guesses
 from .interactive import consult, news
+from .lessons import recall
+from .paths import explore
+from .reflexion import after_failure
 from .review import backtrack
+from .search import search
 from .settings import Settings
-from .state import Puzzle, Tally
-from .strategy_order import GUESS, PLAYER, find_moves, ordered_groups
+from .state import Puzzle
+from .strategy_order import GUESS
 
 
 def generate(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str, Any]:
@@ -24,28 +29,25 @@ def generate(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[st
     if not board.empty:
         return changes
 
+    if state.forecasts is None:
+        changes |= recall(ctx, settings)
+        state = state.model_copy(update=changes)
     asking = settings.interactive and not state.automatic
-    available = [strategy for strategy in settings.all_strategies if strategy.name not in state.barred]
-    # A hint should be the simplest move there is, so experience does not reorder the strategies for a player.
-    # Nor for a puzzle's first climb past the singles, which lets a postponed strategy earn its place back.
-    plain = asking or all(settings.tiers.get(name, 1) <= 1 for name in state.tallies)
-    groups = ordered_groups(available, () if plain else state.postponed, "" if asking else state.preferred)
-    moves, tried = find_moves(groups, board, ctx)
-    recent = state.recent[-settings.history_window :]
-    batch = ranked(moves, board, recent, ctx.iteration)
+    moves, tried = search(state, ctx, settings, plain=asking)
+    batch = ranked(moves, board, state.recent[-settings.history_window :], ctx.iteration)
     if not batch and GUESS in settings.strategies:
-        cell = state.focus if state.focus is not None else focus(board, recent, ctx.iteration)
-        batch = [] if cell is None else [guess(board, cell)]
+        candidates = guesses(state, ctx.iteration, settings.paths, settings.history_window)
+        batch, changes["paths"] = explore(candidates, board, ctx, settings)
     if asking:
         chosen = consult(state, batch, ctx)
         batch, changes["automatic"] = (batch, True) if chosen is None else (chosen, False)
-    tallies = {name: state.tallies.get(name, Tally()).plus(attempts=1, misses=not hit) for name, hit in tried.items()}
     missed = [name for name, hit in tried.items() if not hit]
-    return changes | {"batch": batch, "missed": missed, "tallies": state.tallies | tallies}
+    looked = state.looked | dict.fromkeys(tried, board.open)
+    return changes | {"batch": batch, "tried": list(tried), "missed": missed, "looked": looked}
 
 
 def persist(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str, Any]:
-    """End the run, or choose the next focus and let go of what the next iteration does not need."""
+    """End the run, or let go of what the next iteration does not need."""
     board = state.board()
     solved = not board.empty and not state.contradiction
     moved = any(not verdict.cause for verdict in state.verdicts)
@@ -61,17 +63,20 @@ def persist(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str
 
     # Any accepted move, even a backtrack, narrows the search for good. So the only cycle is an iteration that
     # changes nothing, and it is broken by barring the strategies that got nowhere until the position changes.
-    failed = [*state.missed, *(state.batch[verdict.index].strategy for verdict in state.verdicts)]
-    barred = [name for name in dict.fromkeys([*state.barred, *failed]) if name != PLAYER] if idle else []
-    window = settings.history_window
-    return {
+    barred, refused = after_failure(state, settings, idle) if idle else ([], {})
+    # The window is trimmed now and then, since a list that only grows is much cheaper to record.
+    needed = max(settings.history_window, state.counts.moves - state.counts.reflected)
+    changes: dict[str, Any] = {
         "idle": idle,
         "barred": barred,
-        "focus": focus(board, state.recent[-window:], ctx.iteration + 1),
+        "refused": refused,
         "news": news(state) if settings.interactive and not state.automatic else "",
-        "recent": state.recent[-max(window, state.counts.moves - state.counts.reflected) :],
+        "recent": state.recent[-needed:] if len(state.recent) > 2 * needed else state.recent,
         "batch": [],
+        "tried": [],
         "missed": [],
+        "paths": [],
         "verdicts": [],
         "undone": None,
     }
+    return {name: value for name, value in changes.items() if value != getattr(state, name)}

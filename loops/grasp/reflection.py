@@ -1,15 +1,14 @@
-"""Synthesize: reflect on the latest moves, consult the ReasoningBank, and recommend an order of strategies."""
+"""Synthesize: reflect on the latest moves, note what they show, and recommend a strategy."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...engine import Context
 from .board import listed
-from .experiences import features
 from .insights import Insight, breakthroughs, cited, patterns, shifts, surge
 from .settings import Settings
 from .state import Played, Puzzle
-from .strategy_order import GUESS, SHIPPED, STRATEGIES, unrewarding
+from .strategy_order import GUESS, STRATEGIES
 
 MAX_PATTERNS = 50
 _MIN_CONFIDENCE = 0.6
@@ -20,7 +19,7 @@ def reflect(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str
     """Every `reflection_interval` moves, on a stall and at the end."""
     waiting = state.counts.moves - state.counts.reflected
     deduced = any(not verdict.cause and state.batch[verdict.index].kind != "guess" for verdict in state.verdicts)
-    stalled = bool(state.contradiction) or not deduced
+    stalled = bool(state.contradiction or state.paths) or not deduced
     ending = "0" not in state.grid or ctx.iteration == settings.max_iterations
     due = waiting if stalled or ending else waiting - waiting % settings.reflection_interval
     if not (due or stalled or ending):
@@ -37,17 +36,8 @@ def reflect(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str
                 known.append(name)
                 insights.append(insight)
 
-    first = not state.counts.reflections
-    record = _bank_record(ctx, settings) if first else state.record
-    postponed = unrewarding(settings.all_strategies, _with_this_run(record, state))
-    newly = [name for name in postponed if name not in state.postponed]
-    if newly and (without := [move for move in moves if move.accepted and move.strategy not in newly]):
-        insights.append(_postponing(newly, _with_this_run(record, state), without))
     if stalled and not state.idle:
         insights += _stuck(state, settings)
-    # A search meets the same kind of stall again and again, so the bank is asked only about the first of them.
-    if moves and not ending and (first or (stalled and not state.counts.stalls)):
-        insights += _recalled(state, ctx, settings, moves)
     if "0" not in state.grid:
         insights += _solved(state, moves)
 
@@ -58,44 +48,25 @@ def reflect(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str
     counts = state.counts.plus(
         reflections=1,
         reflected=due,
-        stalls=stalled,
         insights=len(insights),
         patterns=len(known) - len(state.patterns),
         breakthroughs=sum(insight.kind == "breakthrough" for insight in insights),
     )
     preferred = advice[-1] if advice else state.preferred
     texts = [*state.insights, *(insight.text for insight in insights)][-settings.history_window :]
-    changes = {"record": record, "postponed": postponed, "preferred": preferred, "patterns": known[-MAX_PATTERNS:]}
+    changes = {"preferred": preferred, "patterns": known[-MAX_PATTERNS:]}
     changes |= {"insights": texts, "counts": counts}
     return {name: value for name, value in changes.items() if value != getattr(state, name)}
-
-
-def _bank_record(ctx: Context[Puzzle], settings: Settings) -> dict[str, tuple[int, int]]:
-    rates = ctx.success_rates()
-    return {name: (rates[name].succeeded, rates[name].tried) for name in settings.tiers if name in rates}
-
-
-def _with_this_run(record: dict[str, tuple[int, int]], state: Puzzle) -> dict[str, tuple[int, int]]:
-    both = dict(record)
-    for name, tally in state.tallies.items():
-        successes, experiences = record.get(name, (0, 0))
-        wrong = 0 if name in SHIPPED else tally.rejected
-        both[name] = successes + tally.moves, experiences + tally.moves + tally.misses + wrong
-    return both
-
-
-def _postponing(names: list[str], record: dict[str, tuple[int, int]], moves: Sequence[Played]) -> Insight:
-    rates = listed(f"{name} ({record[name][0]} of {record[name][1]})" for name in names)
-    text = f"Seldom successful, and not needed for these moves, so postponed: {rates}."
-    return Insight(kind="strategy", text=text, confidence=0.8, evidence=cited(moves))
 
 
 def _stuck(state: Puzzle, settings: Settings) -> Iterator[Insight]:
     """Why the iteration got nowhere, and what is left to try."""
     if state.contradiction:
         text, others = f"Dead end: {state.contradiction}.", ["backtrack"] if state.decisions else []
-    elif state.batch and state.batch[0].kind == "guess":
-        text, others = f"Stuck: no strategy finds a move, so {state.batch[0]} is a guess.", [GUESS, "backtrack"]
+    elif state.batch and state.batch[-1].kind == "guess":
+        text, others = f"Stuck: no strategy finds a move, so {state.batch[-1]} is a guess.", [GUESS, "backtrack"]
+    elif state.paths:
+        text, others = f"Stuck: no strategy finds a move, so {len(state.paths)} guesses were followed.", []
     else:
         spent = {*state.missed, *state.barred, *(move.strategy for move in state.batch)}
         others = [name for name in dict.fromkeys([*settings.tiers, *STRATEGIES]) if name not in spent]
@@ -103,14 +74,6 @@ def _stuck(state: Puzzle, settings: Settings) -> Iterator[Insight]:
     if evidence := cited(state.recent[-max(1, len(state.verdicts)) :][-_STRETCH:]):
         advice = f" Left to try: {listed(others)}." if others else ""
         yield Insight(kind="stuck", text=text + advice, confidence=1, evidence=evidence, recommends=others)
-
-
-def _recalled(state: Puzzle, ctx: Context[Puzzle], settings: Settings, moves: Sequence[Played]) -> Iterator[Insight]:
-    for lesson in ctx.recall("succeeded", k=1, like=features(state.board()), kind="lesson"):
-        if lesson.success and lesson.strategy in settings.tiers:
-            text = f"In positions like this one, earlier puzzles got on by {lesson.strategy}."
-            evidence = cited(moves[-1:])
-            yield Insight(kind="strategy", text=text, confidence=0.7, evidence=evidence, recommends=[lesson.strategy])
 
 
 def _solved(state: Puzzle, moves: Sequence[Played]) -> Iterator[Insight]:

@@ -35,7 +35,10 @@ def illegal(board: Board, move: Move) -> str:
 
 
 def review(state: Puzzle, sound: Collection[str]) -> dict[str, Any]:
-    """The state's changes. All the moves of `sound` strategies are played; failing those, one that is unproven."""
+    """The state's changes. All the moves of `sound` strategies are played; failing those, one that is unproven.
+
+    A guess is played after the moves that rule out its rivals.
+    """
     if state.batch and state.batch[0].kind == "backtrack":
         return _undo(state)
     board, eliminated, decisions = state.board(), list(state.eliminated), state.decisions
@@ -44,8 +47,9 @@ def review(state: Puzzle, sound: Collection[str]) -> dict[str, Any]:
     for index, move in sorted(enumerate(state.batch), key=lambda entry: entry[1].strategy not in sound):
         proven = move.strategy in sound
         cause = illegal(board, move)
-        if accepted and (not illegal(state.board(), move) if not proven else cause and not move.places):
-            continue  # an alternative that is not needed, or an elimination that an earlier one has made
+        spare = (cause and not move.places) if proven else move.kind != "guess" and not illegal(state.board(), move)
+        if accepted and spare:
+            continue  # an elimination that an earlier one has made, or an alternative that is not needed
         if cause:
             verdicts.append(Verdict(index=index, outcome="failure", cause=cause))
             if proven and not illegal(state.board(), move):

@@ -55,6 +55,25 @@ class Played(BaseModel):
     opened: int = 0
 
 
+class Path(BaseModel):
+    """A guess, followed on a copy of the board as far as the sound strategies go."""
+
+    guess: Move
+    end: Literal["solved", "dead end", "open"]
+    cause: str = ""  # of a dead end
+    moves: list[str] = []
+    filled: int = 0
+    removed: int = 0  # candidates
+
+
+class Mistake(BaseModel):
+    """Why a move was rejected or led nowhere, in a sentence."""
+
+    strategy: str
+    cause: str
+    dead_end: bool
+
+
 class _Counters(BaseModel):
     def plus(self, **amounts: int) -> Self:
         return self.model_copy(update={name: getattr(self, name) + amount for name, amount in amounts.items()})
@@ -73,10 +92,11 @@ class Counts(_Counters):
     moves: int = 0
     reflected: int = 0  # moves that a reflection has covered
     reflections: int = 0
-    stalls: int = 0
     backtracks: int = 0
     insights: int = 0
     patterns: int = 0
+    paths: int = 0
+    failed_paths: int = 0
     breakthroughs: int = 0
 
 
@@ -88,22 +108,26 @@ class Puzzle(BaseModel):
     eliminated: list[int] = []  # cell × 10 + digit, for each candidate that the grid alone does not rule out
     decisions: list[Decision] = []
     contradiction: str = ""
-    focus: int | None = None
 
     # The iteration in hand, from Generate and Review.
     batch: list[Move] = []
+    tried: list[str] = []
     missed: list[str] = []
+    paths: list[Path] = []
     verdicts: list[Verdict] = []
     undone: Move | None = None
 
     recent: list[Played] = []
     barred: list[str] = []  # strategies that have already failed from this very position
+    refused: dict[str, list[list[str]]] = {}  # by strategy, the moves of each reply rejected in this very position
+    mistakes: list[Mistake] = []  # the latest
     idle: int = 0
     automatic: bool = False  # the player has handed an interactive run over
     news: str = ""  # what the player is told with the next question
 
-    record: dict[str, tuple[int, int]] = {}  # strategy -> its successes and experiences in earlier runs
-    postponed: list[str] = []
+    forecasts: str | None = None  # the bank's, packed; None until it is consulted
+    lessons: dict[str, list[str]] = {}  # what earlier puzzles taught each unproven strategy
+    looked: dict[str, int] = {}  # how many candidates were open at each strategy's last attempt
     preferred: str = ""
     insights: list[str] = []  # the latest; the bank has them all, with their evidence
     patterns: list[str] = []

@@ -1,7 +1,7 @@
 """The strategies in their tiers, the order that experience gives them, and the search for moves in that order."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...engine import Context, LedgerError
@@ -11,12 +11,12 @@ from .strategies.chains import forcing_chains
 from .strategies.fish import swordfish, x_wing
 from .strategies.intersections import box_line_reduction, pointing_pairs
 from .strategies.singles import hidden_single, naked_single
-from .strategies.subsets import naked_pairs, naked_triples
+from .strategies.subsets import hidden_pairs, hidden_triples, naked_pairs, naked_quads, naked_triples
 from .strategies.wings import xy_wing
 
-GUESS, BACKTRACK, PLAYER = "guess", "backtrack", "player"
+GUESS, BACKTRACK, PLAYER, FAILED_PATH = "guess", "backtrack", "player", "failed-path"
 ADVANCED_TIER = 4
-_ENOUGH_EXPERIENCES = 10
+_WORTH_TRYING = 0.35  # the chance of finding a move below which a strategy is postponed
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def _shipped(tier: int, deduce: Callable[[Board], Iterable[Move]]) -> Strategy:
 _TIERS = {
     1: [naked_single, hidden_single],
     2: [pointing_pairs, box_line_reduction],
-    3: [naked_pairs, naked_triples],
+    3: [naked_pairs, hidden_pairs, naked_triples, hidden_triples, naked_quads],
     4: [x_wing, xy_wing, swordfish, forcing_chains],
 }
 SHIPPED = {s.name: s for s in (_shipped(tier, deduce) for tier, deductions in _TIERS.items() for deduce in deductions)}
@@ -47,36 +47,46 @@ STRATEGIES = (*SHIPPED, GUESS)
 
 
 def ordered_groups(
-    strategies: Iterable[Strategy], postponed: Collection[str], preferred: str = ""
+    strategies: Iterable[Strategy], chances: Mapping[str, float], preferred: str = ""
 ) -> list[list[Strategy]]:
-    """The tiers in order, then the postponed strategies by tier. None is dropped, so a guess is never made sooner."""
-    grouped: dict[tuple[bool, int], list[Strategy]] = {}
-    for strategy in sorted(strategies, key=lambda strategy: strategy.name != preferred):
-        grouped.setdefault((strategy.name in postponed, strategy.tier), []).append(strategy)
-    return [grouped[key] for key in sorted(grouped)]
+    """The tiers in order, with the strategies that are unlikely to find a move postponed: alone, the likeliest first.
+
+    None is dropped, and a proof still comes before the unproven moves of a higher tier, so nothing is risked sooner.
+    """
+    tiers: dict[int, list[Strategy]] = {}
+    postponed: list[Strategy] = []
+    for strategy in sorted(strategies, key=lambda strategy: (not strategy.sound, strategy.name != preferred)):
+        unlikely = chances.get(strategy.name, 1) < _WORTH_TRYING
+        (postponed if unlikely else tiers.setdefault(strategy.tier, [])).append(strategy)
+    postponed.sort(key=lambda strategy: (not strategy.sound, -chances[strategy.name]))
+    groups: list[list[Strategy]] = []
+    for tier, group in sorted(tiers.items()):
+        due = [] if group[-1].sound else [other for other in postponed if other.sound and other.tier < tier]
+        postponed = [other for other in postponed if other not in due]
+        groups += [*([other] for other in due), group]
+    return groups + [[strategy] for strategy in postponed]
 
 
-def unrewarding(strategies: Sequence[Strategy], record: Mapping[str, tuple[int, int]]) -> list[str]:
-    """The strategies that fail more often than they succeed. The singles stay: only they can fill a cell."""
-    names: list[str] = []
-    for strategy in strategies:
-        successes, experiences = record.get(strategy.name, (0, 0))
-        is_single = strategy.tier == 1 and strategy.name in SHIPPED
-        if not is_single and experiences >= _ENOUGH_EXPERIENCES and 2 * successes < experiences:
-            names.append(strategy.name)
-    return names
+def find_moves(
+    groups: list[list[Strategy]],
+    board: Board,
+    ctx: Context[Any],
+    refused: Mapping[str, Collection[str]],
+    told: Mapping[str, str],
+) -> tuple[list[Move], dict[str, list[Move]]]:
+    """All moves of the first group that has any, each once, and what each strategy that was tried found.
 
-
-def find_moves(groups: list[list[Strategy]], board: Board, ctx: Context[Any]) -> tuple[list[Move], dict[str, bool]]:
-    """All moves of the first group that has any, each once, and for each strategy tried whether it found some."""
-    tried: dict[str, bool] = {}
+    To repeat only moves that were `refused` is to find nothing. `told` has the strategies' feedback.
+    """
+    tried: dict[str, list[Move]] = {}
     for group in groups:
         batch: list[Move] = []
         covered: set[tuple[bool, int, int]] = set()
-        for strategy in sorted(group, key=lambda strategy: not strategy.sound):
-            moves = _found(strategy, board, ctx)
-            tried[strategy.name] = bool(moves)
-            for move in moves:
+        for strategy in group:
+            shown = replace(board, feedback=told[strategy.name]) if strategy.name in told else board
+            moves, known = _found(strategy, shown, ctx), refused.get(strategy.name)
+            tried[strategy.name] = [move for move in moves if str(move) not in known] if known else moves
+            for move in tried[strategy.name]:
                 effects = {
                     (move.places, cell, digit) for cell, digit in move.pairs if _changes(board, move, cell, digit)
                 }

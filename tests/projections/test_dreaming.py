@@ -53,3 +53,10 @@ def test_lessons_are_few_and_each_kept_experience_is_cited_once_under_its_own_ou
     assert len(cited) == len(set(cited)) == min(100, sum(importance >= 0.3 for *_, importance in rows))
     assert len(lessons) <= 10 + len(cited) / 10
     assert all(memories[number - 1].success == lesson.success for lesson in lessons for number in lesson.evidence)
+
+
+def test_a_failure_keeps_its_strategys_name_among_many_that_succeeded():
+    successes = [(5, {"strategy": f"way {n}", "success": True}) for n in range(12)]
+    assert "guess failed" in [
+        lesson.title for lesson in dream(experiences(*successes, (1, {"strategy": "guess", "success": False})))
+    ]

@@ -9,21 +9,28 @@ Candidate = tuple[int, int]
 
 # Beyond this, a reason could not be checked by eye, and the chain is a guess by another name.
 MAX_LINKS = 25
+_PEERS = [sorted(peers) for peers in PEERS]
 _UNIT_BITS = [[(name, sum(1 << cell for cell in UNITS[name])) for name in UNITS_OF[at]] for at in range(81)]
 
 
 def forcing_chains(board: Board) -> Iterator[Move]:
     spots = [sum(1 << cell for cell in board.holding(board.empty, digit)) for digit in range(10)]
+    harmless: set[Candidate] = set()
     for cell in board.empty:
         if len(digits := board.candidates(cell)) == 2:
             for digit in digits:
-                if refutation := _refute(board, spots.copy(), (cell, digit)):
+                if (cell, digit) in harmless:
+                    continue
+                if refutation := _refute(board, spots.copy(), (cell, digit), harmless):
                     yield Move.eliminate([cell], [digit], f"If {cell_name(cell)} were {digit}, {refutation}.")
                     break
 
 
-def _refute(board: Board, spots: list[int], start: Candidate) -> str:
-    """`spots[digit]` has a bit for each cell that can hold the digit, which makes a last place cheap to see."""
+def _refute(board: Board, spots: list[int], start: Candidate, harmless: set[Candidate]) -> str:
+    """`spots[digit]` has a bit for each cell that can hold the digit, which makes a last place cheap to see.
+
+    A chain that runs out adds its links to `harmless`: their own chains are parts of it.
+    """
     masks = list(board.masks)
     links = [start]
     forced_by: dict[Candidate, list[Candidate]] = {start: []}
@@ -45,10 +52,10 @@ def _refute(board: Board, spots: list[int], start: Candidate) -> str:
 
     for count, link in enumerate(links):  # grows as it is walked
         if count == MAX_LINKS:
-            break
+            return ""
         at, held = link
         rivals = [(at, digit) for digit in DIGITS[masks[at]] if digit != held]
-        for cell, digit in rivals + [(peer, held) for peer in sorted(PEERS[at]) if masks[peer] >> held & 1]:
+        for cell, digit in rivals + [(peer, held) for peer in _PEERS[at] if masks[peer] >> held & 1]:
             masks[cell] ^= 1 << digit
             spots[digit] ^= 1 << cell
             removed_by[cell, digit] = link
@@ -63,6 +70,7 @@ def _refute(board: Board, spots: list[int], start: Candidate) -> str:
                     return dead_end(_in_unit(name, digit), f"{name} would have no place left for {digit}")
                 if places.bit_count() == 1 and (last := (places.bit_length() - 1, digit)) not in forced_by:
                     force(last, _in_unit(name, digit))
+    harmless.update(links)
     return ""
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ..board import BOXES, COLUMNS, ROWS, UNITS, UNITS_OF, Board
+from ..board import BOXES, COLUMNS, ROWS, UNITS_OF, Board
 from ..moves import Move
 
 
@@ -16,13 +16,12 @@ def box_line_reduction(board: Board) -> Iterator[Move]:
 
 def _confined(board: Board, units: Iterable[str]) -> Iterator[Move]:
     for name in units:
-        for digit in range(1, 10):
-            places = board.places(name, digit)
+        for digit, places in enumerate(board.places_in[name]):
             if len(places) not in (2, 3):
                 continue
             for other in UNITS_OF[places[0]]:
-                if other != name and all(cell in UNITS[other] for cell in places):
-                    cells = [cell for cell in board.places(other, digit) if cell not in places]
+                if other != name and other in UNITS_OF[places[1]] and other in UNITS_OF[places[-1]]:
+                    cells = [cell for cell in board.places_in[other][digit] if cell not in places]
                     if cells:
                         reason = f"{name.capitalize()} must have its {digit} in {other}, so the rest of {other} cannot."
                         yield Move.eliminate(cells, [digit], reason)

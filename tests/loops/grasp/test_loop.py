@@ -2,7 +2,7 @@ import pytest
 
 from loopledger.engine import Ledger, LedgerError, Spend, effect
 from loopledger.events.errors import BadInput
-from loopledger.loops.grasp import STRATEGIES, Move, Strategy, grasp_loop, metrics, read_puzzles
+from loopledger.loops.grasp import STRATEGIES, Board, Move, Strategy, grasp_loop, metrics, read_puzzles
 from loopledger.loops.grasp.board import clash
 from loopledger.loops.grasp.build import rebuild
 
@@ -33,6 +33,8 @@ def test_an_easy_puzzle_is_solved_in_few_iterations_with_valid_moves_and_five_in
         assert run.iterations < 20
         assert figures.insights == len(memories(ledger, run, "insight")) >= 5
         assert (figures.moves, figures.filled, figures.rejected, figures.tokens) == (41, 41, 0, 0)
+        start = Board.of(grid)
+        assert figures.eliminated == sum(len(start.candidates(cell)) - 1 for cell in start.empty) > 0
         assert [move.data["outcome"] for move in memories(ledger, run, "move")] == ["progress"] * 40 + ["success"]
 
 
@@ -46,10 +48,10 @@ def test_a_medium_puzzle_shifts_strategy_and_recommends_some(ledger, sudoku):
 
 
 def test_a_hard_puzzle_is_found_stuck_then_guessed_and_backtracked(ledger, sudoku):
-    run = solve(ledger, sudoku.hard)
+    run = solve(ledger, sudoku.hardest, paths=1)
     stuck = [memory.data for memory in memories(ledger, run, "insight") if memory.data["insight"] == "stuck"]
     moves = memories(ledger, run, "move")
-    assert (run.reason, run.state.grid) == ("solved", sudoku.solution(sudoku.hard))
+    assert (run.reason, run.state.grid) == ("solved", sudoku.solution(sudoku.hardest))
     assert stuck[0]["recommends"] == ["guess", "backtrack"]
     assert {move.data["move"] for move in moves} == {"place", "eliminate", "guess", "backtrack"}
     rejected = next(at for at, move in enumerate(moves) if move.data["outcome"] == "failure")
@@ -81,7 +83,7 @@ def test_a_full_grid_is_judged_as_it_stands(ledger, sudoku, change, reason):
 def test_a_puzzle_is_unsolvable_only_once_the_search_is_exhausted(ledger, sudoku):
     wrong = "5" + sudoku.hard[1:]
     assert not clash(wrong) and sudoku.solution(sudoku.hard)[0] != "5"
-    run = solve(ledger, wrong, strategies=[*SINGLES, "guess"], max_iterations=1000)
+    run = solve(ledger, wrong, strategies=[*SINGLES, "guess"], max_iterations=1000, paths=1)
     assert (run.reason, run.state.decisions) == ("unsolvable", [])
     assert metrics(run).backtracks == run.state.tallies["guess"].moves + run.state.tallies["guess"].rejected > 0
 
@@ -95,10 +97,10 @@ def test_without_guessing_a_run_ends_stuck_and_does_not_repeat_a_failed_search(l
 
 def test_the_limits_end_a_run_with_the_proven_part_of_the_solution(ledger, sudoku):
     assert solve(ledger, sudoku.hard, timeout=1e-6).reason == "timeout"
-    run = solve(ledger, sudoku.hard, strategies=[*SINGLES, "guess"], max_iterations=12)
+    run = solve(ledger, sudoku.hardest, strategies=[*SINGLES, "guess"], max_iterations=12, paths=1)
     assert (run.reason, run.iterations) == ("max-iterations", 12)
     assert run.state.decisions
-    assert all(a in ("0", b) for a, b in zip(run.best.state.grid, sudoku.solution(sudoku.hard), strict=True))
+    assert all(a in ("0", b) for a, b in zip(run.best.state.grid, sudoku.solution(sudoku.hardest), strict=True))
 
 
 def test_a_paused_run_has_metrics_and_resumes_to_the_same_end(ledger, sudoku):
@@ -113,24 +115,12 @@ def test_a_paused_run_has_metrics_and_resumes_to_the_same_end(ledger, sudoku):
 @pytest.mark.parametrize(("interval", "window"), [(1, 1), (1000, 3)])
 def test_the_reflection_interval_and_the_window_are_kept(ledger, sudoku, interval, window):
     run = solve(ledger, sudoku.easy, reflection_interval=interval, history_window=window)
-    assert (run.reason, len(run.state.recent)) == ("solved", window)
+    assert run.reason == "solved" and window <= len(run.state.recent) <= 2 * window
     assert run.state.counts.reflections == (run.iterations if interval == 1 else 1)
 
 
-def test_a_warm_bank_saves_fruitless_attempts_and_old_runs_still_replay(ledger, sudoku):
-    cold = solve(ledger, sudoku.hard)
-    for seed in range(1, 4):
-        solve(ledger, sudoku.generated(seed)[0])
-    warm = solve(ledger, sudoku.hard)
-    assert "swordfish" in warm.state.postponed
-    assert warm.state.grid == cold.state.grid
-    assert metrics(warm).misses < metrics(cold).misses
-    assert any("earlier puzzles" in insight.text for insight in memories(ledger, warm, "insight"))
-    assert ledger.replay(grasp_loop(), cold.id).ok
-
-
 def test_a_run_is_dreamed_into_lessons_that_a_rebuilt_bank_still_has(ledger, sudoku):
-    solve(ledger, sudoku.hard)
+    solve(ledger, sudoku.hardest, paths=1)
     bank = ledger.bank()
     before = bank.list(), bank.success_rates()
     [lesson] = [lesson for lesson in bank.list(kind="lesson") if lesson.title == "guess failed"]
@@ -181,6 +171,8 @@ def test_a_strategy_that_gives_no_move_is_named(ledger, sudoku):
         ({"strategies": ["guess", "guess"]}, "listed twice"),
         ({"strategies": [len]}, "Wrap a function"),
         ({"strategies": [Strategy("guess", len)]}, "a name of its own"),
+        ({"paths": 0}, "paths must be"),
+        ({"strategies": [Strategy("mine", len)] * 2}, "listed twice"),
         ({"history_window": 0}, "history_window must be"),
         ({"timeout": float("nan")}, "timeout must be"),
     ],

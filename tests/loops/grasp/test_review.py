@@ -1,7 +1,7 @@
 import pytest
 
 from loopledger.loops.grasp import Board, Move
-from loopledger.loops.grasp.attention import attention, focus, ranked
+from loopledger.loops.grasp.attention import attention, ranked
 from loopledger.loops.grasp.experiences import importance
 from loopledger.loops.grasp.review import backtrack, illegal, review
 from loopledger.loops.grasp.state import Played, Puzzle, Verdict
@@ -96,8 +96,7 @@ def test_attention_weighs_candidates_relevance_importance_and_recency():
     assert attention(Board.of(NEARLY_A_ROW), 7, recent, iteration=5) == pytest.approx(expected)
 
 
-def test_attention_picks_among_the_narrowest_cells_and_ranks_equally_confident_moves():
+def test_attention_ranks_equally_confident_moves():
     board, recent = Board.of(NEARLY_A_ROW), [played(80, 1)]
-    assert focus(board, recent, 2) == 8
     moves = [Move.place(79, 1, "", confidence=0.5), Move.place(7, 8, ""), Move.place(8, 9, "")]
     assert ranked(moves, board, recent, 2) == moves[::-1]

@@ -54,6 +54,21 @@ CASES = {
         [eliminating(column(1, [2, 3, 4, 6, 7, 8]), 123)],
         board({"r1c1": "12", "r5c1": "23", "r9c1": "14"}),
     ),
+    "naked-quads": (
+        board({"r1c1": "12", "r4c1": "23", "r5c1": "34", "r9c1": "124"}),
+        [eliminating(column(1, [2, 3, 6, 7, 8]), 1234)],
+        board({"r1c1": "12", "r4c1": "23", "r5c1": "34", "r9c1": "125"}),
+    ),
+    "hidden-pairs": (
+        board(confine={("row 1", 1): "r1c1 r1c5", ("row 1", 2): "r1c1 r1c5"}),
+        ["r1c1,r1c5-3456789"],
+        board(confine={("row 1", 1): "r1c1 r1c5", ("row 1", 2): "r1c1 r1c6"}),
+    ),
+    "hidden-triples": (
+        board(confine={("row 1", 1): "r1c1 r1c5", ("row 1", 2): "r1c5 r1c9", ("row 1", 3): "r1c1 r1c9"}),
+        ["r1c1,r1c5,r1c9-456789"],
+        board(confine={("row 1", 1): "r1c1 r1c5", ("row 1", 2): "r1c5 r1c9", ("row 1", 3): "r1c1 r1c8"}),
+    ),
     "x-wing": (
         board(confine=X_WING),
         [eliminating(column(2, [2, 3, 4, 6, 7, 8, 9]) + column(7, [2, 3, 4, 6, 7, 8, 9]), 5)],

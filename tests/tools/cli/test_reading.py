@@ -187,7 +187,7 @@ def test_version():
     [
         ("re", "resume replay report"),
         ("run gr", "grasp"),
-        ("run grasp --pat", "--patience"),
+        ("run grasp --pati", "--patience"),
         ("show --db x.db t", "tag"),
     ],
 )

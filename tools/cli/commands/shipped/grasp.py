@@ -18,6 +18,7 @@ from .....engine.records import models
 from .....loops.grasp import STRATEGIES, grasp_loop, metrics, read_puzzles
 from .....loops.grasp.board import drawn
 from .....loops.grasp.run_metrics import Metrics
+from .....loops.grasp.settings import PATHS
 from .....loops.grasp.state import Puzzle, Tally
 from ....wording import count, one_line
 from ...jobs import Job, RunOptions, run_jobs
@@ -39,6 +40,9 @@ def command(
         str | None,
         typer.Option(metavar="A,B,…", help=f"The strategies to use. By default all: {', '.join(STRATEGIES)}."),
     ] = None,
+    paths: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Where it must guess, follow N guesses and compare them.")
+    ] = PATHS,
     reflection_interval: Annotated[int, typer.Option(metavar="N", min=1, help="Reflect every N moves.")] = 5,
     history_window: Annotated[int, typer.Option(metavar="N", min=1, help="Keep the last N moves in mind.")] = 20,
     stuck_threshold: Annotated[
@@ -53,6 +57,7 @@ def command(
         history_window=history_window,
         stuck_threshold=stuck_threshold,
         interactive=interactive,
+        paths=paths,
     )
     run_jobs([Job(loop, {"grid": grid}) for grid in _read(puzzles)], options)
 
@@ -77,6 +82,8 @@ def step_line(run: Run, step: models.Step) -> str | None:
     strategies = Counter(move.strategy for move in moves)
     played = [f"{moves[0].strategy} {moves[0]}"] if len(moves) == 1 else [f"{s} ×{n}" for s, n in strategies.items()]
     rejected = [f"rejected {state.batch[v.index]}: {v.cause}" for v in state.verdicts if v.cause]
+    if state.paths:
+        played[:1] = [f"{count(len(state.paths), 'path')} followed: {''.join(played[:1])}"]
     return f"{step.iteration:>4}  {state.grid.count('0'):>2} empty  {', '.join(played + rejected)}"
 
 
@@ -128,6 +135,8 @@ def _work(runs: Sequence[Metrics]) -> Iterator[RenderableType]:
             for name in order
         )
         yield from (table(headings, rows, right=headings[1:]), "")
+    if paths := sum(figures.paths for figures in runs):
+        yield Text(f"{count(paths, 'path')} followed, of which {sum(f.failed_paths for f in runs):,} failed.")
     insights, patterns = sum(figures.insights for figures in runs), sum(figures.patterns for figures in runs)
     yield Text(f"{count(insights, 'insight')}, with {count(patterns, 'pattern')} among them.")
 

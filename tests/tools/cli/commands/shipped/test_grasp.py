@@ -54,6 +54,7 @@ def test_a_file_gets_a_summary_that_names_clashing_givens(cli, tmp_path):
         (["missing.txt"], "cannot read missing.txt: No such file"),
         ([EASY + "1"], "found 82 cells"),
         ([EASY, "--strategies", "naked-singel"], "Did you mean naked-single?"),
+        ([EASY, "--paths", "0"], "--paths"),
         ([EASY, "--history-window", "0"], "--history-window"),
     ],
 )
@@ -69,6 +70,7 @@ def test_bad_input_is_refused_before_any_run_starts(cli, tmp_path, words, messag
     ("flags", "reason"),
     [
         (["--strategies", "naked-single, hidden-single", "--stuck-threshold", "2"], "stuck"),
+        (["--strategies", "naked-single,hidden-single,guess", "--paths", "2"], "solved"),
         (["--max-iterations", "2"], "max-iterations"),
         (["--timeout", "0.000001"], "timeout"),
         (["--reflection-interval", "2", "--history-window", "3"], "solved"),
