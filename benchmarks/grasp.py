@@ -49,7 +49,7 @@ def grades() -> None:
     """Each file in a new ledger at the defaults: every answer checked, every run verified and replayed."""
     known = solutions()
     for name in [*GRADES, "norvig-easy50", "norvig-top95", "norvig-hardest", "tdoku-solution-counts"]:
-        loop = grasp_loop(max_iterations=5000) if name.startswith("tdoku") else grasp_loop()
+        loop = grasp_loop(max_iterations=1000) if name.startswith("tdoku") else grasp_loop()
         ends, iterations = Counter[str](), list[int]()
         with Ledger(":memory:") as ledger:
             for grid in puzzles(name):
@@ -136,22 +136,25 @@ def solve_all(label: str, ledger: Ledger, loop: Loop[Any], grids: Iterable[str],
 def paths() -> None:
     """The top 95, each with an empty bank."""
     with Ledger(":memory:") as ledger:
-        for count in (1, 2, 4, 8):
+        for count in (1, 4):
             solve_all(f"paths={count}", ledger, grasp_loop(paths=count), puzzles("norvig-top95"))
 
 
 def guessing() -> None:
     """A warm bank, with and without its forecast of which guess will hold. The singles alone need many more guesses."""
-    sets = {"top 95": puzzles("norvig-top95"), "diabolical": puzzles("exchange-diabolical")[-125:]}
+    sets = {
+        "diabolical by singles": (puzzles("exchange-diabolical")[-125:], [*SINGLES, "guess"]),
+        "top 95": (puzzles("norvig-top95"), STRATEGIES),
+    }
     with Ledger(":memory:") as taught, tempfile.TemporaryDirectory() as folder:
         warm(taught, "warm", grasp_loop())
-        cases = product(sets, {"all": STRATEGIES, "singles": [*SINGLES, "guess"]}.items(), (1, 4), ("on", "off"))
-        for number, (name, (which, strategies), count, side) in enumerate(cases):
+        for number, (name, count, side) in enumerate(product(sets, (1, 4), ("on", "off"))):
+            grids, strategies = sets[name]
             taught.backup(copy := Path(folder, f"{number}.db"))
             off = patch("loopledger.loops.grasp.guesses._forecast", return_value={})
             with Ledger(copy) as ledger, off if side == "off" else nullcontext():
                 loop = grasp_loop(strategies=strategies, paths=count, max_iterations=2000)
-                solve_all(f"{name}, {which}, paths={count}, forecast {side}", ledger, loop, sets[name], "warm")
+                solve_all(f"{name}, paths={count}, forecast {side}", ledger, loop, grids, "warm")
 
 
 def reflexion() -> None:

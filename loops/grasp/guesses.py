@@ -1,7 +1,6 @@
 """The choice of guesses: likely to hold, far-reaching, and near where the search has been failing."""
 
-from collections.abc import Mapping
-from itertools import chain
+from heapq import nlargest
 
 from .attention import attention
 from .board import PEERS, Board, cell_name, listed
@@ -16,9 +15,9 @@ Candidate = tuple[int, int]
 
 
 def guesses(state: Puzzle, iteration: int, count: int, window: int) -> list[Move]:
-    """The most worthwhile by their forecast chance and by an even one, in turns.
+    """The most worthwhile, each with its chance to hold.
 
-    A likely guess may solve the puzzle, but a doubtful one is more often ruled out, which is progress too.
+    The forecast picks only a lone guess. Among paths a doubtful one is worth as much, since ruling it out is progress.
     """
     board, blamed = state.board(), blame(state.mistakes)
     even = {(cell, digit): 1 / len(board.candidates(cell)) for cell in board.empty for digit in board.candidates(cell)}
@@ -27,12 +26,8 @@ def guesses(state: Puzzle, iteration: int, count: int, window: int) -> list[Move
         cell: (1 + attention(board, cell, state.recent[-window:], iteration)) * (1 + blamed[cell] / 2)
         for cell in board.empty
     }
-    stake = {(cell, digit): _reach(board, cell, digit) * heed[cell] for cell, digit in even}
-
-    def ranked(by: Mapping[Candidate, float]) -> list[Candidate]:
-        return sorted(by, key=lambda candidate: -round(by[candidate] * stake[candidate], 6))
-
-    chosen = list(dict.fromkeys(chain.from_iterable(zip(ranked(chances), ranked(even), strict=True))))[:count]
+    odds = chances if count == 1 else even
+    chosen = nlargest(count, odds, key=lambda pair: round(odds[pair] * _reach(board, *pair) * heed[pair[0]], 6))
     return [_guess(board, cell, digit, chances[cell, digit]) for cell, digit in chosen]
 
 

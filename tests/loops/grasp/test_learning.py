@@ -70,9 +70,10 @@ def test_a_warm_banks_guesses_hold_more_often(taught, sudoku):
         grid, solution = sudoku.generated(seed, givens=27)
         for known in held:
             chosen = guesses(Puzzle(grid=grid, forecasts=known), 1, 20, 20)
-            held[known] += sum(solution[guess.cells[0]] == str(guess.digits[0]) for guess in chosen)
+            best = sorted(chosen, key=lambda guess: -guess.confidence)[:5]
+            held[known] += sum(solution[guess.cells[0]] == str(guess.digits[0]) for guess in best)
     cold, warm = held.values()
-    assert warm > 1.1 * cold
+    assert warm > 1.2 * cold
 
 
 def test_a_forecast_taught_in_small_lots_finds_the_rule():
