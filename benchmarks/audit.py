@@ -24,6 +24,11 @@ from loopledger.events.chain import GENESIS, Row, link
 from loopledger.events.storage.connect import open_log
 
 ROUNDS = 5
+# The process reads its own peak, since the one that `wait` reports begins at its parent's.
+MEASURED = """import re, sys, time
+from loopledger.tools.cli import main
+main(sys.argv[1:])
+print([time.process_time(), int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])])"""
 down: set[int] = set()
 made: list[int] = []
 
@@ -93,12 +98,10 @@ def add_runs(where: str, numbers: range, calls: int, team: Callable[[int], str])
 
 def grouped(where: str, attempts: int) -> tuple[float, float]:
     """The command's CPU seconds and its peak memory in MB."""
-    words = [sys.executable, "-m", "loopledger.tools.cli", "calls", "--by", "tag:team", "--json", "--db", where]
-    with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
-        assert process.stdout
-        assert sum(json.loads(line)["attempts"] for line in process.stdout) == attempts
-        usage = os.wait4(process.pid, 0)[2]
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    words = [sys.executable, "-c", MEASURED, "calls", "--by", "tag:team", "--json", "--db", where]
+    *groups, used = map(json.loads, subprocess.run(words, check=True, stdout=subprocess.PIPE).stdout.splitlines())
+    assert sum(group["attempts"] for group in groups) == attempts
+    return used[0], used[1] / 1024
 
 
 def grouping(url: str | None) -> None:
