@@ -76,7 +76,7 @@ def test_without_linuxs_locks_that_is_noticed_before_the_next_call(path, monkeyp
     for module in (locks, database, holds):
         monkeypatch.setattr(module, "PER_DESCRIPTOR", False)
     made = []
-    with Ledger(path) as ledger, pytest.raises(StorageFailed, match="Its events are all in"):
+    with Ledger(path) as ledger, pytest.raises(StorageFailed, match="go on from that file"):
         ledger.run(paying(made, 2, lambda: copy_the_folder_and_let_others_come(path, [])), id="a")
     with Ledger(path) as ledger:
         assert (made, ledger.get("a").spent.usd, len(ledger.list())) == ([0, 1], 2, 3)

@@ -173,6 +173,9 @@ class Database:
                 self.mend()
                 return work(self.connection())
             except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+                files, is_garbled = self._files, getattr(error, "sqlite_errorname", "") == "SQLITE_CORRUPT"
+                if is_garbled and files and self._connection and not (self._readonly or files.wal.is_in_place()):
+                    raise self._rescue.error(self._connection, files) from error
                 raise file.explained(error, self.location) from error
 
     def query(self, sql: str, /, *values: object) -> list[Any]:

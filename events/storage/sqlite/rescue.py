@@ -20,6 +20,12 @@ class Rescue:
         try:
             place = self._renamed(connection, files) or self._copied(connection)
         except (OSError, sqlite3.Error) as error:
+            with suppress(OSError):
+                if self._copy and not os.path.getsize(self._copy):
+                    os.remove(self._copy)
+                    self._copy = None
+            if files.database.is_in_place():  # others have written to it since, so it no longer fits this `-wal`
+                return StorageFailed(f"{what}. What was committed until then is in {self._path}: go on from that file.")
             return StorageFailed(f"{what}, and its events could not be saved: {error}.")
         return StorageFailed(f"{what}. Its events are all in {place}: go on from that file.")
 
