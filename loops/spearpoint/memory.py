@@ -52,7 +52,9 @@ def recalled(ctx: Context, settings: Settings) -> list[Effect]:
     """What earlier runs of this system found of its options: the latest of each, with a share of those before it."""
     wanted = sum(len(part) if isinstance(part, list) else 10 for part in settings.components.values())
     about: dict[tuple[str, str], list[Memory]] = {}
-    for memory in ctx.recall(f"{settings.name} gained", k=min(3 * wanted, _MOST_RECALLED), kind="experience"):
+    for memory in ctx.recall(
+        f"{settings.name} gained", k=min(3 * wanted, _MOST_RECALLED), kind="experience", newest=True
+    ):
         data = _data(memory)
         if (
             data.get("system") == settings.name
@@ -73,7 +75,10 @@ def recalled(ctx: Context, settings: Settings) -> list[Effect]:
 
 def recalled_evidence(ctx: Context, settings: Settings) -> Evidence | None:
     """That of the latest run of this system."""
-    found = [_data(memory) for memory in ctx.recall(f"{settings.name} evidence", k=_RUNS_RECALLED, kind="experience")]
+    found = [
+        _data(memory)
+        for memory in ctx.recall(f"{settings.name} evidence", k=_RUNS_RECALLED, kind="experience", newest=True)
+    ]
     own = [data for data in found if data.get("system") == settings.name and "rows" in data]
     return Evidence.model_validate(max(own, key=lambda data: data["generation"])) if own else None
 
