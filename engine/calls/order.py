@@ -97,6 +97,14 @@ class Sequencer:
                 return marked == key
         return False
 
+    def first_timer_between(self, start: float, end: float) -> float | None:
+        """When the first of the phase's timers in that time is due."""
+        if not (first := _first(self._timers)) or first.due > end:
+            return None
+        return min(
+            (due for due, *_, each in self._timers if each.state == "ready" and start < due <= end), default=None
+        )
+
     # What the branches do
 
     def ask(self, key: str, handed: asyncio.Future[None], start: Callable[[], object]) -> Ticket:

@@ -23,7 +23,6 @@ from .scope import Scope, inside
 _READINGS = ("now.", "recall:", "rates.")  # what is not about the fork's own limits
 _LIMITS = ("budget", "remaining", "stop")
 _MARGIN = 1.0  # seconds more that a call is held back than the phase waited for it the first time
-_SLACK = 0.02  # seconds by which a result may come later than it did, to keep its place among the others
 
 
 class Serving:
@@ -131,12 +130,17 @@ class Serving:
                 self._copy_inner(scope, inner, key)
 
     def took(self, call: Call, asked: float) -> float:
-        """When an awaited result is due, from when it was `asked` for, so that results come in their recorded order."""
+        """When an awaited result is due, from when it was `asked` for, so that results come in their recorded order.
+
+        That may be longer than it took the first time, but then it still comes before any timer that it beat.
+        """
         found = self.served[call.key]
         if not found.due:  # the record has no order for it
             return found.record.waited / 1e6
         origin = self._origins.setdefault((call.scope.within, found.step), asked - found.asked / 1e6)
-        return min(origin + found.due / 1e6 - asked, found.record.waited / 1e6 + _SLACK)
+        due, as_before = origin + found.due / 1e6, asked + found.record.waited / 1e6
+        timer = call.scope.sequencer().first_timer_between(as_before, due) if due > as_before else None
+        return (due if timer is None else max(as_before, timer - 1e-6)) - asked
 
     def reading(self, scope: Scope, key: str) -> Tree:
         """As the phase had it in this step. A function that is made again for its own sake reads afresh."""
