@@ -69,8 +69,10 @@ def _from_file(name: str, old: Any, option: str) -> Any:
     suffix = Path(name).suffix.lower()
     if suffix != ".json" and (isinstance(old, str) or (old is None and suffix in (".txt", ".md"))):
         return text
+    if not text.strip():
+        raise BadInput(f"{option}: {name} is empty.")
     if suffix in (".jsonl", ".ndjson"):
-        lines = enumerate(text.split("\n"))
+        lines = enumerate(text.replace("\r", "\n").split("\n"))
         return [_parsed(line, f"{option}: {name}", number) for number, line in lines if line.strip()]
     return _parsed(text, f"{option}: {name}", 0)
 
@@ -79,9 +81,8 @@ def _parsed(text: str, what: str, lines_before: int) -> Any:
     try:
         return json.loads(text, object_pairs_hook=keys_once)
     except json.JSONDecodeError as error:
-        hint = " A file with a value on each line needs the ending .jsonl." * (
-            error.msg == "Extra data" and not lines_before
-        )
+        has_many = error.msg == "Extra data" and error.lineno > 1
+        hint = " A file with a value on each line needs the ending .jsonl." * has_many
         raise BadInput(f"{what} is not JSON: {error.msg}, at line {lines_before + error.lineno}.{hint}") from None
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{what} cannot be read: {error}.") from None

@@ -46,6 +46,7 @@ def first(ledger):
         ("orders.json", b"[1,\r\n2]"),
         ("orders.json", "[1, 2]".encode("utf-8-sig")),
         ("orders.txt", "[1, 2]".encode("utf-16")),
+        ("orders.jsonl", b"1\r2\r"),
         ("ORDERS.JSONL", b"1\r\n\r\n2\r\n"),
     ],
 )
