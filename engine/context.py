@@ -20,7 +20,7 @@ from ..events.values.tree import Tree, decode, encode
 from ..projections import Measurement, Memory, Pareto, Spend
 from ..projections.endings import kept, left
 from ..projections.limits import dollar_limit
-from ..projections.ranking import Kind, Tally
+from ..projections.ranking import Kind, Tally, check_recall
 from ..projections.spend import units_of
 from .calls import calling, waits
 from .calls.call import Call
@@ -452,6 +452,7 @@ class Context(Generic[S]):
         self, query: str, k: int, like: Any, kind: Kind | None, newest: bool
     ) -> tuple[str, tuple[Effect[..., Embedded], list[str]] | None, Callable[[Embedded | None], Tree]]:
         """The reading's name, the call that embeds the query, and what makes the reading from that call's result."""
+        check_recall(query, k, like, kind)
         query = self._recorder.runtime.secrets.mask_text(query)
         name = "recall:" + digest_of(encode([query, k, like, kind, *["newest"] * bool(newest)]))[:12]
         embedding = self._embedder.calls([query])[0] if self._embedder and query.strip() and not newest else None

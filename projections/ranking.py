@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from numbers import Integral
+from typing import Any, Literal, NamedTuple, get_args
+
+from ..events.errors import BadInput
 
 Kind = Literal["experience", "lesson"]
 
@@ -48,6 +51,22 @@ class WordMatch:
 
     def _dilution(self, length: Any) -> Any:
         return _SATURATION * (1 - _BY_LENGTH + _BY_LENGTH * length / self._usual_length)
+
+
+def check_recall(query: Any, k: Any, like: Any, kind: Any, count: str = "k") -> None:
+    """`count` is the caller's name for `k`."""
+    if not isinstance(query, str):
+        raise BadInput(f"a recall's query must be text, not {query!r:.50}")
+    if not isinstance(k, Integral) or int(k) < 0:
+        raise BadInput(f"{count}= must be a whole number of 0 or more, not {k!r:.50}")
+    if kind not in (None, *get_args(Kind)):
+        raise BadInput(f"kind= must be 'experience' or 'lesson', not {kind!r:.50}")
+    try:
+        is_sound = like is None or all(map(math.isfinite, like.values()))
+    except (AttributeError, TypeError):
+        is_sound = False
+    if not is_sound:
+        raise BadInput(f"like= must be a dict of finite numbers by name, not {like!r:.50}")
 
 
 def fused(words: float, meaning: float | None) -> float:

@@ -34,6 +34,8 @@ class _Model(NamedTuple):
 
 
 class Local:
+    is_local = True
+
     def __init__(self, model: str, threads: int | None) -> None:
         self._name, self._threads = model, threads
 

@@ -37,8 +37,8 @@ def with_lessons(
     if not lessons:
         return finished
     embedded = None
-    if embedder and embedder.is_free:
-        with suppress(Exception):  # a service that is away must not keep a run from ending
+    if embedder and embedder.is_local:
+        with suppress(Exception):  # a model that cannot be loaded must not keep a run from ending
             embedded = embedder.directly([text_of(lesson) for lesson in lessons])
     if view.definition.embeds and not embedded:
         cited = {number for lesson in lessons for number in lesson.evidence}

@@ -92,19 +92,22 @@ async def perform(
 def _embedding(phase: Callable[..., Any], embedder: Embedder, decided: Decisions) -> Callable[..., Any]:
     """The phase, followed by the calls that embed all that it remembered."""
 
-    def calls() -> list[tuple[Effect[..., Embedded], list[str]]]:
-        return embedder.calls([text_of(memory) for memory in decided.memories])
+    def calls(ctx: Context[Any]) -> list[tuple[Effect[..., Embedded], list[str]]]:
+        """None that the run cannot pay for: that would end it without this step, and all that the step paid for."""
+        due = embedder.calls([text_of(memory) for memory in decided.memories])
+        is_limited = due and embedder.has_price
+        return [] if is_limited and not embedder.fits([batch for _, batch in due], ctx.remaining) else due
 
     async def awaited(returning: Awaitable[Any], ctx: Context[Any]) -> Any:
         returned = await returning
-        if batches := [await ctx.acall(*call) for call in calls()]:
+        if batches := [await ctx.acall(*call) for call in calls(ctx)]:
             decided.embedded = joined(batches)
         return returned
 
     def plain(state: Any, ctx: Context[Any]) -> Any:
         if isawaitable(returned := phase(state, ctx)):
             return awaited(returned, ctx)
-        if batches := [ctx.call(*call) for call in calls()]:
+        if batches := [ctx.call(*call) for call in calls(ctx)]:
             decided.embedded = joined(batches)
         return returned
 

@@ -21,13 +21,14 @@ from ...events.models import Embedded, Forked, Memory
 from ...events.storage.indexing import SIZES, terms_in
 from ...events.storage.log import IndexedMemory, Log
 from ...events.storage.words import terms_of
-from ...projections.ranking import Candidate, Kind, Tally, best_matches, fused
+from ...projections.ranking import Candidate, Kind, Tally, best_matches, check_recall, fused
 from ..calls.embedding import Embed, Embedder
 from .word_search import WordSearch
 
 _KINDS = ("lesson", "experience")
 _MATCHES = 100  # of each kind, read for a query's words and again for its meaning
 _NEIGHBOURS = 500  # compared by features
+_ALL = 2**31 - 1  # the most that a database is asked for
 _GARBLED = "the bank's index is garbled. `loopledger verify --rebuild` makes it anew from the events."
 
 
@@ -63,6 +64,7 @@ class Bank:
         With neither, the newest. With `newest`, the query only filters: a memory must hold all its words. Of lessons
         that share a title only the best match is given.
         """
+        check_recall(query, k, like, kind)
         meaning = self._embedder.directly([query]) if self._embedder and query.strip() and not newest else None
         return self._recall(query, k, like, kind, newest, meaning)
 
@@ -75,7 +77,7 @@ class Bank:
         newest: bool,
         meaning: Embedded | None,
     ) -> builtins.list[Memory]:
-        most = max(k, _NEIGHBOURS if like else _MATCHES)
+        most = max(min(k, _ALL), _NEIGHBOURS if like else _MATCHES)
         if by_query := bool(query.strip()) and not newest:
             found = self._matching(query, meaning, [kind] if kind else _KINDS, most)
         elif (terms := [*dict.fromkeys(terms_of(query, query=True))]) or not query.strip():
@@ -94,6 +96,7 @@ class Bank:
 
     def list(self, *, kind: Kind | None = None, limit: int | None = None) -> builtins.list[Memory]:
         """The bank's memories, newest first."""
+        check_recall("", 0 if limit is None else limit, None, kind, "limit")
         return [_memory(entry) for entry in islice(self._newest(kind), limit)]
 
     def trajectory(self, run_id: str) -> Iterator[Memory]:

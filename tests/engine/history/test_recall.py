@@ -137,9 +137,24 @@ def holding(shift):
     return lambda texts: client.embed(texts)
 
 
+def written(source):
+    """As a user's file would have it, before and after an edit."""
+
+    def make(shift):
+        names = {"__name__": "theirs", "by_topic": by_topic}
+        exec(source.replace("SHIFT", str(shift)), names)
+        return names["embed"]
+
+    return make
+
+
 @pytest.mark.parametrize(
     "make",
     [
+        written("class C:\n def embed(self, texts): return by_topic(texts, SHIFT)\nembed = C().embed"),
+        written("class C:\n def __call__(self, texts): return by_topic(texts, SHIFT)\nembed = C()"),
+        written("set = {'model': 'SHIFT'}\ndef embed(texts): return by_topic(texts, int(set['model']))"),
+        written("model = 'SHIFT'\ndef ask(t): return by_topic(t, int(model))\ndef embed(texts): return ask(texts)"),
         closure,
         holding,
         lambda shift: Client(shift).embed,
@@ -172,7 +187,7 @@ def test_an_async_phase_embeds_with_an_async_function_that_is_charged(ledger):
 
     run = asyncio.run(ledger.arun(loop))
     assert (run.state.found, run.spent.usd, ledger.replay(loop, run.id).ok) == (["lost parcel"], 1.5, True)
-    assert texts(ledger.bank(embed=embed).recall("bill")) == ["late invoice"]
+    assert texts(ledger.bank(embed=embed).recall("bill", 10**30)) == ["late invoice"]
 
 
 @pytest.mark.parametrize("given", [None, [], [[1.0]], [[1.0], [1.0, 2.0]], [[1.0], [float("nan")]], ["a", "b"], [1, 2]])
@@ -189,11 +204,54 @@ def test_a_models_name_is_no_function():
 
 
 def test_dreamt_lessons_are_found_by_meaning_and_cost_nothing_more(ledger):
-    ledger.run(noting(embed=by_topic, dream=lambda _: [Memory(kind="lesson", text="Send the invoice")]), bank="free")
-    assert texts(ledger.bank("free", embed=by_topic).recall("bill")) == ["Send the invoice"]
+    free = partial(by_topic)
+    free.is_local = True
+    ledger.run(noting(embed=free, dream=lambda _: [Memory(kind="lesson", text="Send the invoice")]), bank="free")
+    assert texts(ledger.bank("free", embed=free).recall("bill")) == ["Send the invoice"]
     paid = effect(by_topic, reserve=1)
     run = ledger.run(noting(embed=paid, dream=dream), {"texts": ["lost parcel"]}, stop=[stop.budget(usd=1)])
-    assert (len(ledger.bank(embed=paid).recall("shipment", kind="lesson")), run.spent.usd) == (1, 1)
+    assert (len(ledger.bank(embed=by_topic).recall("shipment", kind="lesson")), run.spent.usd) == (1, 1)
+
+
+@pytest.mark.parametrize("terms", [{}, {"reserve": 1}])
+def test_a_service_is_not_called_off_the_record(ledger, terms):
+    seen = []
+    service = effect(lambda texts: seen.append(texts) or by_topic(texts), name="service", **terms)
+    run = ledger.run(noting(embed=service, dream=dream), {"texts": ["lost parcel"]})
+    if terms:
+        with pytest.raises(BadInput, match="has a price"):
+            ledger.bank(embed=service).recall("shipment")
+    assert len(seen) == len([*ledger.calls(id=run.id)]) == 1
+    assert len(ledger.bank(embed=effect(service.fn, name="service")).recall("shipment")) == 2
+
+
+@pytest.mark.parametrize(("budget", "embedded"), [(1, 0), (1.25, 1)])
+def test_a_paid_step_is_kept_though_its_memories_cannot_be_paid_for(ledger, budget, embedded):
+    loop = Loop("notes", state=Notes, stop=[stop.max_iterations(1)], embed=effect(by_topic, reserve=0.25))
+
+    @loop.phase
+    def note(state, ctx):
+        ctx.remember(text := ctx.call(effect(lambda: "lost parcel", reserve=1)))
+        return {"texts": [text]}
+
+    run = ledger.run(loop, stop=[stop.budget(usd=budget)])
+    assert (run.state.texts, run.spent.usd, ledger.bank().embedded()) == (["lost parcel"], budget, embedded)
+    assert ledger.replay(loop, run.id).ok and ledger.verify(run.id).ok
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"query": None}, {"k": "3"}, {"k": -1}, {"kind": "lessons"}, {"like": [1]}, {"like": {"a": "b"}}]
+)
+def test_a_recall_that_makes_no_sense_is_refused(ledger, wrong):
+    loop = Loop("notes", state=Notes, stop=[stop.max_iterations(1)])
+
+    @loop.phase
+    def note(state, ctx):
+        ctx.recall(**wrong)
+
+    for recall in (lambda: ledger.bank().recall(**wrong), lambda: ledger.run(loop)):
+        with pytest.raises(BadInput, match=f"{next(iter(wrong))}=? must be"):
+            recall()
 
 
 def test_a_fork_finds_its_own_past_behind_its_parents_future(ledger, monkeypatch):
