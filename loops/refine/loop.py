@@ -139,7 +139,7 @@ def _add_phases(
             found = stages.judge(state.draft, ctx)
         except (CallFailed, NoVerdict) as error:
             stage = source.stage if source else stages.named(before)
-            found: Changes = {"confidence": before, "stage": stage, **_unjudged(state, error)}
+            found: Changes = {"confidence": before, "stage": stage, **_unjudged(state, ctx.iteration, error)}
         else:
             found["change"] = round(found["confidence"] - before, 12)
             ctx.observe(score=found["score"])
@@ -171,11 +171,11 @@ def _meets_target(attempt: Attempt, ctx: Context[State]) -> bool:
     return attempt.score is not None and any(attempt.score >= target for target in targets)
 
 
-def _unjudged(state: State, error: CallFailed | NoVerdict) -> dict[str, Any]:
+def _unjudged(state: State, iteration: int, error: CallFailed | NoVerdict) -> dict[str, Any]:
     """The refiner is told of the error, since a broken draft is its likeliest cause."""
     said = f"{error.type}: {error.message}" if isinstance(error, CallFailed) else str(error)
-    before = state.history[1 - _ERRORS_IN_A_ROW :]
-    if sum(bool(attempt.error) for attempt in before) == _ERRORS_IN_A_ROW - 1:
+    judged = max((attempt.iteration for attempt in state.history if not attempt.error), default=0)
+    if iteration - judged >= _ERRORS_IN_A_ROW and not state.waiting:  # in iterations, however many drafts each has
         raise LedgerError(f"validation failed {_ERRORS_IN_A_ROW} times in a row, last with {said}") from error
     return {"error": said, "text": f"The draft could not be validated. {said}"}
 

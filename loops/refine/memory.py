@@ -16,6 +16,7 @@ from .state import Attempt, Lesson
 
 _LESSONS = 12  # for one refinement
 _TASK, _FEEDBACK, _EDIT = 300, 500, 800  # characters that are kept
+_HELPED = "worthwhile"  # the word that finds the edits that helped. `helped` would also find `did not help`
 _LONG_LINE = 160
 _COMPARED = 1000  # lines, between the first that differs and the last
 
@@ -44,6 +45,7 @@ def remember(ctx: Context[Any], task: Any, attempt: Attempt, source: Attempt | N
         str(lesson),
         kind="lesson",
         title=f"{'Helped' if helped else 'Did not help'}: {edit}",  # so that an edit is recalled only once
+        strategy=_HELPED if helped else "",
         success=helped,
         importance=0.8 if helped else 0.4,
         evidence=[number],
@@ -61,7 +63,7 @@ def recalled(ctx: Context[Any], task: Any, feedback: str, written: int) -> list[
     most = _LESSONS + min(written, 3 * _LESSONS)
     query = f"{_cut(feedback, _FEEDBACK)}\n{_cut(_text(task), _TASK)}"
     near = _lessons(ctx, ctx.recall(query, most, kind="lesson"))
-    newest = _lessons(ctx, ctx.recall("this edit helped", most, kind="lesson", newest=True))
+    newest = _lessons(ctx, ctx.recall(_HELPED, most, kind="lesson", newest=True))
     ranked = [*near[: 2 * _LESSONS // 3], *(each for each in newest if each.helped), *near]
     return list({(each.helped, each.edit): each for each in ranked}.values())[:_LESSONS]
 

@@ -27,7 +27,11 @@ class Stage:
 class Stages:
     def __init__(self, stages: Mapping[str, float | Stage] | None, validate: Validate | None, threshold: float) -> None:
         given = STAGES if stages is None else stages
-        self._stages = {name: each if isinstance(each, Stage) else Stage(each) for name, each in dict(given).items()}
+        try:
+            given = dict(given)
+        except (TypeError, ValueError):
+            raise BadInput(f"stages must be a dict by name, such as {STAGES}, not {given!r:.100}") from None
+        self._stages = {name: each if isinstance(each, Stage) else Stage(each) for name, each in given.items()}
         _check(self._stages, validate)
         self._threshold, self._last = threshold, list(self._stages)[-1]
         self._shared = judge_with(validate, threshold)

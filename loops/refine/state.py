@@ -48,7 +48,9 @@ class Lesson(BaseModel):
     after: float
 
     def __str__(self) -> str:
-        outcome = f"{'helped' if self.helped else 'did not help'} ({self.before:.2f} to {self.after:.2f})"
+        outcome = "helped" if self.helped else "did not help"
+        if self.helped == (self.after > self.before):  # else a stage or a required validator decided
+            outcome += f" ({self.before:.2f} to {self.after:.2f})"
         return f"Task: {self.task}\nFeedback: {self.feedback}\nThis edit {outcome}:\n{self.edit}"
 
 

@@ -47,6 +47,25 @@ def test_later_runs_get_the_lessons_of_their_named_bank_and_of_no_other(where):
     assert "This edit helped (0.00 to 1.00):\n- Hello\n+ Dear" in str(told[-1])
 
 
+def test_an_edit_that_helped_is_recalled_behind_many_that_did_not(ledger):
+    told = []
+    ledger.run(greeting([]), {"task": "A letter"}, bank="b")
+    futile = refine_loop(
+        generate=lambda _: 0, validate=lambda _: 0, refine=lambda n, _: n + 1, stall_after=30, max_iterations=20
+    )
+    ledger.run(futile, TASK, bank="b")
+    ledger.run(refine_loop(validate=float, refine=lambda _, f: told.append(f) or 1), TASK | {"draft": 0}, bank="b")
+    assert [each.edit for each in told[0].lessons if each.helped] == ["- Hello\n+ Dear"]
+
+
+def test_broken_drafts_beside_a_sound_one_do_not_fail_the_run(ledger):
+    def refine(draft, feedback):
+        return draft + 1 if feedback.variant == 0 else f"broken {feedback.variant}"
+
+    loop = refine_loop(generate=lambda _: 0, validate=lambda draft: draft / 3, refine=refine, drafts=4)
+    assert ledger.run(loop, TASK).reason == "threshold_met"
+
+
 @pytest.mark.parametrize(
     ("old", "new", "edit"),
     [
@@ -147,6 +166,13 @@ def test_a_stages_validators_see_only_drafts_that_clear_the_stages_before(ledger
     assert ledger.run(loop, TASK, stop=[stop.max_iterations(4)]).best.state.draft == 2
 
 
+def test_a_lesson_does_not_compare_the_confidences_of_two_stages(ledger):
+    stages = {"A": Stage(0.8, validate=lambda n: 0.7 + n / 10), "B": Stage(1, validate=lambda n: 0.1)}
+    loop = refine_loop(generate=lambda _: 0, refine=lambda *_: 2, stages=stages, max_iterations=2)
+    ledger.run(loop, TASK, bank="b")
+    assert ledger.bank("b").list(kind="lesson")[0].text.endswith("This edit helped:\n- 0\n+ 2")
+
+
 def test_a_required_validator_keeps_a_draft_in_its_stage(ledger):
     checks = {"good": lambda _: 1, "must": Validator(lambda _: False, required=True, weight=0)}
     stages = {"A": Stage(0.5, validate=lambda n: n), "B": Stage(1, validate=checks)}
@@ -157,6 +183,7 @@ def test_a_required_validator_keeps_a_draft_in_its_stage(ledger):
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
+        ({"stages": ["DRAFT"]}, "a dict by name"),
         ({"drafts": 0}, "at least 1"),
         ({"drafts": 1000}, "64 or fewer"),
         ({"stages": {"A": Stage(1, validate=bool)}}, "would never run"),
