@@ -1,4 +1,4 @@
-"""Four workers and 1,000 runs with sleeps, messages and children under one account, with a worker killed every second."""
+"""Four workers and 1,000 runs with sleeps, messages and children under one account, a worker killed every second."""
 
 import os
 import random

@@ -28,7 +28,7 @@ class LiveRuntime(Runtime):
         requested: Callable[[], Event | None],
         is_undisturbed: Callable[[bool], bool],
     ) -> None:
-        """`requested` gives the halt that someone has asked for. `is_undisturbed` may say at once that there is none."""
+        """`requested` gives the halt that someone asked for. `is_undisturbed` may say at once that there is none."""
         super().__init__(journal.view, store, secrets, deps, home)
         self.journal, self.lock = journal, journal.lock
         self.requested, self.is_undisturbed = requested, is_undisturbed

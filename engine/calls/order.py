@@ -221,7 +221,7 @@ class Sequencer:
         return bool(changed) and not math.isclose(ticket.due - ticket.asked, micros / 1e6, rel_tol=0.1, abs_tol=0.01)
 
     def _is_out_of_patience(self, kind: str, micros: int) -> bool:
-        """The phase has not reached the next mark. It may be waiting for something of the host's, or for a new timer."""
+        """The phase has not reached the next mark. It may be waiting for something of the host's, or a new timer."""
         timer, now = _first(self._timers), self.now()
         if timer and (timer.due <= now or (self._record.replaying and timer.timer and timer.timer.is_sleep)):
             self._diverge()

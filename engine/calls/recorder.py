@@ -150,7 +150,7 @@ class Recorder:
             call.forerunner = ""
 
     def _cached_at(self, call: Call) -> int | None:
-        """The event with a result that this call may reuse. A hit goes on record, since another process may not see it."""
+        """The event with a result that this call may reuse. A hit goes on record, as other processes may not see it."""
         if not call.fingerprint:
             return None
         if seq := self.recorded_reading(f"cached:{call.key}"):

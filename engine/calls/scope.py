@@ -114,7 +114,7 @@ class Scope:
             raise BadInput("a ctx works only in the process that runs its phase. Return the value, and use it there.")
 
     def stop(self, why: BaseException) -> BaseException:
-        """Start nothing more, and cancel the async code. The first reason stands, whatever is done with the exception."""
+        """Start nothing more, and cancel the async code. The first reason stands, even if the exception is caught."""
         with self.runtime.lock:
             if self.stopping or self.closed:
                 return self.stopping or why

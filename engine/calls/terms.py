@@ -27,7 +27,7 @@ class ChildTerms(NamedTuple):
 
 
 def child_limits(child: ChildTerms, left: Spend | None, charged: Spend = NOTHING) -> tuple[dict[str, int], bool]:
-    """What a child may still spend in each unit that it or its caller limits, and whether that is all the caller has."""
+    """What a child may still spend in each unit that it or its caller limits, and if that is all the caller has."""
     spent = _by_unit(charged)
     limits = {unit: max(0, amount - spent[unit]) for unit, amount in _by_unit(child.budget).items()}
     takes_the_rest = False

@@ -86,7 +86,7 @@ class Stepper(Generic[S]):
             self._read_state()
 
     def _take_up_step(self) -> Event | None:
-        """Record what has arrived. A call that is in doubt is asked about first, even if the code no longer makes it."""
+        """Record what has arrived. A call in doubt is asked about first, even if the code no longer makes it."""
         step = self._view.open_step
         self._runtime.collect()
         doubts = [key for key, call in step.calls.items() if call.in_doubt and not step.was_dropped(key)]

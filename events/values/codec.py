@@ -153,7 +153,7 @@ def _has_a_tag(kind: type) -> bool:
 
 
 def untyped(value: Any) -> Tree:
-    """The tree of a result that has no declared type: JSON values, and those of numpy and pandas, which say their own."""
+    """The tree of a result with no declared type: JSON values, and those of numpy and pandas, which say their own."""
     tree = encode(value)
     return _codec_of(Any).write(value)[0] if _check_json(value, tagged=True) else tree
 

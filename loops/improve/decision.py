@@ -39,7 +39,7 @@ def measured(attempt: Attempt, readings: list[Measurement]) -> Attempt:
 
 
 def compared(attempt: Attempt, best: Attempt, against: list[float]) -> Attempt:
-    """The load may have changed since the best was scored, so the change's score is the best's, moved as the pairs say."""
+    """The load may differ from when the best was scored: the change's score is the best's, moved as the pairs say."""
     assert best.score is not None
     pairs = list(zip(against, attempt.samples, strict=True))
     if min(best.score, *against, *attempt.samples) > 0:

@@ -17,7 +17,7 @@ from .state import Version
 
 
 class Measured(BaseModel):
-    """A candidate that has been measured on the search suite. A rejected one was proposed, and is not the best guess."""
+    """A candidate that was measured on the search suite. A rejected one was proposed, and is not the best guess."""
 
     candidate: Candidate
     scores: Scores

@@ -1,4 +1,4 @@
-"""Buying attempts: each is reserved first and made through `ctx.map`, and none is begun that the budget cannot cover."""
+"""Buying attempts: each is reserved first and made through `ctx.map`, and none begins that the budget cannot cover."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -56,7 +56,7 @@ def try_ablations(experiment: Experiment) -> int:
 
 
 def explore(experiment: Experiment) -> list[Candidate]:
-    """One iteration's rounds. Gives the candidates that were tried, and notes in the search if it has come to an end."""
+    """One iteration's rounds. Gives the candidates that were tried, and notes in the search if it has ended."""
     search, allowance = experiment.search, Allowance(experiment)
     tried: dict[str, Candidate] = {}
     for size in allowance.rounds():

@@ -38,7 +38,7 @@ def logistic(value: Array) -> Array:
 
 @lru_cache(maxsize=256)
 def _distinct(column: bytes) -> tuple[Array, Array]:
-    """The values of a column of floats, and which of them each row has. A fit meets the same columns again and again."""
+    """The values of a column of floats, and which of them each row has. A fit meets the same columns often."""
     return np.unique(np.frombuffer(column), return_inverse=True)
 
 

@@ -1,4 +1,4 @@
-"""The five phases: evaluate, ablate, architect, submit, analyze. However a run ends, it first confirms its best guess."""
+"""The five phases: evaluate, ablate, architect, submit, analyze. However a run ends, it first tests its best guess."""
 
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -116,7 +116,7 @@ class Phases:
         return experiment.changes()
 
     def confirm(self, search: Search, ctx: Context) -> Changes:
-        """The closing phase. It does what `submit` would have, if a stop rule came first, and remembers the findings."""
+        """The closing phase does what `submit` would have, if a stop rule came first, and remembers the findings."""
         if not search.scores:
             return {}
         experiment = self._experiment(search, ctx)
