@@ -121,4 +121,6 @@ def _in_words(name: str, forecast: Forecast, features: Sequence[str]) -> str:
     weight, feature = max(zip(forecast.weights[1:], features, strict=True), key=lambda pair: abs(pair[0]))
     record = f"{forecast.successes:,} of {forecast.examples:,}"
     said = f"Of the candidates, {record} held" if name == GUESS else f"{name} found a move in {record} attempts"
+    if forecast.successes in (0, forecast.examples):
+        return f"{said}."
     return f"{said}; {'more' if weight > 0 else 'less'} often with: {feature}."
