@@ -33,7 +33,9 @@ def install(everything: bool) -> None:
     print(f"Setting up {VENV} …", file=sys.stderr)
     if not (BIN / "pip").exists():
         venv.create(VENV, with_pip=True, symlinks=True)
-    call(BIN / "python", "-m", "pip", "install", "--quiet", "-r" if everything else "-c", PINS, "-e", ".")
+    call(
+        BIN / "python", "-m", "pip", "install", "--quiet", "--no-compile", "-r" if everything else "-c", PINS, "-e", "."
+    )
     stamp.write_text(wanted)
 
 
