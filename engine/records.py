@@ -37,6 +37,7 @@ from .execution.worker import Worker
 from .history.attempts import Attempt, CallQuery, Outcome, attempts, holds
 from .history.imports import add_export, verified_export
 from .history.listing import Unreadable, candidates, read_each
+from .history.state_edits import Unquoted
 from .history.stream import Chunk
 from .history.whole_values import made_whole
 from .ledger import Ledger, reader_of
@@ -49,7 +50,7 @@ __all__ += ["lifecycle", "models"]  # the table of what each kind of event does,
 __all__ += ["live_view_of", "machine_of", "view_of"]  # the fold behind a `Run`, and its machine
 __all__ += ["Tree", "decode", "difference", "dollars", "identical", "jsonable", "step_into", "tag_of"]  # stored values
 __all__ += ["Attempt", "CallQuery", "Outcome", "holds", "made_whole"]  # calls, and events with whole values
-__all__ += ["check_id", "imported_loop", "shown_url"]  # what a user types, before any ledger is open
+__all__ += ["Unquoted", "check_id", "imported_loop", "shown_url"]  # what a user types, before any ledger is open
 
 
 class LastEvent(NamedTuple):

@@ -189,6 +189,7 @@ class Forked(Event):
     bypassed: list[str] = []  # forks of the parent through which this one was asked for, at an event they inherited
     overrides: list[Rule] = []
     changes: dict[str, Tree] = {}
+    parts: dict[str, list[str]] = {}  # for each of those fields that was not set whole, the dotted paths within it
     seed: int
     tags: dict[str, str] = {}
     rerun: Rerun | None = None

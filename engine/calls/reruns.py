@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import cast
 
 from ...events.errors import Damaged
-from ...events.models import CallEvent, CallFinished, Event, Forked, Parent, Rerun, Started
+from ...events.models import CallEvent, CallFinished, Event, Forked, Parent, Rerun, Started, Step
 from ...events.reader import EventReader
+from ...events.values.parts import with_part
 from ...events.values.tree import Tree
 from ...projections import LoopState
 from ...projections.recorded_calls import RecordedCall, RecordedCalls
@@ -64,7 +65,7 @@ class Source:
 
 
 def _bears_on_offer(event: Event) -> bool:
-    return isinstance(event, Forked) or (isinstance(event, CallEvent) and event.arguments is not None)
+    return isinstance(event, Forked | Step) or (isinstance(event, CallEvent) and event.arguments is not None)
 
 
 def is_named(call: RecordedCall, redo: Collection[str | int]) -> bool:
@@ -142,8 +143,9 @@ class Offer:
         self.calls = source.calls(after)
         names_calls = isinstance(opening, Forked) and bool(rerun.redo or rerun.results)
         is_alike = names_calls and not getattr(opening, "changes", None) and opening.seed == source.own.seed
+        step = max(0, sum(turn.after <= after for turn in source.own.turns) - 1)
         # The step in which it should ask for the recorded calls, until it gets a result that is new.
-        self.unchanged_step = sum(turn.after <= after for turn in source.own.turns) - 1 if is_alike else None
+        self.unchanged_step = step if is_alike else None
         assign_fates(self.calls, rerun)
         self.readings: dict[tuple[int, str], dict[str, Tree]] = (
             earlier.readings if earlier else {}
@@ -163,9 +165,10 @@ class Offer:
             if call.fate in ("redone", "reopened"):
                 to_make[bool(call.outer), call.digest].append(call)
         for event in [opening, *since]:
-            if isinstance(event, Forked):  # what it sets stands, over what an earlier fork set at a later step
-                for turn, changes in self.changes.items():
-                    self.changes[turn] = {name: tree for name, tree in changes.items() if name not in event.changes}
+            if isinstance(event, Step):
+                step += 1
+            elif isinstance(event, Forked):
+                self.changes |= {turn: _under(event, each) for turn, each in self.changes.items() if turn[0] >= step}
             elif isinstance(event, CallFinished) and event.served:
                 if call := by_event.get((event.served.run_id, event.served.seq)):
                     call.taken = True
@@ -193,10 +196,24 @@ class Offer:
             return next((call for call in outer.inner if call.digest == digest and not call.taken), None)
         return _first_left(alike) if alike and alike[0].outer is alike[-1].outer else None
 
+    def made_once(self, step: int, digest: str) -> RecordedCall | None:
+        """An `at_most_once` call is the same call from wherever it is asked for. One of this step comes first."""
+        alike = (call for is_inner in (False, True) for call in self._alike.get((is_inner, digest), ()))
+        return min((call for call in alike if not call.taken), key=lambda call: call.step != step, default=None)
+
     def counterpart(self, step: int, name: str, asked: Collection[str]) -> RecordedCall | None:
         """For a child whose initial state is new: one of the same loop and step that nothing else stands for."""
         children = (call for call in self.by_name.get(name, ()) if call.step == step and not call.taken)
         return next((call for call in children if call.last.key not in asked), None)
+
+
+def _under(fork: Forked, changes: dict[str, Tree]) -> dict[str, Tree]:
+    """What an earlier fork set at a later step, but for the fields and the parts of fields that this one sets."""
+    kept = {name: tree for name, tree in changes.items() if name in fork.parts or name not in fork.changes}
+    for name in kept.keys() & fork.parts.keys():
+        for path in fork.parts[name]:
+            kept[name] = with_part(kept[name], fork.changes[name], path)
+    return kept
 
 
 def _first_left(calls: deque[RecordedCall] | None) -> RecordedCall | None:

@@ -45,6 +45,8 @@ class Serving:
                     found = offer.for_inner(self._outer(call.scope), digest)
                 else:
                     found = offer.for_phase(call.scope.step, f"{digest}.{call.key.partition('.')[2]}")
+                if not found and call.effect.at_most_once:
+                    found = offer.made_once(call.scope.step, digest)
                 self._found[call.key] = found
                 if found:
                     found.taken = True

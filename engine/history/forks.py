@@ -17,7 +17,7 @@ from ..execution.schema_check import check_against, tree_of
 from ..execution.start import check_count, checked_seed, checked_tags, new_uid
 from ..journal import Journal, holding
 from .reader import Reader
-from .state_edits import changed_fields
+from .state_edits import as_meant, changed_fields, changed_parts
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ def fork(reader: Reader, run_id: str, new_id: str, asked: Fork) -> None:
     if asked.iteration is not None and asked.before is None:
         raise BadInput("an iteration says which turn of a phase to part before, so name the phase too.")
     check_count("iteration", asked.iteration)
+    if not isinstance(cast(object, asked.state), Mapping | None):
+        raise BadInput(f"state= maps a field or a dotted path to its new value, not {asked.state!r:.80}")
     view = terms = reader.load(run_id, asked.at)
     rerun = None
     if asked.before is not None or asked.redo is not None or asked.results:
@@ -57,6 +59,7 @@ def fork(reader: Reader, run_id: str, new_id: str, asked: Fork) -> None:
         bypassed=[segment.run_id for segment in reader.segments(run_id) if segment.after >= view.seq],
         overrides=new_overrides(terms, asked.stop, terms.definition.stop),
         changes=changed_fields(view, asked.state or {}),
+        parts=changed_parts(view, asked.state or {}),
         seed=view.seed if asked.seed is None else checked_seed(asked.seed),
         tags=terms.tags | tags,
         rerun=rerun,
@@ -81,6 +84,10 @@ def _planned(reader: Reader, run: LoopState, asked: Fork) -> tuple[int, Rerun]:
     results = [
         _result(source, _call_at(run, by_seq, seq, after), seq, value, redo) for seq, value in _pairs(asked.results)
     ]
+    replaced: dict[RecordedCall, int] = {}
+    for seq, _ in results:
+        if (other := replaced.setdefault(by_seq[seq], seq)) != seq:
+            raise BadInput(f"events {other} and {seq} are of the same call, which can be given only one result.")
     survey = Survey(reader, source, Rerun(source=source.run, redo=redo, results=results), after)
     for name in (each for each in redo if isinstance(each, str) and each != FAILED):
         if name not in survey.names:
@@ -161,8 +168,10 @@ def _result(source: Source, call: RecordedCall, seq: int, value: Any, redo: list
     if call.child:
         raise BadInput(f"event {seq} is the child {call.child!r}, whose result is a whole run and cannot be replaced.")
     _check_reachable(call, redo)
+    schema = decode(source.schemas.get(call.record.name) or {})
+    value = as_meant(value, [schema], schema.get("$defs", {}))
     tree = tree_of(value, what)
     refuse_secret(Secrets(), what, tree)
-    if schema := source.schemas.get(call.record.name):
-        check_against(decode(schema), jsonable(value, infinity=float), what)
+    if schema:
+        check_against(schema, jsonable(value, infinity=float), what)
     return seq, tree

@@ -1,6 +1,7 @@
 """A fork's changes to the state, each at a field or at a dotted path into one, checked without the loop's code."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from ...events.errors import BadInput, near
@@ -13,6 +14,40 @@ from ..execution.schema_check import check_against, tree_of
 _SEQUENCES = ("$tuple", "$deque")
 
 
+@dataclass(frozen=True)
+class Unquoted:
+    """What was typed without quotes and reads as JSON, such as 42. It is the text where the type takes nothing else."""
+
+    text: str
+    value: Any
+
+
+def as_meant(value: Any, schemas: list[Any], definitions: Any) -> Any:
+    if not isinstance(value, Unquoted):
+        return value
+    types = {str(each.get("type")) for each in _alternatives(schemas, definitions)}
+    return value.text if types - {"null"} == {"string"} else value.value
+
+
+def _alternatives(schemas: list[Any], definitions: Any) -> Iterator[Any]:
+    for schema in schemas:
+        schema = definitions.get(schema.get("$ref", "").rpartition("/")[2], schema)
+        members = schema.get("anyOf") or schema.get("oneOf")
+        yield from _alternatives(members, definitions) if members else [schema]
+
+
+def _keys(view: LoopState, path: str) -> list[str]:
+    return [path] if path in view.state else str(path).removeprefix("state.").split(".")
+
+
+def changed_parts(view: LoopState, edits: Mapping[str, Any]) -> dict[str, list[str]]:
+    """The paths within each field that is not set whole."""
+    parts: dict[str, list[str]] = {}
+    for name, *keys in (_keys(view, path) for path in edits):
+        parts.setdefault(name, []).append(".".join(keys))
+    return {name: paths for name, paths in parts.items() if all(paths)}
+
+
 def changed_fields(view: LoopState, edits: Mapping[str, Any]) -> dict[str, Tree]:
     """Each whole."""
     schema = decode(view.definition.state_schema)
@@ -20,10 +55,10 @@ def changed_fields(view: LoopState, edits: Mapping[str, Any]) -> dict[str, Tree]
         schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
     changes: dict[str, Tree] = {}
     for path, value in edits.items():
-        name, *keys = [path] if path in view.state else str(path).removeprefix("state.").split(".")
+        name, *keys = _keys(view, path)
         if name not in view.state:
             raise BadInput(f"the state of run {view.id!r} has no field {name!r}.{near(name, list(view.state))}")
-        edit = _Edit(schema, tree_of(value, f"state.{path}"))
+        edit = _Edit(schema, value, f"state.{path}")
         changes[name] = edit.made(changes.get(name, view.state[name]), keys, name, edit.beneath([schema], name))
     for name, tree in changes.items():
         refuse_secret(Secrets(), f"state.{name}", tree, view.state)
@@ -32,13 +67,16 @@ def changed_fields(view: LoopState, edits: Mapping[str, Any]) -> dict[str, Tree]
 
 
 class _Edit:
-    def __init__(self, schema: Any, new: Tree) -> None:
-        self._definitions, self._new = schema.get("$defs", {}), new
+    def __init__(self, schema: Any, value: Any, path: str) -> None:
+        self._definitions, self._value, self._path = schema.get("$defs", {}), value, path
+
+    def _new(self, schemas: list[Any]) -> Tree:
+        return tree_of(as_meant(self._value, schemas, self._definitions), self._path)
 
     def made(self, tree: Any, keys: list[str], place: str, schemas: list[Any]) -> Tree:
         """A copy of the tree at `place`, which has those `schemas`, with the new value at the end of the keys."""
         if not keys:
-            return self._new
+            return self._new(schemas)
         key, kind = keys[0], tree.__class__
         tag = tag_of(tree) if kind is dict else None
 
@@ -62,24 +100,18 @@ class _Edit:
         for used in range(len(keys), 0, -1):  # a key may have dots in it
             if (stored := _stored(".".join(keys[:used]))) in tree:
                 return tree | {stored: inner(tree[stored], used)}
-        objects = [each for each in self._alternatives(schemas) if each.get("type") == "object"]
+        objects = [each for each in _alternatives(schemas, self._definitions) if each.get("type") == "object"]
         is_model = objects and all("properties" in each and not each.get("additionalProperties") for each in objects)
         if keys[1:] or is_model:
             raise BadInput(f"state.{place} has no {key!r}.{near(key, list(tree))}")
-        return tree | {_stored(key): self._new}
+        return tree | {_stored(key): self._new(self.beneath(schemas, key))}
 
     def beneath(self, schemas: list[Any], key: str) -> list[Any]:
         found = (
             each.get("properties", {}).get(key) or each.get("additionalProperties") or each.get("items")
-            for each in self._alternatives(schemas)
+            for each in _alternatives(schemas, self._definitions)
         )
         return [each for each in found if each.__class__ is dict]
-
-    def _alternatives(self, schemas: list[Any]) -> Iterator[Any]:
-        for schema in schemas:
-            schema = self._definitions.get(schema.get("$ref", "").rpartition("/")[2], schema)
-            members = schema.get("anyOf") or schema.get("oneOf")
-            yield from self._alternatives(members) if members else [schema]
 
 
 def _stored(key: str) -> str:

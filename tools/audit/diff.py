@@ -90,8 +90,10 @@ def diff_field(ledger: Ledger, a: str, b: str, field: str) -> list[Item]:
 
 def _at(run: Run, path: list[str]) -> Any:
     value: Any = run.state
-    for key in path:
-        value = {str(name): item for name, item in (_keyed(value) or {}).items()}.get(key, _ABSENT)
+    while path:
+        items = {str(name): item for name, item in (_keyed(value) or {}).items()}
+        used = next((n for n in range(len(path), 1, -1) if ".".join(path[:n]) in items), 1)  # a key may have dots
+        value, path = items.get(".".join(path[:used]), _ABSENT), path[used:]
     return value
 
 
@@ -223,6 +225,8 @@ def _final_figures(run: Run) -> dict[str, Any]:
         "best.iteration": best and best.iteration,
         "spent.usd": run.spent.usd,
         "spent.tokens": run.spent.tokens,
+        "inherited.usd": run.inherited.usd,
+        "inherited.tokens": run.inherited.tokens,
         "stall": run.stall,
     }
     for rule in run.stop:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ...engine import BadInput
+from ...engine.records import Unquoted
 from ...loops.inputs import read_at_most
 
 _MEGABYTES = 60
@@ -50,6 +51,8 @@ def value_of(typed: str, old: Any, option: str) -> Any:
             return b64decode(value if isinstance(value, str) else typed, validate=True)
         except ValueError:
             raise BadInput(f"{option} takes its bytes as Base64, not {typed!r:.60}.") from None
+    if old is None and not isinstance(value, str | None):
+        return Unquoted(typed, value)
     return float(value) if isinstance(old, int | float) and value in ("inf", "-inf") else value
 
 

@@ -156,6 +156,32 @@ def test_a_fork_of_a_fork_keeps_what_that_one_set_and_the_limits_that_it_had(led
     assert (world.take(), run.state.grades[:4]) == (["grade Q3", "grade Q7"], [2] * 4)
 
 
+def test_forks_that_set_different_parts_of_one_field_keep_them_all(ledger, world):
+    first(ledger, world, loop := world.exam())
+    again(ledger, loop, "a", "b", before="mark", state={"settings.strict": True})
+    world.take()
+    run = again(ledger, loop, "b", "c", before="ask", state={"settings.weights.q0": 2})
+    assert (world.take(), run.state.settings) == ([], Settings(strict=True, weights={"q0": 2}))
+    run = again(ledger, loop, "c", "d", before="ask", state={"settings.weights.q0": 3})
+    assert (world.take(), run.state.settings) == ([], Settings(strict=True, weights={"q0": 3}))
+    again(ledger, loop, "d", "e", state={"settings": Settings()})
+    run = again(ledger, loop, "e", "f", before="ask")
+    assert (world.take(), run.state.grades[0]) == ([], 4)
+
+
+def test_an_at_most_once_call_is_not_made_again_inside_a_new_call(ledger, world):
+    def act(plan: str) -> str:
+        return current_context().call(send, "done")
+
+    send = effect(lambda text: world.made.append("send") or text, at_most_once=True, name="send")
+    loop = one_phase(lambda state, ctx: {"answers": [ctx.call(act, ctx.call(world.answer, state.questions[0]))]}, 2)
+    first(ledger, world, loop)
+    again(ledger, loop, "a", "b", before="phase", iteration=1, state={"questions.0": "other"})
+    assert world.take() == ["other", "other"]
+    again(ledger, loop, "a", "c", redo="send", state={"questions.0": "other"})
+    assert world.take() == ["other", "other", "send", "send"]
+
+
 def test_equal_calls_keep_their_own_results_and_the_clock_its_readings_when_steps_shift(ledger, world):
     def sample(prompt: str) -> int:
         world.made.append("sample")
@@ -391,6 +417,7 @@ def test_a_result_that_stands_for_a_failure_and_a_call_that_is_never_served(ledg
         ({"state": {"questions.12": "x"}}, "a list of 12"),
         ({"state": {"questions.0.text": "x"}}, "has no part"),
         ({"tags": {"n": 1}}, "text to text"),
+        ({"state": ["strict"]}, "state= maps"),
     ],
 )
 def test_a_fork_that_cannot_be_made_is_refused_and_leaves_nothing(ledger, world, options, message):

@@ -27,6 +27,8 @@ def test_a_fork_parts_from_its_parent_at_the_field_that_it_changed(ledger, climb
     assert at_the_end(found) == {
         "best.score": (0.9, 0.7),
         "best.iteration": (6, 3),
+        "inherited.usd": (0, 0.2),
+        "inherited.tokens": (0, 14),
         "stall": (0, 3),
         "pareto.front[0].height": (0.9, 0.7),
         "state.scores[2]": (0.5, 0.7),

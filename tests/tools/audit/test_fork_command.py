@@ -21,6 +21,8 @@ class Desk(BaseModel):
     orders: list[int] = list(range(4400, 4420))
     style: Style = Style()
     replies: dict[int, str] = {}
+    note: str | None = None
+    labels: dict[str, str] = {}
 
 
 def answer(prompt: str) -> str:
@@ -69,6 +71,23 @@ def test_set_takes_paths_and_long_texts_and_says_what_is_wrong(cli):
     }.items():
         status, _, said = cli("fork", "a", "--id", "c", "--set", pair)
         assert (status, message in said) == (2, True)
+
+
+def test_a_number_needs_no_quotes_where_the_type_takes_only_text(ledger, cli):
+    state = cli("fork", "a", "--id", "b", "--set", "note=1.10", "--set", "labels.new=true", "--json")[1]["state"]
+    assert (state["note"], state["labels"]) == ("1.10", {"new": "true"})
+    assert cli("fork", "a", "--id", "c", "--result", "2=42")[0] == 0  # the call's start, which has no result
+    assert ledger.resume(clerk, "c").state.replies[4400] == "42"
+    assert "record of 'a'" in cli("calls", "c")[2]
+    for other in ("2=b", "3=b"):
+        assert "only one result" in cli("fork", "a", "--id", "d", "--result", "2=a", "--result", other)[2]
+
+
+def test_a_field_may_lead_through_a_key_with_a_dot_and_diff_marks_inherited_money(ledger, cli):
+    ledger.fork("a", "b", state={"style.limits.gpt-4.1.1": 0.5})
+    assert cli("diff", "a", "b", "--field", "style.limits.gpt-4.1", "--json")[1]["b"] == 0.5
+    assert "[0.0, 0.5]" in cli("log", "b", "--field", "style.limits.gpt-4.1")[1]
+    assert {each.path: each.b for each in diff(ledger, "a", "b").differences}["inherited.usd"] == 0.2
 
 
 def test_a_replaced_result_is_marked_wherever_it_is_shown(ledger, cli):

@@ -12,7 +12,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from ....engine import BadInput, Run, Spend
-from ....engine.records import Attempt, CallQuery, Outcome, Records, dollars, jsonable
+from ....engine.records import Attempt, CallQuery, Outcome, Records, dollars, jsonable, view_of
 from ...audit.call_totals import Total, grouping, totals
 from ...export.spreadsheet import write_csv
 from ...wording import arguments_text, clock, count, duration, money, one_line, preview, shortened, spent_text
@@ -153,7 +153,9 @@ def _part(value: str, text: str) -> str:
 
 
 def _elsewhere(run: Run) -> Iterator[str]:
-    """Where the rest of what `show` gives as spent is listed."""
+    """Where the calls are listed that the run used and did not make."""
+    if sources := view_of(run).sources:
+        yield f"The calls that it was served from the record of {sources[-1].run_id!r} are in its `log`, and not here."
     if run.parent and run.inherited:
         yield f"It also inherits {money(run.inherited)}, for calls that stand under the runs it was forked from."
     if run.children:

@@ -1,5 +1,6 @@
 """`loopledger fork`."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Any, cast
@@ -48,6 +49,9 @@ def command(
     It may have other limits, state fields or a seed. This is how a finished run goes on. With --before, --redo or
     --result it runs a part again, and is served every other call from the record, at no cost.
     """
+    for seq, times in Counter(pair.partition("=")[0] for pair in results or ()).most_common(1):
+        if times > 1:
+            raise BadInput(f"--result names {seq!r:.40} {times} times, and a call can be given only one result.")
     with writing(db) as ledger:
         parent = ledger.get(run_id, at)
         run = ledger.fork(

@@ -123,7 +123,10 @@ def _values(events: Iterator[models.Event], view: LoopState, path: list[str]) ->
 
 def _at(tree: Tree, path: list[str]) -> Any:
     value: Any = tree if tree is _ABSENT else jsonable(decode(tree))
-    for key in path:
+    while path:
+        keys: Any = value if value.__class__ is dict else ()
+        used = next((n for n in range(len(path), 1, -1) if ".".join(path[:n]) in keys), 1)  # a key may have dots
+        key, path = ".".join(path[:used]), path[used:]
         try:
             value = cast(list[Any], value)[int(key)] if isinstance(value, list) else value[key]
         except (LookupError, TypeError, ValueError):
