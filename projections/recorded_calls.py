@@ -82,6 +82,7 @@ class RecordedCalls:
 
     def __init__(self) -> None:
         self.calls: list[RecordedCall] = []  # the phases' own
+        self.left_behind: list[RecordedCall] = []  # `at_most_once`, and inside an attempt that was not the last
         self.turns: list[Turn] = []
         self.readings: dict[tuple[int, str], dict[str, Tree]] = {}  # by step and phase
         self.changes: dict[tuple[int, str], dict[str, Tree]] = {}  # to the state, that forks made there
@@ -141,6 +142,7 @@ class RecordedCalls:
             elif (outer := calls.get(outer_key)) and attempt == str(outer.record.failures):
                 call.outer = outer
                 outer.inner.append(call)
+        self.left_behind += [call for call in calls.values() if call.record.at_most_once and _top(call).record.within]
         by_place = {call.record.place or key: call for key, call in calls.items()} if step.order else {}
         for marks in step.order.values():
             _follow(marks, by_place)
@@ -148,6 +150,10 @@ class RecordedCalls:
             self.readings[len(self.turns), self._last.phase] = step.readings
         self.turns.append(Turn(self._after, self._last.iteration, self._last.phase, self._begun))
         self._begun = False
+
+
+def _top(call: RecordedCall) -> RecordedCall:
+    return _top(call.outer) if call.outer else call
 
 
 def _follow(marks: list[Mark], calls: dict[str, RecordedCall]) -> None:

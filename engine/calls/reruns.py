@@ -157,7 +157,10 @@ class Offer:
         self._alike: defaultdict[tuple[bool, str], deque[RecordedCall]] = defaultdict(deque)
         self.by_name: defaultdict[str, list[RecordedCall]] = defaultdict(list)
         to_make: defaultdict[tuple[bool, str], deque[RecordedCall]] = defaultdict(deque)
-        by_event: dict[tuple[str, int], RecordedCall] = {}
+        behind = [call for call in source.own.left_behind if call.seqs[0] > after]
+        behind += [call for call in (earlier.left_behind if earlier else ()) if not call.taken]
+        self.left_behind: list[RecordedCall] = [call for call in behind if not is_named(call, rerun.redo)]
+        by_event = {call.place: call for call in self.left_behind}
         for call in (each for top in self.calls for each in top.and_inner()):
             self._alike[bool(call.outer), call.digest].append(call)
             self.by_name[call.record.name].append(call)
@@ -198,7 +201,8 @@ class Offer:
 
     def made_once(self, step: int, digest: str) -> RecordedCall | None:
         """An `at_most_once` call is the same call from wherever it is asked for. One of this step comes first."""
-        alike = (call for is_inner in (False, True) for call in self._alike.get((is_inner, digest), ()))
+        alike = [call for is_inner in (False, True) for call in self._alike.get((is_inner, digest), ())]
+        alike += [call for call in self.left_behind if (call.step, call.digest) == (step, digest)]
         return min((call for call in alike if not call.taken), key=lambda call: call.step != step, default=None)
 
     def counterpart(self, step: int, name: str, asked: Collection[str]) -> RecordedCall | None:

@@ -182,6 +182,24 @@ def test_an_at_most_once_call_is_not_made_again_inside_a_new_call(ledger, world)
     assert world.take() == ["other", "other", "send", "send"]
 
 
+def test_an_at_most_once_call_of_an_earlier_attempt_is_not_made_again(ledger, world):
+    def act() -> str:
+        if world.made:
+            raise ConnectionError("still away")
+        current_context().call(send, "done")
+        return current_context().call(world.answer, "q3")
+
+    def phase(state, ctx):
+        with suppress(CallFailed):
+            return {"answers": [ctx.call(effect(act, retries=1, backoff=0.001))]}
+
+    send = effect(lambda text: world.made.append("send") or text, at_most_once=True, name="send")
+    first(ledger, world, loop := one_phase(phase))
+    assert (again(ledger, loop, "a", "b", redo="failed").state.answers, world.take()) == (["Q3"], ["q3"])
+    again(ledger, loop, "b", "c", redo=["act", "send"])
+    assert world.take() == ["send"]
+
+
 def test_equal_calls_keep_their_own_results_and_the_clock_its_readings_when_steps_shift(ledger, world):
     def sample(prompt: str) -> int:
         world.made.append("sample")
