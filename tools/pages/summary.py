@@ -80,6 +80,7 @@ class RunSummary:
         self.tried, self.succeeded = Counter[str](), Counter[str]()
         self._events = events
         self._leaving: tuple[str, str] | None = None
+        self._in_flight: dict[str, Usage] = {}  # by the call's key
 
     def apply(self, event: models.Event) -> None:
         view = self.view
@@ -102,6 +103,9 @@ class RunSummary:
             self._step(event)
         elif isinstance(event, models.CallEvent):
             self._call(event, cost)
+        if isinstance(event, models.Step | models.Closing | models.Resumed | models.Finished):
+            while self._in_flight:  # a kill cut these off, and they have no end
+                self._in_flight.popitem()[1].failures += 1
         if isinstance(event, models.Step | models.Finished):
             for memory in event.memories or ():
                 self._remember(memory)
@@ -126,6 +130,9 @@ class RunSummary:
         served = isinstance(event, models.CallFinished) and event.served
         usage.calls += event.arguments is not None and not served
         usage.cost += cost
+        self._in_flight.pop(event.key, None)
+        if isinstance(event, models.CallStarted) and not event.child:
+            self._in_flight[event.key] = usage
         usage.inherited += cost if event.run_id != self._id else _FREE
         if isinstance(event, models.CallFinished) and not served:
             usage.failures += event.outcome not in ("ok", "suspended")
