@@ -18,7 +18,7 @@ def explore(
     """The batch to play, and the paths that it rests on. One guess has nothing to be compared with, and is played."""
     if len(guesses) < 2:
         return list(guesses), []
-    groups = ordered_groups([strategy for strategy in settings.all_strategies if strategy.sound], {})
+    groups = ordered_groups([strategy for strategy in settings.all_strategies if strategy.on_paths], {})
     paths = [_follow(guess, board, groups, ctx) for guess in guesses]
     batch = [_ruled_out(path) for path in paths if path.end == "dead end"]
     standing = [path for path in paths if path.end != "dead end"]

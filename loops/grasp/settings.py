@@ -61,6 +61,8 @@ def _check(strategy: object) -> None:
     if isinstance(strategy, Strategy):
         if not strategy.name or strategy.name in (GUESS, BACKTRACK, PLAYER, FAILED_PATH):
             raise BadInput(f"a strategy of your own needs a name of its own, and {strategy.name!r} is not one.")
+        if strategy.on_paths and not strategy.sound:
+            raise BadInput(f"the strategy {strategy.name!r} needs sound=True for on_paths: a failed path is a proof.")
     elif not isinstance(strategy, str):
         raise BadInput(f"{strategy!r} is not a strategy. Wrap a function as Strategy(name, function).")
     elif strategy not in STRATEGIES:

@@ -23,17 +23,19 @@ _WORTH_TRYING = 0.35  # the chance of finding a move below which a strategy is p
 class Strategy:
     """A way to find moves. Lower tiers are tried first; the shipped ones are 1 to 4.
 
-    Unless it is `sound`, its moves may be wrong: they are played one an iteration, and can be backtracked.
+    Unless it is `sound`, its moves may be wrong: they are played one an iteration, and can be backtracked. A sound
+    one with `on_paths` is also called at every position along each path, which suits one that is quick and free.
     """
 
     name: str
     find: Callable[[Board, Context[Any]], Iterable[Move]]
     tier: int = ADVANCED_TIER
     sound: bool = False
+    on_paths: bool = False
 
 
 def _shipped(tier: int, deduce: Callable[[Board], Iterable[Move]]) -> Strategy:
-    return Strategy(deduce.__name__.replace("_", "-"), lambda board, _: deduce(board), tier, sound=True)
+    return Strategy(deduce.__name__.replace("_", "-"), lambda board, _: deduce(board), tier, sound=True, on_paths=True)
 
 
 _TIERS = {

@@ -172,6 +172,7 @@ def test_a_strategy_that_gives_no_move_is_named(ledger, sudoku):
         ({"strategies": [len]}, "Wrap a function"),
         ({"strategies": [Strategy("guess", len)]}, "a name of its own"),
         ({"paths": 0}, "paths must be"),
+        ({"strategies": [Strategy("mine", len, on_paths=True)]}, "needs sound=True"),
         ({"strategies": [Strategy("mine", len)] * 2}, "listed twice"),
         ({"history_window": 0}, "history_window must be"),
         ({"timeout": float("nan")}, "timeout must be"),

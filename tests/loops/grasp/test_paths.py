@@ -43,8 +43,8 @@ def test_an_empty_grid_is_filled_within_the_default_limit(ledger):
     assert run.reason == "solved" and not clash(run.state.grid)
 
 
-def test_paths_use_a_users_sound_strategies_and_never_ask_the_others(ledger, sudoku):
-    seen = {"proof": set(), "hunch": set()}
+def test_paths_call_a_users_strategy_only_if_it_is_offered_for_them(ledger, sudoku):
+    seen = {"proof": set(), "hunch": set(), "paid": set()}
 
     def looking(name):
         def find(board, ctx):
@@ -54,6 +54,7 @@ def test_paths_use_a_users_sound_strategies_and_never_ask_the_others(ledger, sud
         return find
 
     stall = ledger.run(grasp_loop(strategies=FEW[:2], stuck_threshold=1), {"grid": sudoku.hardest}).state.grid
-    own = [Strategy("proof", looking("proof"), tier=1, sound=True), Strategy("hunch", looking("hunch"))]
+    own = [Strategy("proof", looking("proof"), tier=1, sound=True, on_paths=True)]
+    own += [Strategy("hunch", looking("hunch")), Strategy("paid", looking("paid"), sound=True)]
     ledger.run(grasp_loop(strategies=[*FEW, *own]), {"grid": stall}, steps=1, bank="new")
-    assert len(seen["hunch"]) == 1 < len(seen["proof"])
+    assert len(seen["hunch"]) == len(seen["paid"]) == 1 < len(seen["proof"])
