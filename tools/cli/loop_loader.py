@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Generator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from ...engine import BadInput, Ledger, LedgerError, Loop, Run
-from ...engine.records import Records, imported_loop
+from ...engine.records import Records, imported_loop, view_of
 from ..wording import did_you_mean
 from .errors import described
 from .shipped import SHIPPED
@@ -75,6 +75,16 @@ class LoopLoader:
         if path not in self._modules:
             self._modules[path] = _executed(path)
         return self._modules[path]
+
+
+@contextmanager
+def dreaming(run: Run) -> Generator[Loop[Any] | None]:
+    """Keeps a shipped loop with a dream function of its own in this process, so that a cancel of its run dreams."""
+    loop, source = None, run.source
+    if source in SHIPPED and view_of(run).definition.dreams == "own":
+        with suppress(BadInput):  # settings that cannot be built must not keep a run from ending
+            loop = imported_loop(source, lambda: _rebuilt(run, source))
+    yield loop
 
 
 def is_local(reference: str | None) -> bool:

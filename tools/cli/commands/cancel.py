@@ -1,12 +1,13 @@
 """`loopledger cancel`."""
 
+from ..loop_loader import dreaming
 from ..terminal import DEFAULT_DB, Db, Json, RunId, emit, say, writing
 from ..views import run_object
 
 
 def command(run_id: RunId, db: Db = DEFAULT_DB, as_json: Json = False) -> None:
     """End a run for good. Its record stays."""
-    with writing(db) as ledger:
+    with writing(db) as ledger, dreaming(ledger.get(run_id)):
         run = ledger.cancel(run_id)
         if as_json:
             emit(run_object(run))

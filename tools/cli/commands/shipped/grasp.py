@@ -104,7 +104,8 @@ def run_view(run: Run) -> RenderableType:
 
 
 def _why_unsolvable(state: Puzzle) -> str:
-    return ("every guess leads to a dead end, and then " if state.counts.backtracks else "") + state.contradiction
+    searched = state.counts.backtracks or state.counts.failed_paths
+    return ("every guess leads to a dead end, and then " if searched else "") + state.contradiction
 
 
 def _grids(givens: str, grid: str) -> Iterator[Text]:

@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 
@@ -88,3 +89,16 @@ def test_a_game_waits_at_the_end_of_the_input_and_goes_on_later(cli):
     assert "Played r1c1=6." in err
     status, out, _ = cli("resume", "game", "--json", stdin="\nauto\n")
     assert (status, json.loads(out)["state"]["grid"]) == (0, SOLVED)
+
+
+def test_a_cancelled_game_dreams_in_a_process_that_has_not_run_it(cli):
+    cli("run", "grasp", EASY, "--interactive", "--id", "game", stdin="ok\nok\n")
+    gc.collect()  # the engine knows a loop only while it is alive
+    assert cli("cancel", "game")[0] == 0
+    assert "forecasts of strategies" in cli("bank", "--run", "game", "--kind", "lesson")[1]
+
+
+def test_a_proof_by_failed_paths_says_that_guesses_were_tried(cli):
+    wrong = "010200300600000005020000406004060900792030000000000070000027050000901000040000002"
+    out = cli("run", "grasp", wrong)[1]
+    assert "No solution: every guess leads to a dead end" in out and "backtrack  " not in out
