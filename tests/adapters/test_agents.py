@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from loopledger.engine import BadInput, CallFailed, Ledger, current_context, stop
 from loopledger.loops.refine import refine_loop
-from loopledger.tools import report
+from loopledger.tools import export_run, report
 from loopledger.tools.cli import main
 
 from ..chat_server import failure
@@ -234,7 +234,8 @@ def test_it_is_stored_in_linear_space_and_reads_as_a_conversation(ledger, kit, t
             limit = {"max_turns": 99} if isinstance(kit, OpenAI) else {}
             loop = kit.adapter.agent_loop(kit.agent(server, noting(tmp_path / "looks")), run_options=limit, **PRICED)
             ledger.run(loop, START, id=str(turns))
-        return sum(len(event.model_dump_json()) for event in ledger.events(str(turns)))
+        export_run(ledger, str(turns), tmp_path / f"{turns}.jsonl")
+        return (tmp_path / f"{turns}.jsonl").stat().st_size
 
     assert size(40) < 4.2 * size(10)
     main(["log", "10", "--db", str(tmp_path / "runs.db")])

@@ -7,10 +7,11 @@ the real writer. There a call that is made again may take another place in a rac
 import asyncio
 import itertools
 import selectors
+import sqlite3
 import time
 from collections import Counter
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from unittest.mock import patch
 
 from loopledger.engine import Ledger
@@ -139,7 +140,9 @@ def cut_at_every_write(seed, *, resumable=False, simulated=True, stride=1):
         world.check_record()
         cuts = images[1 + seed % stride : -1 : stride]
         for number, (image, world.clock) in enumerate(cuts):
-            world.database.connection().deserialize(image)
+            with closing(sqlite3.connect(":memory:")) as copy:  # deserializing under prepared statements crashes SQLite
+                copy.deserialize(image)
+                copy.backup(world.database.connection())
             finished, program.made = world.finished_calls(), Counter()
             try:
                 trail = world.drive().state.trail
