@@ -17,7 +17,8 @@ GUIDE = (Path(__file__).parents[1] / "docs" / "evaluate.md").read_text()
 def test_the_guide_pays_only_for_what_is_new(public_data, tmp_path, monkeypatch, capsys):
     pytest.importorskip("pandas")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("LOOPLEDGER_DB", raising=False)
+    for name in ("LOOPLEDGER_DB", "COLUMNS", "FORCE_COLOR"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     for name in ("train.csv", "test.csv"):
         Path(name).symlink_to(public_data / "banking77" / name)

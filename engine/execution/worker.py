@@ -104,11 +104,12 @@ class Worker:
             raise self._error or asyncio.CancelledError
 
     def _listen(self, over: threading.Event) -> None:
-        listener = self._log.listener()
+        listener, seconds = self._log.listener(), 0.1
         try:
             while not over.is_set():
-                if listener.wait(0.1):
+                if heard := listener.wait(seconds):
                     self._wake()
+                seconds = 0.1 if heard else min(1.2 * seconds, _POLL / 2)  # an idle worker is slower to notice `over`
         finally:
             listener.close()
 
