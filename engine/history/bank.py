@@ -184,16 +184,7 @@ class Bank:
 class RunsBank(Bank):
     """The bank as the engine uses it for a run, whose texts a recorded call has embedded."""
 
-    def find(
-        self,
-        query: str,
-        k: int,
-        like: Mapping[str, float] | None,
-        kind: Kind | None,
-        newest: bool,
-        meaning: Embedded | None,
-    ) -> list[Memory]:
-        return self._recall(query, k, like, kind, newest, meaning)
+    find = Bank._recall
 
     def vectors(self, run_id: str, numbers: Container[int]) -> dict[int, tuple[str, bytes]]:
         """The model and the vector of each of these memories of a run that has one."""

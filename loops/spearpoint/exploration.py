@@ -25,9 +25,8 @@ def try_design(experiment: Experiment) -> None:
         return design(settings, search, candidates, seed)
 
     tasks = experiment.ctx.random.sample(experiment.tasks, block)
-    chosen = experiment.ctx.call(effect(balanced_design), count)
-    chosen = [each for each in chosen if key(each) != key(search.candidate)]
-    experiment.attempt(_in_turns([experiment.further(each, block, tasks) for each in chosen]), allowance.kept())
+    designed = experiment.ctx.call(effect(balanced_design), count)
+    _try_alike(experiment, [each for each in designed if key(each) != key(search.candidate)], block, tasks)
 
 
 def try_ablations(experiment: Experiment) -> int:
@@ -39,9 +38,9 @@ def try_ablations(experiment: Experiment) -> int:
     variants: list[Candidate] = []
     for name, part in experiment.settings.components.items():
         if isinstance(part, list):
-            others = [each for each in part if key(each) != key(search.guess[name])]
-            options = [each for each in others if each is part[0]] if has_off(part) else others[:_ALTERNATIVES]
-            variants += [search.guess | {name: option} for option in options]
+            options = part[:1] if has_off(part) else part
+            others = [each for each in options if key(each) != key(search.guess[name])]
+            variants += [search.guess | {name: option} for option in others[:_ALTERNATIVES]]
     variants = [each for each in variants if not search.trials_of(each)]
     if not variants:
         return 0
@@ -50,9 +49,13 @@ def try_ablations(experiment: Experiment) -> int:
     if block < (tasks if experiment.settings.batch else 1):
         return 0
     order = experiment.ctx.random.sample(experiment.tasks, tasks)
-    return experiment.attempt(
-        _in_turns([experiment.further(each, block, order) for each in variants]), allowance.kept()
-    )
+    return _try_alike(experiment, variants, block, order)
+
+
+def _try_alike(experiment: Experiment, candidates: list[Candidate], count: int, tasks: list[int]) -> int:
+    """So many further attempts for each, on those tasks first. Says how many were added."""
+    wanted = _in_turns([experiment.further(each, count, tasks) for each in candidates])
+    return experiment.attempt(wanted, Allowance(experiment).kept())
 
 
 def explore(experiment: Experiment) -> list[Candidate]:

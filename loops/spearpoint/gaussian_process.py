@@ -31,6 +31,10 @@ class Shape(NamedTuple):
             np.exp(alone), logistic(mixing), logistic(order), np.exp(free[-3]), np.exp(free[-2]), logistic(free[-1:])[0]
         )
 
+    def whole(self, varying: Array, across_runs: Array) -> Array:
+        """The covariance. Each run has a level of its own, and the rest is partly carried over."""
+        return np.where(across_runs, self.carried * varying, varying + _LEVEL)
+
 
 def logistic(value: Array) -> Array:
     return 0.5 + 0.5 * np.tanh(value / 2)
@@ -60,7 +64,7 @@ class Kernel:
     def between(self, one: Array, other: Array) -> Array:
         shape = Shape.of(self.free)
         varying = self._covariance(self._tables(one, other), shape, one, other)[0]
-        return np.where(self._across_runs(one, other), shape.carried * varying, varying + _LEVEL)
+        return shape.whole(varying, self._across_runs(one, other))
 
     def _across_runs(self, one: Array, other: Array) -> Array:
         return np.not_equal.outer(*(rows[:, len(self._space.axes) :].any(axis=1) for rows in (one, other)))
@@ -86,8 +90,7 @@ class Kernel:
         for _ in range(steps):
             shape = Shape.of(self.free)
             varying, joint, same = self._covariance(tables, shape, rows, rows)
-            covariance = np.where(across, shape.carried * varying, varying + _LEVEL)
-            inverse = np.linalg.inv(covariance + np.diag(noise))
+            inverse = np.linalg.inv(shape.whole(varying, across) + np.diag(noise))
             weights = inverse @ values
             slope = 0.5 * (np.outer(weights, weights) - inverse)
             slope[across] *= shape.carried
