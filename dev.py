@@ -1,6 +1,7 @@
 """Works from a fresh clone with nothing but Python: it makes `.venv` on first use.
 
-python3 dev.py check [PYTEST ARGS]     lint, types and tests
+python3 dev.py check [PYTEST ARGS]     lint, types, the manual and tests
+python3 dev.py docs                    build the manual as a site, in build/manual
 python3 dev.py COMMAND [ARGS]          the loopledger command line
 """
 
@@ -20,6 +21,7 @@ PINS = ROOT / "requirements-dev.txt"
 def call(*command: str | Path) -> None:
     environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # the tests start hundreds of processes
+    environment["NO_MKDOCS_2_WARNING"] = "1"  # a notice from the theme, on every build
     if status := subprocess.call(command, cwd=ROOT, env=environment, stdout=sys.stderr if "pip" in command else None):
         sys.exit(status)
 
@@ -39,15 +41,25 @@ def install(everything: bool) -> None:
     stamp.write_text(wanted)
 
 
+def build_docs() -> None:
+    call(BIN / "mkdocs", "build", "--strict")
+    print(f"The manual is at {(ROOT / 'build/manual/index.html').as_uri()}")
+
+
 def main(arguments: list[str]) -> None:
-    checking = arguments[:1] == ["check"]
-    install(everything=checking)
-    if not checking:
+    if arguments[:1] == ["check"]:
+        install(everything=True)
+        call(BIN / "ruff", "check")
+        call(BIN / "ruff", "format", "--check")
+        call(BIN / "pyright")
+        build_docs()
+        call(BIN / "pytest", "-q", "-n", "auto", "--dist", "worksteal", *arguments[1:])
+    elif arguments == ["docs"]:
+        install(everything=True)
+        build_docs()
+    else:
+        install(everything=False)
         os.execv(BIN / "loopledger", [BIN / "loopledger", *arguments])
-    call(BIN / "ruff", "check")
-    call(BIN / "ruff", "format", "--check")
-    call(BIN / "pyright")
-    call(BIN / "pytest", "-q", "-n", "auto", "--dist", "worksteal", *arguments[1:])
 
 
 if __name__ == "__main__":

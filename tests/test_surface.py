@@ -49,8 +49,6 @@ PUBLIC = [
     ),
 ]
 FOR_THE_TOOLS = "engine.records"
-MANUAL = [ROOT / "README.md", *(path for path in (ROOT / "docs").rglob("*.md") if path.name != "architecture.md")]
-DOCUMENTED = {word for path in MANUAL for word in re.findall(r"\w+", path.read_text())}
 
 # Users are handed these, and never need to import them.
 RETURNED = {
@@ -61,12 +59,15 @@ RETURNED = {
     "tools.audit.what_if": ["WhatIf"],
     "tools.export.transfer": ["Exported", "Imported"],
 }
-# These show more than is promised. Their other members are the engine's working parts, and the manual names only these.
+# These have working parts too, which are no part of the surface. The reference shows only the members named here.
 ONLY = {
+    "Board": "grid feedback candidates contradiction empty holding of open places without",
+    "Browser": "__enter__ __init__ screenshot",
     "Damaged": "run_id seq why",
     "Effect": "fn name result_type then __call__",
     "LoopState": "apply phase iteration iterations status state best reason seq",
     "Pareto": "apply front fronts points ranks",
+    "Rule": "kind limit tokens min_delta reason name per",
     "Spend": "__init__ __add__ __sub__ __bool__ usd tokens nanos",
     "Spending": "apply total inherited",
     "Stall": "apply best count",
@@ -169,8 +170,7 @@ def module_lines(module, names):
         if inspect.isclass(value):
             header, *members = class_lines(name, value)
             yield header
-            shown = ONLY[name].split() if name in ONLY else DOCUMENTED | PROTOCOLS | {"__init__"}
-            yield from (line for line in members if re.split(r"\W", line)[1] in shown)
+            yield from (line for line in members if name not in ONLY or re.split(r"\W", line)[1] in ONLY[name].split())
         else:
             yield name + (signature(value) if inspect.isfunction(value) else "")
 
@@ -370,10 +370,6 @@ def test_the_public_surface_is_the_pinned_one():
     )
     if difference := "\n".join(changes):
         raise AssertionError(f"The public surface changed. If that is meant, run: python {__file__}\n{difference}")
-
-
-def test_every_exported_name_is_in_the_manual():
-    assert {name for module in PUBLIC for name in import_module(f"loopledger.{module}").__all__} <= DOCUMENTED
 
 
 def test_no_other_module_declares_a_surface():
