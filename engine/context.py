@@ -58,7 +58,15 @@ class Decisions:
 
 
 class Context(Generic[S]):
-    """One phase's view of its run. The projections are as they stood when the step began."""
+    """The `ctx` that a phase is given: its way to call, measure, wait and remember.
+
+    `best`, `pareto`, `history`, `stall` and `spent` are as they stood when the step began. Using a `ctx` after its
+    phase has returned is an error.
+
+    Attributes:
+        deps: Whatever was passed as `deps=`, such as clients. It is never recorded.
+        iteration: The current iteration, counted from 1.
+    """
 
     def __init__(self, run: Run[S], recorder: Recorder, decided: Decisions, embedder: Embedder | None) -> None:
         self._run, self._recorder, self._view = run, recorder, recorder.view
@@ -68,11 +76,12 @@ class Context(Generic[S]):
 
     @property
     def run_id(self) -> str:
+        """The run's id."""
         return self._view.id
 
     @property
     def uid(self) -> str:
-        """Unlike the id, this is never the same for two runs, in any ledger."""
+        """An id that no other run has, in any ledger."""
         return self._view.uid
 
     @property
@@ -82,22 +91,27 @@ class Context(Generic[S]):
 
     @property
     def best(self) -> Best[S] | None:
+        """The best measurement so far, with its state. `None` before the first score."""
         return self._run.best
 
     @property
     def pareto(self) -> Pareto:
+        """The Pareto front of the objectives measured so far."""
         return self._run.pareto
 
     @property
     def history(self) -> Sequence[Measurement]:
+        """Every measurement so far."""
         return self._run.history
 
     @property
     def stall(self) -> int:
+        """How many scored iterations in a row have made no progress."""
         return self._noted("stall", self._run.stall)
 
     @property
     def spent(self) -> Spend:
+        """What the run has spent."""
         return self._view.spending.settled
 
     @property
@@ -113,7 +127,7 @@ class Context(Generic[S]):
 
     @property
     def remaining(self) -> Spend | None:
-        """What the budget and the accounts leave, as recorded. None if there is no limit."""
+        """What the budget and the accounts still allow, in the units that they limit. `None` if there is no limit."""
         amount = self._read("remaining", self._look_at_limits)
         return None if amount is None else Spend(**amount)
 
@@ -133,9 +147,10 @@ class Context(Generic[S]):
         return self._view.ending[0] if self._view.ending else None
 
     def earlier_calls(self, name: str) -> list[tuple[list[Any], Any]]:
-        """The finished calls of that name which lower versions of the loop made in this run, oldest first.
+        """The finished calls named `name` that lower versions of the loop made in this run, oldest first.
 
-        Each is its positional arguments and its result, as plain data. A failed one has a `CallFailed` for a result.
+        This lets a new method learn from what the old one paid for. Each item is a call's positional arguments and its
+        result, as plain data. A failed call has a `CallFailed` as its result.
         """
         view = self._view
         events = self._scope().runtime.store.events(view.id, 0, view.seq)
@@ -150,15 +165,15 @@ class Context(Generic[S]):
 
     @property
     def random(self) -> Random:
-        """Seeded from the run's seed and the step, so that an extra draw in one step shifts nothing in the next."""
+        """Use this in place of the `random` module. It is seeded from the run's seed and the step."""
         return self._scope().random
 
     def now(self) -> datetime:
-        """The time in UTC, as recorded."""
+        """The time in UTC. It is recorded, so a resume or a replay gets the same time."""
         return waits.EPOCH + timedelta(microseconds=self._read("now", waits.now))
 
     def goto(self, phase: str) -> None:
-        """Choose among the phases that this one lists in `next=`."""
+        """Go to `phase` once this one has returned. It must be listed in this phase's `next=`."""
         self._deciding("goto")
         allowed = self._view.definition.phases[self._view.phase]
         if phase not in allowed:
@@ -166,7 +181,7 @@ class Context(Generic[S]):
         self._decided.next = phase
 
     def finish(self, reason: str) -> None:
-        """End the run in one of the loop's own end states, once this phase has returned."""
+        """End the run once this phase has returned, before any stop rule. `reason` is one of the loop's `ends`."""
         self._deciding("finish")
         ends = self._view.definition.ends
         if reason not in ends:
@@ -183,7 +198,16 @@ class Context(Generic[S]):
         eligible: bool = True,
         baseline: bool = False,
     ) -> None:
-        """Record a measurement. A `baseline` can be the best, but is what progress is measured from, not progress."""
+        """Record a measurement. The best result, the patience and the Pareto front all come from these.
+
+        Args:
+            score: Higher is better, unless the loop has `minimize=True`. A tie keeps the earlier. NaN is refused.
+            objectives: A value for each of the loop's objectives. `None` is unknown, and ranks below any number.
+            candidate: What was measured. Measuring it again replaces its score and its point, so a lucky first score
+                can lose the lead.
+            eligible: `False` marks a rejected change. It uses up patience, but cannot be best or meet a target.
+            baseline: Marks a starting point. It can be best, and progress is measured from it, but it is not progress.
+        """
         self._deciding("observe")
         if score is not None:
             score = _measured(score, "score")
@@ -219,7 +243,16 @@ class Context(Generic[S]):
     @overload
     def call(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
     def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Call a function or an effect and record its result. A resume or a replay gets the result from the log."""
+        """Call a function and record its result, so that a resume or a replay gets it from the log.
+
+        Args:
+            fn: A plain or async function, or an `effect`. It gets a copy of the arguments.
+            *args: Its arguments. They must be data, or a class, which is recorded by name.
+            **kwargs: Its keyword arguments.
+
+        Raises:
+            CallFailed: The function raised or timed out, and has no retries left.
+        """
         return calling.call_blocking(self._recorder, self._begin(fn, args, kwargs))
 
     @overload
@@ -227,7 +260,7 @@ class Context(Generic[S]):
     @overload
     def acall(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
     def acall(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
-        """`call` for async phases. A function that is not async runs in a thread."""
+        """[`call`][] for async phases. A function that is not async runs in a thread."""
         return calling.call_awaited(self._recorder, self._begin(fn, args, kwargs))
 
     @overload
@@ -279,7 +312,18 @@ class Context(Generic[S]):
         *,
         star: bool = False,
     ) -> list[Any]:
-        """`fn(item)` for each item, or `fn(*item)` with `star`. Results keep the order, each recorded as it arrives."""
+        """Call a function for each item, and return the results in the items' order.
+
+        Each result is recorded as it arrives, so a crash repeats only the calls in flight.
+
+        Args:
+            fn: A function or an `effect`.
+            items: One argument for each call.
+            executor: A `concurrent.futures.Executor`, or a Dask client's, to make the calls in parallel.
+            return_exceptions: Put each `CallFailed` among the results. Otherwise no more items are started after a
+                failure, and the first is raised.
+            star: Call `fn(*item)` rather than `fn(item)`.
+        """
         terms = effect(fn)
         calls = [self._begin(terms, tuple(item) if star else (item,), {}) for item in items]
         return calling.mapped(self._recorder, calls, executor, return_exceptions)
@@ -301,10 +345,17 @@ class Context(Generic[S]):
         default: Any = waits.NO_DEFAULT,
         data: Any = None,
     ) -> Any:
-        """Wait, with no process alive, until someone answers. The phase then runs again from its start.
+        """Ask a person, and return the answer. No process needs to stay alive while the run waits.
 
-        After `timeout` it gives `default`, or with none raises `TimeoutError`. `data` is for whoever shows the
-        question.
+        When the run continues, the phase starts again from its top, and this returns the answer.
+
+        Args:
+            question: The text to show.
+            type: The answer's type. If a validator of yours refuses an answer, the question is asked again with the
+                reason.
+            timeout: Seconds or a `timedelta`, counted from the first time that it was asked.
+            default: What to return after the timeout. Without one, `TimeoutError` is raised.
+            data: Any JSON, for whoever shows the question.
         """
         return self._wait(waits.question(self._scope(), question, type, timeout, default, data))
 
@@ -325,7 +376,7 @@ class Context(Generic[S]):
         default: Any = waits.NO_DEFAULT,
         data: Any = None,
     ) -> Coroutine[Any, Any, Any]:
-        """`ask` for one branch of an async phase. The run waits once no branch can move."""
+        """[`ask`][] for async phases. Only this branch waits, so several questions can be open at once."""
         return self._await(waits.question(self._scope(), question, type, timeout, default, data))
 
     @overload
@@ -335,7 +386,14 @@ class Context(Generic[S]):
     def receive(
         self, topic: str, type: Any = Any, *, timeout: Duration | None = None, default: Any = waits.NO_DEFAULT
     ) -> Any:
-        """The next message on a topic, for which the run waits if need be. `timeout=0` only looks."""
+        """Return the next message on a topic, waiting for one if need be. `Ledger.send` sends them.
+
+        Args:
+            topic: The topic.
+            type: The type of its messages. One that does not fit is passed over, with the reason in the log.
+            timeout: Seconds or a `timedelta`. With 0, it only takes a message that is already there.
+            default: What to return after the timeout. Without one, `TimeoutError` is raised.
+        """
         return self._wait(waits.message(self._scope(), topic, type, timeout, default))
 
     @overload
@@ -349,27 +407,43 @@ class Context(Generic[S]):
     def areceive(
         self, topic: str, type: Any = Any, *, timeout: Duration | None = None, default: Any = waits.NO_DEFAULT
     ) -> Coroutine[Any, Any, Any]:
-        """`receive` for one branch of an async phase."""
+        """[`receive`][] for async phases. Only this branch waits."""
         return self._await(waits.message(self._scope(), topic, type, timeout, default))
 
     def sleep(self, until: Duration | datetime) -> None:
-        """Halt the run for that many seconds, or until that time, with no process alive."""
+        """Put the run to sleep. No process needs to stay alive meanwhile.
+
+        Args:
+            until: Seconds, a `timedelta`, or a `datetime` with a time zone.
+        """
         self._wait(waits.sleep(self._scope(), until))
 
     def asleep(self, until: Duration | datetime) -> Coroutine[Any, Any, None]:
-        """`sleep` for one branch of an async phase."""
+        """[`sleep`][] for async phases. Only this branch waits."""
         return self._await(waits.sleep(self._scope(), until))
 
     def child(
         self, loop: Loop[C], initial: C | Mapping[str, Any] | None = None, *, budget: Amount | None = None
     ) -> Run[C]:
-        """Run a loop as a run of its own, and give that once it has finished. `budget` is held from this run's."""
+        """Run another loop as a run of its own, and return that once it has finished, whatever its reason.
+
+        The child inherits this run's tags, bank, accounts and deps. Children can be nested 8 deep.
+
+        Args:
+            loop: The child's loop.
+            initial: Its first state.
+            budget: What to set aside from this run's budget, which is then charged what the child spent. Without it,
+                the child has its own loop's budget, or else all that this run has left.
+
+        Raises:
+            CallFailed: The child failed.
+        """
         return calling.call_blocking(self._recorder, self._begin_child(loop, initial, budget))
 
     def achild(
         self, loop: Loop[C], initial: C | Mapping[str, Any] | None = None, *, budget: Amount | None = None
     ) -> Coroutine[Any, Any, Run[C]]:
-        """`child` for async phases."""
+        """[`child`][] for async phases. Give gathered children a `budget` each, or they take turns."""
         return calling.call_awaited(self._recorder, self._begin_child(loop, initial, budget))
 
     def remember(
@@ -385,7 +459,22 @@ class Context(Generic[S]):
         evidence: Iterable[int] = (),
         data: Any = None,
     ) -> int:
-        """Add a memory to the bank when this step commits. Gives its number, which a lesson can cite as evidence."""
+        """Add a memory to the run's bank when this step commits.
+
+        Args:
+            text: What happened, or what was learnt.
+            kind: `"experience"` or `"lesson"`.
+            title: A heading. Lessons that share a title count as one.
+            strategy: What was tried.
+            success: Whether it worked, if that is known.
+            importance: From 0 to 1. It decides what is made into lessons, and breaks ties in a recall.
+            features: Numbers that describe the situation, for `recall(like=)`.
+            evidence: The numbers of this run's memories that it rests on.
+            data: Any JSON.
+
+        Returns:
+            The memory's number in this run.
+        """
         self._deciding("remember")
         memories = self._decided.memories
         number = self._view.memories + len(memories) + 1
@@ -416,9 +505,17 @@ class Context(Generic[S]):
         kind: Kind | None = None,
         newest: bool = False,
     ) -> list[Memory]:
-        """The memories that best match `query` and the features `like`, as recorded.
+        """Find memories in the run's bank. What is found is recorded, so a replay finds the same.
 
-        With `newest`, the query only filters: it gives the newest memories that hold all its words.
+        With neither a query nor features, it gives the newest. Of lessons that share a title, it gives the best match.
+
+        Args:
+            query: Words to look for in the text, title and strategy. If the loop has `embed=`, meaning counts too.
+            k: How many to return at most.
+            like: Features to be close to, by Euclidean distance, so give them similar scales. With no query, only the
+                newest 500 memories are compared; `kind="lesson"` reaches further back.
+            kind: Only experiences, or only lessons.
+            newest: Return the newest memories that hold every word of the query, rather than the best matches.
         """
         name, embedding, find = self._recalling(query, k, like, kind, newest)
         meaning = self.call(*embedding) if embedding else None
@@ -433,7 +530,7 @@ class Context(Generic[S]):
         kind: Kind | None = None,
         newest: bool = False,
     ) -> Coroutine[Any, Any, list[Memory]]:
-        """`recall` for async phases, which leaves the event loop free."""
+        """[`recall`][] for async phases, which leaves the event loop free."""
         scope, (name, embedding, find) = self._scope(), self._recalling(query, k, like, kind, newest)
         key, call = scope.numbered(name), embedding and self._begin(embedding[0], embedding[1:], {})
 
@@ -463,7 +560,7 @@ class Context(Generic[S]):
         return name, embedding, find
 
     def success_rates(self) -> dict[str, Tally]:
-        """How often each strategy in the bank was tried and succeeded, as recorded."""
+        """For each strategy in the bank, its `tried`, `succeeded` and `rate`, over experiences with an outcome."""
         rates = self._read("rates", lambda: {name: list(tally) for name, tally in self._bank().success_rates().items()})
         return {strategy: Tally(*tally) for strategy, tally in rates.items()}
 
@@ -510,7 +607,10 @@ class Context(Generic[S]):
 
 
 def current_context() -> Context:
-    """The running phase's `Context`, from any function, task or called function beneath it."""
+    """The running phase's `ctx`, from any function, task or called function beneath it.
+
+    Outside a phase, or in another process, it raises `BadInput`.
+    """
     scope = current_scope.get()
     if scope is None or scope.closed or scope.runtime.pid != os.getpid():
         raise BadInput(

@@ -20,12 +20,30 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Loop(Generic[S]):
-    """Declare the phases with `@loop.phase`, then hand the loop to `Ledger.run`.
+    """A state model, the phases that change it, and the rules for when to stop.
 
-    Raise `version` when the loop's method changes. `migrate` turns a stored state, as plain data, into one that a
-    changed model or version accepts. `dream` turns a run's experiences into lessons when the run ends. `embed` turns
-    a list of texts into vectors, so that `ctx.recall` finds by meaning too. `source` and `config` say how the command
-    line can build the loop again.
+    Declare the phases with `@loop.phase`, then hand the loop to `Ledger.run`. Each argument is also an attribute.
+
+    Args:
+        name: The loop's name. A run can only be continued by a loop of the same name.
+        state: A pydantic model class.
+        objectives: For a Pareto front, each objective's name and direction: `{"quality": "max", "cost": "min"}`.
+        stop: The stop rules. With none, a run goes on until a phase calls `ctx.finish`, or it is cancelled.
+        ends: The reasons that a phase may give to `ctx.finish`.
+        minimize: Lower scores are better.
+        version: Raise it when the loop's method changes. `replay` then says that another version made a step, rather
+            than reporting a difference.
+        migrate: Converts a stored state, as plain data, when the model's shape or the version has changed. It may meet
+            a state that it has already converted.
+        dream: Turns a run's experiences into lessons when the run ends, as `projections.dream` does.
+        embed: Turns a list of texts into vectors, so that `ctx.recall` finds by meaning too. It may be async, or an
+            effect with a price.
+        source: Where the command line finds this loop again, as `file.py:name` or `module:name`. It is usually worked
+            out for you.
+        config: Settings to record with each run, as `run.config`.
+
+    Attributes:
+        phases: Each phase's function by name, in the order declared.
     """
 
     def __init__(
@@ -60,7 +78,13 @@ class Loop(Generic[S]):
     @overload
     def phase(self, /, *, next: Sequence[str] | None = None) -> Callable[[F], F]: ...
     def phase(self, function: F | None = None, /, *, next: Sequence[str] | None = None) -> F | Callable[[F], F]:
-        """Add a phase. `next` lists the phases that may follow it, the default first; else it is the next declared."""
+        """Add a phase, as `@loop.phase` or `@loop.phase(next=[...])`.
+
+        Args:
+            function: A plain or async function of `(state, ctx)` that returns the fields to change, or `None`.
+            next: The phases that may follow, the default first. Without it, the next one declared follows, and the
+                first follows the last. A misspelt or unreachable phase is refused before a run starts.
+        """
 
         def add(function: F) -> F:
             name = self._checked_name(function)
@@ -80,7 +104,16 @@ class Loop(Generic[S]):
     @overload
     def closing(self, /, *, reserve: float | Spend = 0) -> Callable[[F], F]: ...
     def closing(self, function: F | None = None, /, *, reserve: float | Spend = 0) -> F | Callable[[F], F]:
-        """Add a last phase, run once before any end but a cancel. Its `reserve` is held back from the start."""
+        """Add a last phase, which runs once before any end but a cancel.
+
+        It cannot wait or change the reason. If it needs more money than is left, it is cut short and the run still
+        ends.
+
+        Args:
+            function: The phase. `ctx.reason` tells it how the run is ending.
+            reserve: Money to keep for it. This is held back from the budget from the start, and from an account from
+                the run's first paid call.
+        """
         kept, known = reserve if isinstance(reserve, Spend) else Spend(reserve), self._internals
 
         def add(function: F) -> F:

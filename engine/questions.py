@@ -13,7 +13,16 @@ from .store import RunStore
 
 @dataclass(frozen=True)
 class Question:
-    """`schema` is the JSON Schema of an answer, and `run_id` the run that asks, which may be a child."""
+    """A question that a run is waiting on.
+
+    Attributes:
+        id: What to pass to `Ledger.answer` as `question`.
+        text: What is asked.
+        schema: The JSON Schema that an answer must fit.
+        data: The `data` that was given to `ctx.ask`.
+        expires: When it times out, if it does.
+        run_id: The run that asks, which may be a child.
+    """
 
     id: str
     text: str

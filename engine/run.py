@@ -27,6 +27,14 @@ S = TypeVar("S", default=Any)
 
 @dataclass(frozen=True)
 class Best(Generic[S]):
+    """A run's best measurement.
+
+    Attributes:
+        score: Its score.
+        iteration: The iteration that measured it.
+        candidate: The `candidate` that was given to `ctx.observe`, if any.
+    """
+
     score: float
     iteration: int
     candidate: Any
@@ -49,7 +57,7 @@ class _History(History):
 
 
 class Run(Generic[S]):
-    """A run at one event. Its state is a model where the loop was at hand, and else plain data."""
+    """A run as it stood at one event. It does not change as the run goes on: read it again with `Ledger.get`."""
 
     def __init__(
         self, view: LoopState, store: RunStore, typed: Callable[[Trees], S] = decode, status: Status | None = None
@@ -67,10 +75,12 @@ class Run(Generic[S]):
 
     @property
     def id(self) -> str:
+        """Its id."""
         return self._view.id
 
     @property
     def loop(self) -> str:
+        """The name of its loop."""
         return self._view.definition.name
 
     @property
@@ -80,10 +90,16 @@ class Run(Generic[S]):
 
     @property
     def status(self) -> Status:
+        """`running`, `paused`, `ready`, `waiting`, `sleeping`, `interrupted`, `failed` or `finished`.
+
+        `ready` is for a worker to take, `interrupted` means that its process died, and `failed` that a phase raised.
+        All but `finished` can be resumed.
+        """
         return self._status or self._view.status
 
     @property
     def reason(self) -> str | None:
+        """Why it ended, such as `target_met`. `None` until it has finished."""
         return self._view.reason
 
     @property
@@ -98,17 +114,19 @@ class Run(Generic[S]):
 
     @property
     def iterations(self) -> int:
-        """How many are complete."""
+        """How many iterations are complete."""
         return self._view.iterations
 
     @property
     def state(self) -> S:
+        """Its state: the loop's model if the loop was given, and otherwise plain data."""
         if self._state is None or self._state[0] is not self._view.state:
             self._state = self._view.state, self._typed(self._view.state)
         return self._state[1]
 
     @property
     def best(self) -> Best[S] | None:
+        """Its best measurement, or `None` if it has no score."""
         best, trees = self._view.stall.best, self._view.best_state
         if best is None:
             return None
@@ -126,9 +144,7 @@ class Run(Generic[S]):
 
     @property
     def spent(self) -> Spend:
-        """With what a fork inherited, what its children have spent, and the reserves of calls that have not reported
-        back.
-        """
+        """All that it has spent, including what a fork inherited, its children, and the reserves of open calls."""
         if not self._view.spending.children:
             return self._view.spending.total
         with self._store.reopened() as store:
@@ -146,6 +162,7 @@ class Run(Generic[S]):
 
     @property
     def inherited(self) -> Spend:
+        """The part of `spent` that a fork's parent paid."""
         return self._view.spending.inherited
 
     @property
@@ -155,6 +172,7 @@ class Run(Generic[S]):
 
     @property
     def pareto(self) -> Pareto:
+        """The Pareto front of its objectives, now and after each iteration."""
         if live := self._live:  # too large to copy at each step
             with self._store.reopened() as store:
                 unchanged = (len(live.pareto.entries), live.pareto.iterations) == self._pareto_size
@@ -226,6 +244,7 @@ class Run(Generic[S]):
 
     @property
     def seq(self) -> int:
+        """The number of its last event."""
         return self._view.seq
 
     @property
@@ -235,6 +254,7 @@ class Run(Generic[S]):
 
     @property
     def started(self) -> datetime:
+        """When it began, in UTC."""
         return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=self._view.began)
 
     @property
@@ -249,14 +269,17 @@ class Run(Generic[S]):
 
     @property
     def seed(self) -> int:
+        """The seed of its `ctx.random`."""
         return self._view.seed
 
     @property
     def tags(self) -> dict[str, str]:
+        """Its labels."""
         return dict(self._view.tags)
 
     @property
     def bank(self) -> str:
+        """The name of the bank that it remembers in."""
         return self._view.bank
 
     @property
@@ -271,10 +294,12 @@ class Run(Generic[S]):
 
     @property
     def source(self) -> str | None:
+        """Where its loop's code is: `file.py:name`, `module:name`, or the name of a ready-made loop."""
         return self._view.definition.source
 
     @property
     def config(self) -> Any:
+        """The settings that its loop recorded with `Loop(config=)`."""
         return decode(self._view.definition.config)
 
 

@@ -15,12 +15,18 @@ __all__ = ["Rule", "account", "budget", "max_iterations", "pareto_stable", "pati
 
 
 def target(score: float, *, reason: str | None = None) -> Rule:
-    """End `target_met` once the best score reaches this."""
+    """End as `target_met`, or as `reason`, once the best score reaches `score`."""
     return Rule(kind="target", limit=_number("target", score, -math.inf), reason=reason)
 
 
 def budget(usd: float | None = None, tokens: int | None = None, *, reason: str | None = None) -> Rule:
-    """End `budget_exhausted` once this is spent, or before a call whose reserve does not fit."""
+    """End as `budget_exhausted` once this much is spent, or before a call whose reserve does not fit.
+
+    Args:
+        usd: The limit in US dollars.
+        tokens: The limit in tokens. Give either limit, or both.
+        reason: Another name for the end.
+    """
     if usd is None and tokens is None:
         raise BadInput("a budget needs usd=, tokens= or both")
     limit = None if usd is None else Spend(_number("budget", usd, 0)).nanos
@@ -37,9 +43,14 @@ def account(
     *,
     reason: str | None = None,
 ) -> Rule:
-    """End `account_exhausted` before a call that would pass a cap which all the runs that name the account share.
+    """End as `account_exhausted` before a call that would pass a cap shared by many runs.
 
-    With `per`, the cap is renewed each day or month, in UTC.
+    Args:
+        name: The account. All runs in the ledger that name it share the cap, in any process.
+        usd: The cap in US dollars.
+        tokens: The cap in tokens. Give either cap, or both.
+        per: Renew the cap each `"day"` or `"month"`, in UTC.
+        reason: Another name for the end.
     """
     given: Any = name
     if not (isinstance(given, str) and 0 < len(name) <= 200 and name.isprintable()):
@@ -52,23 +63,29 @@ def account(
 
 
 def patience(n: int, min_delta: float | None = None, *, reason: str | None = None) -> Rule:
-    """End `patience_exhausted` after `n` scored iterations in a row that did not beat the best by `min_delta`."""
+    """End as `patience_exhausted` when the score has stopped improving.
+
+    Args:
+        n: How many iterations in a row may fail to beat the best. One with no score does not count.
+        min_delta: The least gain that counts as progress.
+        reason: Another name for the end.
+    """
     gain = None if min_delta is None else _number("min_delta", min_delta, 0)
     return Rule(kind="patience", limit=_count("patience", n), min_delta=gain, reason=reason)
 
 
 def pareto_stable(window: int, *, reason: str | None = None) -> Rule:
-    """End `pareto_stable` once `window` iterations in a row have ended with the same front."""
+    """End as `pareto_stable`, or as `reason`, once `window` iterations in a row end with the same Pareto front."""
     return Rule(kind="pareto_stable", limit=_count("pareto_stable", window), reason=reason)
 
 
 def max_iterations(n: int, *, reason: str | None = None) -> Rule:
-    """End `max_iterations` after `n` iterations."""
+    """End as `max_iterations`, or as `reason`, after `n` iterations."""
     return Rule(kind="max_iterations", limit=_count("max_iterations", n), reason=reason)
 
 
 def timeout(seconds: float, *, reason: str | None = None) -> Rule:
-    """End `timeout` once runners have worked on the run for this long. Paused time does not count."""
+    """End as `timeout`, or as `reason`, after the step that passes `seconds` of work. Paused time does not count."""
     return Rule(kind="timeout", limit=_number("timeout", seconds, 0), reason=reason)
 
 

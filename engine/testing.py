@@ -56,11 +56,24 @@ def try_phase(
     seed: int = 0,
     reason: str = "max_iterations",
 ) -> Tried[S]:
-    """Run one phase through the real codec and machine, in memory.
+    """Test one phase, in memory, with results that you supply. None of its functions is called.
 
-    Its calls get `results` in the order it makes them, and one that is an exception is raised. No function is called.
-    Its questions get `answers` in order, and `messages` are sent first, by topic. Sleeps and timeouts pass at once.
-    For a closing phase, `reason` is how the run ends.
+    The phase's changes are checked as in a real run. Sleeps and timeouts pass at once.
+
+    Args:
+        loop: The loop.
+        phase: The phase's name.
+        state: The state to give it.
+        results: The results of its calls, in the order that it makes them. An exception makes that call fail.
+        answers: The answers to its questions, in order.
+        messages: The messages that are waiting for it, by topic.
+        deps: Its `ctx.deps`.
+        seed: The seed of its `ctx.random`.
+        reason: For a closing phase, how the run is ending.
+
+    Returns:
+        What the phase did: its `changes`, the new `state`, the `next` phase, the end that it asked to `finish` in, its
+            `measurements`, its `calls` (each a name, args and kwargs), and what it `spent`.
     """
     closing = internals(loop).closing
     is_closing = closing is not None and closing.name == phase
@@ -126,7 +139,15 @@ def _pass_time(reader: Reader, run_id: str) -> bool:
 
 
 def assert_replays(loop: Loop[Any], where: str | os.PathLike[str], *, deps: Any = None) -> None:
-    """Raise `AssertionError` unless the ledger has runs of this loop and today's code replays them all."""
+    """Assert that today's code still replays every recorded run of a loop.
+
+    It also fails if the ledger has no run of that loop, or a run that cannot be read.
+
+    Args:
+        loop: The loop.
+        where: The ledger's path or URL.
+        deps: The phases' `ctx.deps`.
+    """
     with Ledger(where, readonly=True) as ledger:
         runs: list[str] = []
         for run in read_each(ledger.get, candidates(reader_of(ledger).log)):

@@ -42,7 +42,13 @@ class StorageFailed(LedgerError):
 
 
 class Damaged(LedgerError):
-    """A run's record is not what was written; `seq` is the first event that is wrong."""
+    """A run's record is not what was written.
+
+    Attributes:
+        run_id: The run.
+        seq: The first event that is wrong.
+        why: What is wrong with it.
+    """
 
     def __init__(self, run_id: str, seq: int, why: str) -> None:
         super().__init__(run_id, seq, why)

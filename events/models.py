@@ -30,7 +30,17 @@ class Record(BaseModel):
 
 
 class Rule(Record):
-    """A stop rule. A budget's `limit` is money and its `tokens` a second limit; a timeout's is in seconds."""
+    """A stop rule, as the functions of `stop` make it.
+
+    Attributes:
+        kind: The name of the function that made it.
+        limit: Its score, count or seconds. Money is in billionths of a dollar.
+        tokens: A budget's or an account's limit in tokens.
+        min_delta: The least gain that a patience counts.
+        reason: The name of its end, if not the usual one.
+        name: An account's name.
+        per: The period after which an account is renewed.
+    """
 
     kind: RuleKind
     limit: int | float | None = None
@@ -49,7 +59,22 @@ class ClosingPhase(Record):
 
 
 class Definition(Record):
-    """All of a loop that is data."""
+    """All of a loop that is data, as a `started` or `revised` event holds it.
+
+    Attributes:
+        name: The loop's name.
+        version: Its version.
+        phases: Each phase in order, with those that may follow it.
+        closing: Its closing phase's `name` and reserve, if it has one.
+        ends: The reasons that a phase may finish with.
+        stop: Its own stop rules.
+        objectives: Each objective's direction.
+        minimize: Whether lower scores are better.
+        state_schema: The JSON Schema of its state.
+        code: A fingerprint of the phases' code.
+        source: A ready-made loop's name, `file.py:name` or `module:name`.
+        config: What a ready-made loop needs to be built again.
+    """
 
     name: str
     version: int
@@ -68,6 +93,16 @@ class Definition(Record):
 
 
 class Observation(Record):
+    """What a phase gave to `ctx.observe`, as a `step` event holds it.
+
+    Attributes:
+        score: The score.
+        objectives: Each objective's value.
+        candidate: What was measured, as it is stored.
+        eligible: Whether it can be the best.
+        baseline: Whether it is a starting point.
+    """
+
     score: Number | None = None
     objectives: dict[str, Number | None] | None = None
     candidate: Tree = None
@@ -83,17 +118,29 @@ class Memory(Record):
     """An experience or a lesson. `number` counts a run's memories from 1, and `evidence` cites such numbers."""
 
     text: str
+    """What happened, or what was learnt."""
     kind: Literal["experience", "lesson"] = "experience"
+    """Which of the two it is."""
     title: str = ""
+    """A heading. Lessons that share one count as one lesson."""
     strategy: str = ""
+    """What was tried."""
     success: bool | None = None
+    """Whether it worked, if that is known."""
     importance: float = 0.5
+    """From 0 to 1."""
     features: dict[str, float] = {}
+    """Numbers that describe the situation."""
     evidence: list[int] = []
+    """The numbers of the memories in the same run that it cites."""
     data: Any = None
+    """Any JSON."""
     number: int = 0
-    run_id: str = ""  # with `seq`, the event that holds it; both are filled in when it is read from a bank
+    """Its place among its run's memories."""
+    run_id: str = ""
+    """The run that made it. This is filled in when it is read from a bank."""
     seq: int = 0
+    """The event that holds it, filled in likewise."""
 
 
 class Embedded(Record):
@@ -104,12 +151,29 @@ class Embedded(Record):
 
 
 class Failure(Record):
+    """An exception on record, with secrets masked.
+
+    Attributes:
+        type: The name of its class.
+        message: Its message.
+        traceback: Its traceback, as text.
+    """
+
     type: str
     message: str
     traceback: str = ""
 
 
 class Parent(Record):
+    """Where a fork branched off.
+
+    Attributes:
+        run_id: The run that was forked.
+        uid: That run's unique id.
+        seq: The last event that they share.
+        hash: That event's hash.
+    """
+
     run_id: str
     uid: str
     seq: int

@@ -18,9 +18,14 @@ _ADVICE = {True: "Try it again in a situation like this.", False: "Be wary of it
 
 
 def dream(experiences: Iterable[Memory]) -> list[Memory]:
-    """Lessons from successes and from failures: one of each title, with an example for every ten experiences.
+    """Turn a run's `experiences` into lessons. Pass it as `Loop(dream=dream)`.
 
-    Pass it as `Loop(dream=dream)`. A lesson's content is its `text`, and its description `data["description"]`.
+    1. Experiences of importance 0.3 or more are kept, 100 at most. Each outcome is sure of up to 10 places, so that
+    successes cannot crowd out the failures.
+    2. They are grouped by strategy and outcome. Of about every ten, the most important is taken as an example.
+    3. Each group becomes a lesson. Its `title` is like `cache failed`, its `text` is advice with those examples, and
+    `data["description"]` describes it. It has the group's mean `features`, and the group as `evidence`. Experiences
+    with no strategy make one lesson for every ten.
     """
     titled: dict[tuple[str, bool | None], list[Sequence[Memory]]] = defaultdict(list)
     for stretch in _compressed(_important(experiences)):

@@ -9,6 +9,18 @@ from ..events.values.tree import decode
 
 @dataclass(frozen=True, slots=True)
 class Measurement:
+    """One use of `ctx.observe`.
+
+    Attributes:
+        iteration: The iteration that made it.
+        phase: The phase that made it.
+        seq: That step's event.
+        score: The score, if one was given.
+        objectives: Each objective's value, if they were given.
+        candidate: What was measured.
+        eligible: Whether it can be the best.
+    """
+
     iteration: int
     phase: str
     seq: int
@@ -20,9 +32,16 @@ class Measurement:
 
 @dataclass(slots=True)
 class History:
+    """Every measurement of a run.
+
+    Attributes:
+        measurements: The measurements, in order.
+    """
+
     measurements: list[Measurement] = field(default_factory=list[Measurement])
 
     def apply(self, event: Event) -> None:
+        """Take in the run's next `event`."""
         if isinstance(event, Step):
             for seen in event.observations or ():
                 place = (event.iteration, event.phase, event.seq)

@@ -40,14 +40,24 @@ from .stall import Score, Stall
 
 
 class Projection(Protocol):
-    """Anything that a run can be folded through."""
+    """A view of a run that is built from its events, for `Ledger.project`."""
 
-    def apply(self, event: Event, /) -> None: ...
+    def apply(self, event: Event, /) -> None:
+        """Take in the run's next `event`."""
 
 
 @dataclass(slots=True)
 class LoopState:
-    """All that the engine needs to go on with a run. It leaves out the history, so that its size does not grow."""
+    """Where a run stands: all that the engine needs to go on with it, but not its history.
+
+    Attributes:
+        seq: The number of the last event.
+        status: The status that the events show.
+        phase: The phase that the run is in, or will begin next.
+        iterations: How many iterations are complete.
+        state: The state's fields, as they are stored.
+        reason: Why the run ended, if it has.
+    """
 
     __pydantic_config__ = ConfigDict(ser_json_inf_nan="strings", ser_json_bytes="hex")
 
@@ -110,6 +120,7 @@ class LoopState:
 
     @property
     def best(self) -> Score | None:
+        """The best score so far."""
         return self.stall.best
 
     @property
@@ -118,6 +129,7 @@ class LoopState:
         return [wait for wait in waits if wait.kind == "question"]
 
     def apply(self, event: Event) -> None:
+        """Take in the run's next `event`."""
         self.seq, self.head, self.at, self.active = event.seq, event.hash, event.at, event.active
         self.open_step.apply(event)
         if self.open_step.children and isinstance(event, CallEvent) and event.key in self.open_step.children:

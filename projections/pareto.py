@@ -16,6 +16,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Point:
+    """One measurement of the objectives.
+
+    Attributes:
+        iteration: The iteration that measured it.
+        candidate: What was measured.
+        objectives: Each objective's value. `None` is unknown.
+    """
+
     iteration: int
     candidate: Any
     objectives: dict[str, float | None]  # None is unknown
@@ -30,6 +38,11 @@ class _Entry:
 
 @dataclass
 class Pareto:
+    """The trade-offs that a run has found among its objectives.
+
+    One point dominates another if it is no worse in any objective, and better in at least one.
+    """
+
     directions: dict[str, str] = field(default_factory=dict[str, str])
     entries: list[_Entry] = field(default_factory=list[_Entry])  # replaced ones too, for the earlier fronts
     named: dict[str, int] = field(default_factory=dict[str, int])
@@ -69,6 +82,7 @@ class Pareto:
         return replace(self, **lists)
 
     def apply(self, event: Event) -> None:
+        """Take in the run's next `event`."""
         if isinstance(event, Step):
             for seen in event.observations or ():
                 if seen.objectives:

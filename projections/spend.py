@@ -18,7 +18,15 @@ _UNSAID = _Unsaid()
 
 @dataclass(frozen=True, init=False, repr=False)
 class Spend:
-    """US dollars, and tokens counted beside them."""
+    """An amount of money and of tokens. Amounts can be added and subtracted, exactly.
+
+    Args:
+        usd: US dollars.
+        tokens: Tokens, which are counted beside the dollars.
+
+    Attributes:
+        nanos: The dollars in whole billionths, which is how they are kept.
+    """
 
     nanos: int
     tokens: int
@@ -37,6 +45,7 @@ class Spend:
 
     @property
     def usd(self) -> float:
+        """The amount in US dollars."""
         return self.nanos / 1e9
 
     def __add__(self, other: "Spend") -> "Spend":
@@ -75,7 +84,12 @@ NOTHING = Spend()
 
 @dataclass(slots=True)
 class Spending:
-    """A reserve counts as spent from the moment it is made, and stays so if its call never reports back."""
+    """What a run has spent. A reserve counts from when it is made, and stays if its call never reports back.
+
+    Attributes:
+        total: All of it.
+        inherited: The part that a fork's parent paid.
+    """
 
     total: Spend = NOTHING
     settled: Spend = NOTHING  # the total when the last step completed
@@ -104,6 +118,7 @@ class Spending:
         self.unknown_elsewhere += self.unknown - unknown
 
     def apply(self, event: Event) -> None:
+        """Take in the run's next `event`."""
         kind = type(event)
         if isinstance(event, Step) or kind is Closing:
             self.settled = self.total

@@ -10,6 +10,15 @@ from ..events.values.tree import Tree, canonical
 
 @dataclass(frozen=True, slots=True)
 class Score:
+    """A score, and where it was measured.
+
+    Attributes:
+        score: The score.
+        iteration: The iteration that measured it.
+        seq: That step's event.
+        candidate: What was measured, as it is stored.
+    """
+
     score: float
     iteration: int
     seq: int
@@ -18,7 +27,11 @@ class Score:
 
 @dataclass(slots=True)
 class Stall:
-    """Counts the scored iterations in a row that did not beat the best before them, for each `min_delta` in use."""
+    """The best score so far, and how long the run has gone without beating it.
+
+    Attributes:
+        best: The best score, or `None`.
+    """
 
     minimize: bool = False
     best: Score | None = None
@@ -31,6 +44,7 @@ class Stall:
     top: float | None = None  # the iteration's best eligible score
 
     def count(self, min_delta: float | None = None) -> int:
+        """How many scored iterations in a row made no progress, by a `min_delta` that the run's patience uses."""
         return self.counters[min_delta or 0.0]
 
     def track(self, rules: Iterable[Rule]) -> None:
@@ -39,6 +53,7 @@ class Stall:
             self.counters.setdefault(rule.min_delta or 0.0, self.counters[0.0])
 
     def apply(self, event: Event) -> None:
+        """Take in the run's next `event`."""
         if isinstance(event, Step):
             for seen in event.observations or ():
                 if seen.score is not None:

@@ -28,7 +28,12 @@ Errors = type[Exception] | tuple[type[Exception], ...]
 
 @dataclass(frozen=True, eq=False)
 class Effect(Generic[P, R]):
-    """A function with the terms on which `ctx.call` calls it. Make one with `effect`."""
+    """A function together with its price, retries and timeout. Make one with `effect`.
+
+    Attributes:
+        fn: The function.
+        name: The name that its calls are recorded under.
+    """
 
     fn: Callable[..., Any]
     name: str
@@ -50,11 +55,14 @@ class Effect(Generic[P, R]):
     readers: tuple[Callable[[Any], Any], ...] = ()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Call the function directly: nothing is recorded, and no term applies."""
+        """Call the function directly with `args` and `kwargs`. Nothing is recorded, charged or retried."""
         return self._read(self.fn(*args, **kwargs))
 
     def then(self, read: Callable[[Any], T]) -> "Effect[P, T]":
-        """The same effect, recording `read(result)`. Its cost still comes from the result itself."""
+        """The same effect, but recording and returning `read(result)`, as for a result that cannot be stored.
+
+        The cost is still worked out from the original result.
+        """
         return cast(Effect[P, T], dataclasses.replace(self, readers=(*self.readers, read), returns=None))
 
     def _read(self, result: Any) -> Any:
@@ -86,12 +94,34 @@ def effect(
     returns: Any = None,
     name: str | None = None,
 ) -> Effect[P, R]:
-    """Set the terms of calls to `fn`. Given an effect, keep the terms that are not set here.
+    """Give a function a price, retries, a timeout and other terms, for use with `ctx.call`.
 
-    `reserve` (of the arguments) and `cost` (of the result) are dollars, a `Spend`, or a function that gives either.
-    A call costs its reserve unless `cost`, or for a failed attempt `failed_cost`, says otherwise. `key` (of the
-    arguments) gives what identifies a call in their place. `error_in` (of the result) gives a message if the result
-    stands for a failure. With `always_redo`, a fork is never served the call from its parent's record.
+    An amount is a number of US dollars, or a `Spend` of dollars and tokens.
+
+    Args:
+        fn: A plain or async function. Given an effect, the terms that are not set here are kept.
+        reserve: The most that a call can cost: an amount, or a function of the arguments. It is set aside before the
+            call starts.
+        cost: What a call did cost: an amount, or a function of the result. By default, the reserve.
+        failed_cost: What a failed attempt cost, as a function of the error. By default, or if it gives `None`, the
+            reserve.
+        retries: How many more attempts to make after a failure. By default, none.
+        retry_on: The exception classes to retry. By default, all.
+        backoff: The wait before the first retry, by default 0.25 seconds. It doubles each time, up to 60. An error with
+            a `retry_after` in seconds sets its own wait, and one of over an hour ends the retries.
+        timeout: Seconds for each attempt, after which it fails with `TimeoutError`. An async function is cancelled. A
+            plain one cannot be, so it goes on in its thread and its result is ignored.
+        at_most_once: Never repeat a call that may have happened. If it is cut off, times out or gives a result that
+            cannot be stored, the run asks a person.
+        cache: Reuse a successful result when the same run makes the same call again.
+        key: A function of the arguments that identifies a call in their place, as for a prompt that holds the time. The
+            arguments are still recorded.
+        mutates: Allow the function to change its copy of the arguments. The phase does not see the change.
+        error_in: A function of the result that returns a message if the result stands for a failure, as an exit status
+            can. The attempt is then recorded as failed, and the phase still gets the result.
+        always_redo: Have a fork make the call again rather than reuse its result, as for one that writes a file.
+        returns: The result's type. By default, the function's return annotation.
+        name: The name to record calls under. By default, the function's.
     """
     terms = {term: value for term, value in locals().items() if term != "fn" and value is not None}
     if not callable(fn):

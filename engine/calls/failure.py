@@ -14,7 +14,13 @@ _LONGEST_TEXT = 20_000  # characters of an error's message or traceback
 
 
 class CallFailed(LedgerError):
-    """What a failed call raises in its phase, live and replayed alike. `type` is the name of the original's class."""
+    """What a failed call raises in its phase. It is the same live, on a resume and in a replay.
+
+    Args:
+        name: The call's name.
+        type: The name of the original exception's class.
+        message: That exception's message.
+    """
 
     def __init__(self, name: str, type: str, message: str) -> None:
         super().__init__(name, type, message)

@@ -18,7 +18,13 @@ _MOST = 2**24  # bytes of an attempt's chunks. What follows is dropped
 
 
 def emit(chunk: Any) -> None:
-    """Inside a called function: pass a JSON value to whoever is watching. With no run beneath it, it does nothing."""
+    """Inside a called function, show progress to whoever is watching with `Ledger.stream`.
+
+    It does nothing outside a run, or on a process pool or a cluster.
+
+    Args:
+        chunk: Any JSON value of up to 1 MB. Once an attempt has emitted 16 MB, further chunks are dropped.
+    """
     scope = current_scope.get()
     if scope is None or scope.closed or not isinstance(runtime := scope.runtime, LiveRuntime):
         return

@@ -61,11 +61,25 @@ def chat(
     stream: bool = False,
     **options: Any,
 ) -> Effect[..., Reply]:
-    """An effect that sends a prompt, or a list of messages, to `model` and gives a `Reply`.
+    """Make an effect that calls an OpenAI-compatible chat endpoint and returns a `Reply`.
 
-    `price` is in dollars for a million input and output tokens, and optionally cache reads and cache writes. `options`
-    go into every request, and a call's keyword arguments override them. With `prompt`, a call's positional arguments
-    go to that function, which makes the messages. With `stream`, the text is emitted as it arrives.
+    A call takes a prompt or a list of messages. Its keyword arguments, such as `tools=`, go into that request.
+
+    Args:
+        model: The model's name.
+        price: Dollars for a million input tokens and for a million output tokens; `(0, 0)` for a free model. A third
+            number prices cache reads (by default, as input), and a fourth cache writes (by default 1.25 times input, or
+            twice for a cache of an hour).
+        base_url: The server, such as `http://localhost:8000/v1`. By default `$OPENAI_BASE_URL`, or else OpenAI.
+        api_key: The key, or a function that gives it. It is read at each request, so a replay needs none. The default,
+            `$OPENAI_API_KEY`, is sent only to OpenAI and to `$OPENAI_BASE_URL`.
+        max_tokens: The limit on a reply, reasoning included. OpenAI and Azure get it as `max_completion_tokens`; pass
+            that name to send it to any server.
+        retries: How many more attempts to make after a fault that may pass.
+        timeout: Seconds for a whole attempt.
+        prompt: A function that makes the prompt or the messages from a call's positional arguments.
+        stream: Emit the reply's text as it arrives. The `Reply` is the same.
+        **options: Sent with every request, such as `temperature`, or a server's own `top_k`. `n` is refused.
     """
     require("openai", extra="openai")
     endpoint = _Endpoint(model, price, base_url, api_key, max_tokens, timeout, prompt, stream, options)

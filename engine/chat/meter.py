@@ -9,24 +9,41 @@ from .reserve import estimate
 
 
 class Meter:
-    """`price` is as in `chat`. The three methods suit an effect's `reserve`, `cost` and `failed_cost`."""
+    """Works out reserves and costs as `chat` does, for a client of your own.
+
+    Its three methods give what an effect's `reserve`, `cost` and `failed_cost` need.
+
+    Args:
+        price: As in `chat`.
+    """
 
     def __init__(self, price: Sequence[float]) -> None:
         self._prices = Prices.given(price)
 
     def reserve(self, request: Mapping[str, Any]) -> Spend | None:
-        """The most that a request in OpenAI's chat format, with a `max_tokens`, can cost. None if that is not known."""
+        """The most that a `request` in OpenAI's chat format, with a `max_tokens`, can cost. `None` if not known."""
         most = estimate(request, self._prices)
         return most.dearest.spend if most.is_a_bound else None
 
     def cost(self, input_tokens: int, output_tokens: int, cache_reads: int = 0, cache_writes: int = 0) -> Spend:
-        """`input_tokens` includes the cache's part."""
+        """What a reply cost.
+
+        Args:
+            input_tokens: All the input, including what was read from or written to the cache.
+            output_tokens: The output.
+            cache_reads: The input that was read from the cache.
+            cache_writes: The input that was written to it.
+        """
         read = max(input_tokens, cache_reads + cache_writes)
         return Spend(usd=self._prices.of(read, output_tokens, cache_reads, cache_writes), tokens=read + output_tokens)
 
     @staticmethod
     def failed_cost(error: BaseException) -> Spend | None:
-        """Nothing if the request was turned away or never sent, and else None: the model may have run."""
+        """What an attempt cost that raised `error`, which may have a `status_code`.
+
+        That is nothing if the request was turned away or never sent. Otherwise it is `None`, for the reserve, since the
+        model may have run.
+        """
         cause: BaseException | None = error
         for _ in range(10):
             if was_turned_away(getattr(cause, "status_code", None)) or was_not_sent(cause):

@@ -27,14 +27,23 @@ class Reply(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     text: str
+    """The reply's text, or `""` if it has none."""
     tool_calls: list[dict[str, Any]] = []
+    """The tools that the model wants called, as the server gave them."""
     refusal: str | None = None
+    """The model's refusal, if it refused."""
     finish_reason: str | None = None
+    """Why the reply ended, as the server gave it."""
     input_tokens: int
+    """The tokens of the request."""
     output_tokens: int
+    """The tokens of the reply."""
     usd: float
+    """What it cost, in US dollars."""
     estimated: bool = False
-    reasoning: dict[str, Any] = {}  # the message's `reasoning_content` and the like, which some servers need back
+    """The server gave no usable usage, so these figures are the reserve."""
+    reasoning: dict[str, Any] = {}
+    """The message's `reasoning_content` and the like, which some servers need back."""
 
     @property
     def message(self) -> dict[str, Any]:

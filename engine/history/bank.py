@@ -33,6 +33,12 @@ _GARBLED = "the bank's index is garbled. `loopledger verify --rebuild` makes it 
 
 
 class Bank:
+    """The experiences and lessons of all the runs that name one bank. `Ledger.bank` gives one.
+
+    Attributes:
+        name: The bank's name.
+    """
+
     def __init__(
         self,
         log: Log,
@@ -59,11 +65,7 @@ class Bank:
         kind: Kind | None = None,
         newest: bool = False,
     ) -> builtins.list[Memory]:
-        """The `k` memories that best match `query` and are nearest to the features `like`.
-
-        With neither, the newest. With `newest`, the query only filters: a memory must hold all its words. Of lessons
-        that share a title only the best match is given.
-        """
+        """Find memories, as [`ctx.recall`][loopledger.engine.Context.recall] does in a phase."""
         check_recall(query, k, like, kind)
         meaning = self._embedder.directly([query]) if self._embedder and query.strip() and not newest else None
         return self._recall(query, k, like, kind, newest, meaning)
@@ -95,23 +97,23 @@ class Bank:
         return sum(count for model, count in models.items() if own in (None, model.rpartition("/")[0]))
 
     def list(self, *, kind: Kind | None = None, limit: int | None = None) -> builtins.list[Memory]:
-        """The bank's memories, newest first."""
+        """The bank's memories, newest first: only those of one `kind` if that is given, and at most `limit`."""
         check_recall("", 0 if limit is None else limit, None, kind, "limit")
         return [_memory(entry) for entry in islice(self._newest(kind), limit)]
 
     def trajectory(self, run_id: str) -> Iterator[Memory]:
-        """A run's memories in the order it made them, with those that a fork inherited."""
+        """The memories of the run `run_id` in the order that it made them, with those that a fork inherited."""
         return map(_memory, self._entries(run_id))
 
     def evidence(self, memory: Memory) -> builtins.list[Memory]:
-        """The memories that a lesson cites."""
+        """The memories that the lesson `memory` cites."""
         cited = set(memory.evidence)
         return [
             other for other in islice(self.trajectory(memory.run_id), max(cited, default=0)) if other.number in cited
         ]
 
     def success_rates(self) -> dict[str, Tally]:
-        """For each strategy, how often it was tried and how often it succeeded."""
+        """For each strategy, its `tried`, `succeeded` and `rate`."""
         tallies = self._log.bank.tallies(self.name, self._loop)
         for run_id, seq in self._hidden.items():
             for memory in map(_memory, self._own(run_id)):

@@ -32,7 +32,21 @@ S = TypeVar("S", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Replay:
-    """`steps` counts those that matched. If the code was changed later in the run, `start` is where that happened."""
+    """What `Ledger.replay` found. It is true if the code did what the record says.
+
+    Attributes:
+        id: The run.
+        ok: Whether every step matched.
+        steps: How many did.
+        seq: The event at which they first differ.
+        iteration: That event's iteration.
+        phase: That event's phase.
+        path: What differs there.
+        recorded: Its value on record.
+        replayed: Its value from today's code.
+        problem: The difference, in a sentence.
+        start: If the code was changed later in the run, the event to replay from instead.
+    """
 
     id: str
     ok: bool

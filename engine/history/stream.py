@@ -18,7 +18,16 @@ _POLL = 0.025  # seconds between looks
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """One value that a called function emitted. `call` is the `key` of that call's events."""
+    """One value that a called function emitted.
+
+    Attributes:
+        run_id: The run that made the call, which may be a child.
+        name: The call's name.
+        call: The `key` of the call's events.
+        attempt: Which attempt this is, from 1. When it changes, clear what you have shown of that call.
+        value: What was emitted.
+        kind: Always `"chunk"`, which tells it from an event.
+    """
 
     run_id: str
     name: str

@@ -29,7 +29,16 @@ _REBUILD = "The events are intact: `loopledger verify --rebuild` makes the cache
 
 @dataclass(frozen=True)
 class Verification:
-    """`seq` is the first bad event. `events` counts those that passed, and `head` is the hash of the last of them."""
+    """What `Ledger.verify` found. It is true if the record is sound.
+
+    Attributes:
+        id: The run.
+        ok: Whether every check passed.
+        events: How many events passed.
+        head: The hash of the last of them.
+        seq: The first bad event.
+        problem: What is wrong with it.
+    """
 
     id: str
     ok: bool

@@ -223,7 +223,10 @@ def _texts(tree: Tree) -> Iterator[str]:
 
 
 def mask_secrets(text: str) -> str:
-    """The text with a placeholder for each secret of the environment. Call it before you cut or encode a text."""
+    """Replace each secret of the environment in `text` with its placeholder.
+
+    Call it before you cut or encode a text that may hold one, since the secret cannot be recognised afterwards.
+    """
     return Secrets().mask_text(text)
 
 

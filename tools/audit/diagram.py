@@ -7,7 +7,10 @@ from ...engine.records import machine_of, view_of
 
 
 def mermaid(run: Run[Any]) -> str:
-    """The phases stand in one box, `running`, so that a move which any of them can make is drawn once."""
+    """The state machine of `run`, as the text of a Mermaid state diagram.
+
+    The phases stand in one box, `running`, so that a move which any of them can make is drawn once.
+    """
     view = view_of(run)
     machine: Any = machine_of(view)
     closing = [view.definition.closing.name] if view.definition.closing else []

@@ -17,6 +17,14 @@ _ABSENT: Any = object()
 
 @dataclass(frozen=True)
 class Difference:
+    """One place where two runs differ.
+
+    Attributes:
+        path: The place, such as `state.x`.
+        a: The first run's value.
+        b: The second run's value.
+    """
+
     path: str
     a: Any
     b: Any
@@ -24,7 +32,14 @@ class Difference:
 
 @dataclass(frozen=True)
 class Parting(Difference):
-    """The first difference. A run that has no step there has None for its `seq`."""
+    """The first difference between two runs' steps.
+
+    Attributes:
+        iteration: That step's iteration.
+        phase: That step's phase.
+        seq_a: Its event in the first run, or `None` if that run has no step there.
+        seq_b: The same for the second run.
+    """
 
     iteration: int
     phase: str
@@ -34,7 +49,12 @@ class Parting(Difference):
 
 @dataclass(frozen=True)
 class Item(Difference):
-    """One item of a field, by its `key` or its place in a list. `change` says how it is in `b`."""
+    """One item of a field in which two runs differ.
+
+    Attributes:
+        key: Its key, or its place in a list.
+        change: What the second run has done to it: `changed`, `added` or `removed`.
+    """
 
     key: Any
     change: Literal["changed", "added", "removed"]
@@ -42,9 +62,15 @@ class Item(Difference):
 
 @dataclass(frozen=True)
 class Diff:
-    """`shared` counts the events that both have from a fork. `parting` is None if all their steps are alike.
+    """How two runs differ.
 
-    `counts` has each field of the state that differs at the end, with how many of its items do.
+    Attributes:
+        a: The first run's id.
+        b: The second run's id.
+        shared: How many events they share through a fork.
+        parting: The first step that differs, or `None` if all are alike.
+        differences: How they differ at the end. For each field of the state, this has the first place that differs.
+        counts: For each field that differs at the end, how many of its items do.
     """
 
     a: str
@@ -64,7 +90,11 @@ class _RecordedStep(NamedTuple):
 
 
 def diff(ledger: Ledger, a: str, b: str) -> Diff:
-    """Compare two runs by what they did. Clock times, pauses, retries and crashes do not make them part."""
+    """Compare the runs `a` and `b` of a `ledger`: where they first differ, and how they differ at the end.
+
+    Steps are compared by their phase, the state, their calls' arguments and results, their measurements and the move
+    that they make. Times, pauses, retries and crashes do not count, but a duration inside a result does.
+    """
     one, other, records = ledger.get(a), ledger.get(b), Records(ledger)
     ours, theirs = _lineage(view_of(one)), _lineage(view_of(other))
     shared = max((min(ours[uid], theirs[uid]) for uid in ours.keys() & theirs.keys()), default=0)
@@ -78,7 +108,14 @@ def diff(ledger: Ledger, a: str, b: str) -> Diff:
 
 
 def diff_field(ledger: Ledger, a: str, b: str, field: str) -> list[Item]:
-    """Each item in which a field of two runs' last states differs. The field may be a dotted path."""
+    """List every item of one field in which two runs' last states differ: a mapping's by key, a list's by place.
+
+    Args:
+        ledger: The ledger.
+        a: One run's id.
+        b: The other's.
+        field: A field of the state, or a dotted path into one.
+    """
     one, other = ledger.get(a), ledger.get(b)
     names = list({**one.state, **other.state})
     path = [field] if field in names else field.removeprefix("state.").split(".")

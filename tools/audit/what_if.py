@@ -13,9 +13,20 @@ from ..wording import count
 
 @dataclass(frozen=True)
 class WhatIf:
-    """`reason` is None unless the `outcome` is `ends`. `seq` is the last recorded event that would have happened.
+    """Where a run would have ended under other stop rules.
 
-    With `past_record` the figures are those at the record's end. With `unknown` they assume that all went as recorded.
+    Attributes:
+        id: The run.
+        outcome: `ends` if it would have ended as `reason`. `past_record` if it would have gone on beyond its last
+            event; the figures are then those at the end of the record. `unknown` if the record cannot tell; the figures
+            then assume that all went as recorded.
+        reason: How it would have ended. `None` unless the outcome is `ends`.
+        iterations: How many it would have completed.
+        best: Its best measurement by then.
+        spent: What it would have spent.
+        saved: How much less that is than it did spend.
+        seq: The last recorded event that would have happened.
+        explanation: All this in a sentence.
     """
 
     id: str
@@ -30,7 +41,14 @@ class WhatIf:
 
 
 def what_if(ledger: Ledger, id: str, stop: Sequence[Rule]) -> WhatIf:
-    """Where the run would have ended had `stop` stood in for its rules of the same kinds from the start."""
+    """Work out where a run would have ended under other stop rules, without running anything.
+
+    Args:
+        ledger: The ledger.
+        id: The run.
+        stop: Rules that replace the run's rules of the same kind, from its first event on. Each keeps what you do not
+            set, such as a patience's `min_delta`. The other rules stay as they were at each point.
+    """
     if not stop:
         raise BadInput("what-if needs at least one stop rule to try, such as a patience or a budget.")
     actual, records = ledger.get(id), Records(ledger)

@@ -94,7 +94,7 @@ def loopledger(
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Carry out a command line, by default this process's own, and return its exit status."""
+    """Run a command line and return its exit status. `arguments` are its words, by default this process's own."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     status, broken = 0, False
     if sys.platform == "win32":

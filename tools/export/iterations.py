@@ -18,7 +18,24 @@ _COLUMNS = [
 
 
 def export_csv(ledger: Ledger, id: str, to: File) -> int:
-    """Write the rows to a path or a binary file, and say how many there are."""
+    """Write a CSV file with one row for each iteration of a run, and return the number of rows.
+
+    | Columns | Meaning |
+    |---|---|
+    | `run_id`, `iteration`, `complete` | An unfinished last iteration has a row too, so the spend adds up. |
+    | `score`, `eligible`, `candidate`, `objective.NAME` | The iteration's best measurement. |
+    | `best`, `stall` | The run's best score and stall count after it. |
+    | `steps`, `calls`, `usd`, `tokens`, `seconds` | The iteration's own. `calls` counts attempts. |
+    | `paid_usd`, `inherited_usd` | The parts of `usd` that the run and a fork's parent paid. The rest is children's. |
+    | `total_usd`, `total_tokens`, `ended_at` | The run's spend so far, and the time in UTC. |
+
+    A baseline or an ineligible measurement is given only if there is no other, and `seconds` leaves out paused time.
+
+    Args:
+        ledger: The ledger.
+        id: The run.
+        to: A path or a binary file.
+    """
     run = ledger.get(id)
     columns = _COLUMNS + [f"objective.{name}" for name in run.pareto.directions]
     with destination(ledger, to) as stream:

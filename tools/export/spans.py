@@ -36,7 +36,24 @@ class _Span:
 
 
 def export_spans(ledger: Ledger, id: str, exporter: Any) -> int:
-    """Hand the run's spans to an OpenTelemetry `SpanExporter`, and say how many there are."""
+    """Export a run as one OpenTelemetry trace, at its recorded times, and return the number of spans.
+
+    | Span | Attributes, each under `loopledger.` |
+    |---|---|
+    | All | `kind`, `usd`, `tokens` |
+    | `run LOOP` | `run_id`, `loop`, `status`, `reason`, `iterations`, `best`, `head`, `parent`, `tag.NAME` |
+    | `iteration` | `iteration`, `seq`, `score`, and `inherited` in a fork's shared past |
+    | `phase NAME` | The same, and `outcome`: `ok`, `failed`, how it halted, or `open` if cut off or going on |
+    | `call NAME` | `iteration`, `seq`, `inherited`, `outcome`, and `served_from` if a fork reused its result |
+
+    A failure sets the span's status, its message and `error.type`. A call of `chat` also has the `gen_ai.*` attributes
+    for its model, tokens and finish reason. Exporting a run again gives the same ids.
+
+    Args:
+        ledger: The ledger.
+        id: The run.
+        exporter: Any `SpanExporter`.
+    """
     run, records, sent = ledger.get(id), Records(ledger), 0
     sdk = _Sdk(view_of(run).uid, run.loop)
     spans = map(sdk.span, _Tracer(run, records.unsettled(view_of(run))).spans(records.stored_events(id, run.seq)))

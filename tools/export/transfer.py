@@ -11,6 +11,14 @@ from .destination import File, destination
 
 @dataclass(frozen=True)
 class Exported:
+    """What `export_run` wrote.
+
+    Attributes:
+        id: The run.
+        events: How many events it has.
+        head: The hash of the last of them.
+    """
+
     id: str
     events: int
     head: str
@@ -18,11 +26,17 @@ class Exported:
 
 @dataclass(frozen=True)
 class Imported(Exported):
+    """What `import_run` read.
+
+    Attributes:
+        added: How many of the events the ledger did not have.
+    """
+
     added: int  # the events that the ledger did not have
 
 
 def export_run(ledger: Ledger, id: str, to: File) -> Exported:
-    """Write the run's events so far to a path or a binary file."""
+    """Write the events of the run `id` of a `ledger` as JSON Lines. `to` is a path or a binary file."""
     run = ledger.get(id)
     with destination(ledger, to) as stream:
         Records(ledger).write_export(run, stream)
@@ -30,10 +44,12 @@ def export_run(ledger: Ledger, id: str, to: File) -> Exported:
 
 
 def import_run(ledger: Ledger | str | os.PathLike[str], file: File, *, head: str | None = None) -> Imported:
-    """Verify an export, then add the events that the ledger lacks, all or none.
+    """Verify an export, then add the events that the ledger lacks: all of them, or none.
 
-    Given a ledger's path, the file is made only for an export that holds. With `head`, a hash kept elsewhere, the
-    export must have an event with that hash.
+    Args:
+        ledger: An open ledger, or a path or URL. A new file is made only if the export is sound.
+        file: The export, as a path or a binary file.
+        head: A hash that you kept elsewhere. One of the export's events must have it.
     """
     with ExitStack() as stack:
         if isinstance(file, str | os.PathLike):

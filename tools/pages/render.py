@@ -29,7 +29,7 @@ _STATE = 30_000  # characters, shared among a state's fields
 
 
 def report(ledger: Ledger, id: str) -> str:
-    """A run as one HTML page that needs no network and has no script. A damaged run gets a page that says so."""
+    """The run `id` of a `ledger` as one HTML page that needs no network. A damaged run gets a page that says so."""
     return run_page(ledger, id)[0]
 
 
