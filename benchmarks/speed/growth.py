@@ -1,19 +1,20 @@
-"""How loopledger's own costs grow with the state, the history, the ledger and the number of runs."""
+"""How loopledger's own costs grow with the state, the length of a run and the number of runs in progress."""
 
 import itertools
-import random
-import tempfile
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
-from statistics import median
+from functools import partial
+from statistics import mean
 from typing import Any
 
-from peers import LONG, measure, resumed, stored_bytes
-from pydantic import BaseModel
+import numpy as np
+from bench import Bench, Figures, new_file, stored_bytes, timed
+from chats import message, reply
+from peers import bytes_a_step, chats
+from pydantic import BaseModel, create_model
 
-from loopledger.engine import Context, Ledger, Loop, stop
+from loopledger.engine import Context, Ledger, Loop, effect, stop
 
 
 class Item(BaseModel):
@@ -28,11 +29,15 @@ class State(BaseModel):
     chat: list[dict[str, str]] = []
 
 
-Phase = Callable[[State, Context[State]], Any]
+class Search(BaseModel):
+    tried: list[float] = []
 
 
-def looping(phase: Phase, steps: int, **options: Any) -> Loop[State]:
-    loop = Loop("bench", state=State, stop=[stop.max_iterations(steps)], **options)
+Phase = Callable[[Any, Context[Any]], Any]
+
+
+def looping(phase: Phase, steps: int, state: type[BaseModel] = State, **options: Any) -> Loop[Any]:
+    loop = Loop("bench", state=state, stop=[stop.max_iterations(steps)], **options)
     loop.phase(phase)
     return loop
 
@@ -41,110 +46,161 @@ def small(state: State, ctx: Context[State]) -> Any:
     return {"text": f"{ctx.iteration:0200}"}
 
 
-def timed(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
+def item(number: int) -> Item:
+    return Item(n=number, name=f"item {number}", weight=number / 7)
 
 
-def step_times(disk: str, loop: Loop[State], initial: State | None = None) -> list[float]:
+def ratio(first: float, second: float) -> dict[str, float]:
+    return {"First": first, "Second": second, "Second over first": second / first}
+
+
+def compared(bench: Bench, once: Callable[[Any], float], first: Any, second: Any) -> dict[str, float]:
+    return ratio(*bench.medians(once, [first, second]).values())
+
+
+def step_times(bench: Bench, loop: Loop[Any], initial: Any = None, clock: Any = time.perf_counter) -> list[float]:
+    """In milliseconds, from the second step on."""
     stamps: list[float] = []
-    with tempfile.TemporaryDirectory(dir=disk) as folder, Ledger(Path(folder, "bench.db")) as ledger:
-        ledger.run(loop, initial, on_step=lambda run: stamps.append(time.perf_counter()))
-    return [after - before for before, after in itertools.pairwise(stamps)]
+    with new_file(bench.ram) as path, Ledger(path) as ledger:
+        ledger.run(loop, initial, on_step=lambda run: stamps.append(clock()))
+    return [1000 * (after - before) for before, after in itertools.pairwise(stamps)]
 
 
-def many_runs(disk: str, rounds: int) -> float:
-    """The rate of 64 runs together, over that of one alone."""
+def many_chats(bench: Bench) -> Figures:
+    def cpu(runs: int) -> float:
+        return chats("loopledger", partial(new_file, bench.ram), runs)["cpu"]
 
-    def rate(runs: int, steps: int) -> float:
-        loop = looping(small, steps)
-        with tempfile.TemporaryDirectory(dir=disk) as folder, Ledger(Path(folder, "bench.db")) as ledger:
-            threads = [threading.Thread(target=ledger.run, args=(loop,)) for _ in range(runs)]
-            return runs * steps / timed(lambda: ([t.start() for t in threads], [t.join() for t in threads]))
-
-    return median(rate(64, 100) / rate(1, 6400) for _ in range(rounds))
+    return {"CPU a turn with 200 runs at once, and with 2,000, µs": ratio(bench.medians(cpu, [200])[200], cpu(2000))}
 
 
-def growing_list(ram: str, steps: int) -> float:
-    with tempfile.TemporaryDirectory(dir=ram) as folder:
-        measure("loopledger", "grow", Path(folder, "bench.db"), steps)
-        return stored_bytes(Path(folder, "bench.db")) / steps
-
-
-def growing_chat(ram: str) -> float:
-    """Bytes a turn."""
-
-    def reply(messages: list[dict[str, str]]) -> str:
-        return f"{len(messages):0200}"
+def long_chat(bench: Bench) -> Figures:
+    paid = effect(reply, reserve=0.01)
 
     def turn(state: State, ctx: Context[State]) -> Any:
-        return {"chat": [*state.chat, {"role": "assistant", "content": ctx.call(reply, state.chat)}]}
+        return {"chat": [*state.chat, message(ctx.call(paid, state.chat))]}
 
-    with tempfile.TemporaryDirectory(dir=ram) as folder:
-        with Ledger(Path(folder, "bench.db")) as ledger:
-            ledger.run(looping(turn, 2000))
-        return stored_bytes(Path(folder, "bench.db")) / 2000
+    # Means, so that the late turns bear their share of the snapshots.
+    times = step_times(bench, looping(turn, 2101), clock=time.process_time)
+    return {"CPU for turn 20 of a chat, and for turn 2,000, ms": ratio(mean(times[10:30]), mean(times[1900:]))}
 
 
-def long_list(ram: str, rounds: int) -> float:
-    """A step that appends to 2,000 models, over a step with a small state."""
+def many_threads(bench: Bench) -> Figures:
+    def rate(runs: int) -> float:
+        loop = looping(small, 6400 // runs)
+        with new_file(bench.disk) as path, Ledger(path) as ledger:
+            threads = [threading.Thread(target=ledger.run, args=(loop,)) for _ in range(runs)]
+            return 6400 / timed(lambda: ([t.start() for t in threads], [t.join() for t in threads]))
 
+    return {"Steps a second on a real disk of one run, and of 64 in threads": compared(bench, rate, 1, 64)}
+
+
+def long_sizes(bench: Bench) -> Figures:
+    def turn(state: State, ctx: Context[State]) -> Any:
+        return {"chat": [*state.chat, message(ctx.call(reply, state.chat))]}
+
+    def bytes_a_turn(turns: int) -> float:
+        with new_file(bench.ram) as path:
+            with Ledger(path) as ledger:
+                ledger.run(looping(turn, turns))
+            return stored_bytes(path) / turns
+
+    grown = partial(bytes_a_step, bench, "loopledger", "grow")
+    return {
+        "Bytes a step of a growing list, over 2,000 steps and over 20,000": ratio(grown(2000), grown(20_000)),
+        "Bytes a turn of a chat, over 200 turns and over 2,000": ratio(bytes_a_turn(200), bytes_a_turn(2000)),
+    }
+
+
+def long_list(bench: Bench) -> Figures:
     def append(state: State, ctx: Context[State]) -> Any:
-        return {"items": [*state.items, Item(n=ctx.iteration, name="new", weight=0.5)]}
+        return {"items": [*state.items, item(ctx.iteration)]}
 
-    initial = State(items=[Item(n=n, name=f"item {n}", weight=n / 7) for n in range(2000)])
-    return median(
-        sum(step_times(ram, looping(append, 201), initial)) / 200 / (sum(step_times(ram, looping(small, 2001))) / 2000)
-        for _ in range(rounds)
-    )
+    runs = {"small": (looping(small, 2001),), "long": (looping(append, 201), State(items=list(map(item, range(2000)))))}
+    times = compared(bench, lambda name: mean(step_times(bench, *runs[name])), *runs)
+    return {"A small step, and one that appends to 2,000 models, ms": times}
 
 
-def late_resume(ram: str, rounds: int) -> float:
-    """A resume after 1,000,000 steps, over one after 20,000."""
-    with tempfile.TemporaryDirectory(dir=ram) as short, tempfile.TemporaryDirectory(dir=ram) as long:
-        sizes = {long: 1_000_000, short: LONG}
-        for folder, steps in sizes.items():
-            measure("loopledger", "step", Path(folder, "bench.db"), steps)
-        times = [
-            [resumed("loopledger", Path(folder), steps, ram) for folder, steps in sizes.items()] for _ in range(rounds)
-        ]
-    return median(late / early for late, early in times)
+def edits(bench: Bench) -> Figures:
+    size = 50_000
+
+    def replaced(items: Any, key: Any, value: Any) -> Any:
+        (items := items.copy())[key] = value
+        return items
+
+    def of_list(kind: Any, make: Callable[[int], Any]) -> tuple[Any, ...]:
+        whole = [make(n) for n in range(size)]
+        return list[kind], whole, lambda old, n: [*old, make(n)], lambda old, at, n: replaced(old, at, make(n))
+
+    # The field's type, its first value, how to add an item to it, and how to change one.
+    cases = {
+        "a list of 50,000 numbers": of_list(float, lambda n: n / 7),
+        "a list of 50,000 texts": of_list(str, lambda n: f"item {n}"),
+        "a list of 50,000 models": of_list(Item, item),
+        "a dict of 50,000": (
+            dict[str, int],
+            {f"key {n}": n for n in range(size)},
+            lambda old, n: {**old, f"key {n}": n},
+            lambda old, at, n: {**old, f"key {at}": n},
+        ),
+        "a set of 50,000": (set[int], set(range(size)), lambda old, n: old | {n}, lambda old, at, n: old ^ {at, n}),
+        "an array of 50,000": (np.ndarray, np.arange(size) / 7, np.append, replaced),
+    }
+
+    def measured(kind: Any, whole: Any, add: Callable[..., Any], change: Callable[..., Any]) -> dict[str, float]:
+        model = create_model("Large", __config__={"arbitrary_types_allowed": True}, value=(kind, ...))
+
+        def append(state: Any, ctx: Context[Any]) -> Any:
+            return {"value": add(state.value, size + ctx.iteration)}
+
+        def edit(state: Any, ctx: Context[Any]) -> Any:
+            return {"value": change(state.value, ctx.iteration * 7919 % size, size + ctx.iteration)}
+
+        def step(phase: Phase) -> float:
+            return mean(step_times(bench, looping(phase, 12, model), {"value": whole})[1:-1])
+
+        return compared(bench, step, append, edit)
+
+    return {f"Adding an item to {name}, and changing one, ms": measured(*case) for name, case in cases.items()}
 
 
-def large_ledger(ram: str) -> dict[str, float]:
-    """`list`, `show` and `recall` with 10,000 runs and 1,000,000 experiences, over their cost at a tenth of that."""
-    chance, words = random.Random(0), [f"word{n}x" for n in range(300)]
+def tried(bench: Bench) -> Figures:
+    """The time that the phase itself takes to copy the list is left out."""
+    copying = 0.0
 
-    def learn(state: State, ctx: Context[State]) -> None:
-        for _ in range(100):
-            ctx.remember(" ".join(chance.sample(words, 6)))
+    def judge(state: Search, ctx: Context[Search]) -> Any:
+        nonlocal copying
+        x, began = ctx.random.random(), time.perf_counter()
+        longer = [*state.tried, x]
+        copying += time.perf_counter() - began
+        return {"tried": longer}
 
-    loop = looping(learn, 1)
-    with tempfile.TemporaryDirectory(dir=ram) as folder:
-        with Ledger(Path(folder, "large.db")) as ledger:
-            for number in range(10_000):
-                ledger.run(loop, id=f"run-{number}")
-                if number == 999:
-                    ledger.backup(Path(folder, "small.db"))
-        jobs: dict[str, Callable[[Ledger], object]] = {
-            "list": lambda ledger: ledger.list(limit=50),
-            "show": lambda ledger: ledger.get("run-500").state,
-            "recall": lambda ledger: ledger.bank().recall("word1x word2x word3x"),
-        }
-        with Ledger(Path(folder, "large.db")) as large, Ledger(Path(folder, "small.db")) as tenth:
+    def beyond_copying(work: Callable[[], object]) -> float:
+        before = copying
+        return 1000 * (timed(work) - (copying - before))
+
+    def times(steps: int) -> dict[str, float]:
+        loop = looping(judge, steps, Search)
+        with new_file(bench.ram) as path, Ledger(path) as ledger:
             return {
-                name: median(timed(lambda job=job: job(large)) / timed(lambda job=job: job(tenth)) for _ in range(21))
-                for name, job in jobs.items()
+                "Running": beyond_copying(lambda: ledger.run(loop, id="run")),
+                "Verifying": beyond_copying(lambda: passed(ledger.verify("run"))),
+                "Replaying": beyond_copying(lambda: passed(ledger.replay(loop, "run"))),
             }
 
+    def passed(check: Any) -> None:
+        assert check.ok, check
 
-def many_points(ram: str) -> float:
-    """A step with 10,000 measured points on five objectives, over one with 1,000."""
+    times(100)  # for what is done only once
+    short, long = times(2000), times(20_000)
+    return {f"{job} 2,000 steps of `[*state.tried, x]`, and 20,000, ms": ratio(short[job], long[job]) for job in short}
+
+
+def many_points(bench: Bench) -> Figures:
     objectives = dict.fromkeys("abcde", "max")
 
     def point(state: State, ctx: Context[State]) -> None:
         ctx.observe(objectives={name: ctx.random.random() for name in objectives})
 
-    times = step_times(ram, looping(point, 10_501, objectives=objectives))
-    return sum(times[9500:]) / sum(times[500:1500])
+    times = step_times(bench, looping(point, 10_501, objectives=objectives))
+    row = "A step with 1,000 points on five objectives, and with 10,000, ms"
+    return {row: ratio(mean(times[500:1500]), mean(times[9500:]))}

@@ -1,108 +1,139 @@
 """Runs the engines side by side: interleaved rounds, a new process for each measurement, medians."""
 
-import json
 import shutil
-import sqlite3
 import subprocess
 import sys
-import tempfile
-import venv
-from collections import defaultdict
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
-HERE = Path(__file__).resolve().parent
+from bench import HERE, Bench, Figures, contend, figures_of, new_database, new_file, stored_bytes, timed
+
 ENGINES = ["sqlite", "loopledger", "burr", "eventsourcing", "langgraph", "dbos"]
-STEPS, LONG = 2000, 20_000
+ASYNC_ENGINES = ["loopledger", "burr", "langgraph", "dbos"]
+PACKAGES = {
+    "burr": ["apache-burr"],
+    "eventsourcing": ["eventsourcing"],
+    "langgraph": ["langgraph", "langgraph-checkpoint-sqlite"],
+    "dbos": ["dbos"],
+}
+STEPS, LONG, RUNS = 2000, 20_000, 200
+
+Place = Callable[[], AbstractContextManager[object]]
 
 
-def measure(engine: str, job: str, path: Path, steps: int, *before: str | Path) -> dict[str, float]:
-    command = [*before, sys.executable, HERE / "contender.py", engine, job, path, str(steps)]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
+def chats(engine: str, place: Place, runs: int = RUNS) -> dict[str, float]:
+    with place() as where:
+        return figures_of(sys.executable, HERE / "chats.py", engine, where, runs)
 
 
-def stored_bytes(path: Path) -> int:
-    """The file's size once its write-ahead log is folded in."""
-    with closing(sqlite3.connect(path)) as db:
-        return db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[0]
+def turns(bench: Bench, place: Place) -> dict[str, dict[str, float]]:
+    """Each engine's medians. A peer that has under half the best peer's rate in the first round runs only that one."""
+    seen = {engine: [chats(engine, place)] for engine in ASYNC_ENGINES}
+    best = max(seen[peer][0]["rate"] for peer in ASYNC_ENGINES[1:])
+    again = [engine for engine in ASYNC_ENGINES if engine == "loopledger" or seen[engine][0]["rate"] >= best / 2]
+    for engine in again * (bench.rounds - 1):
+        seen[engine].append(chats(engine, place))
+    return {
+        name: {engine: median(each[name] for each in rounds) for engine, rounds in seen.items()}
+        for name in ("rate", "cpu", "threads")
+    }
 
 
-def fresh(engine: str, job: str, disk: str) -> tuple[float, float]:
-    """Steps a second, and bytes a step."""
-    with tempfile.TemporaryDirectory(dir=disk) as folder:
-        path = Path(folder, "bench.db")
-        return measure(engine, job, path, STEPS)["rate"], stored_bytes(path) / STEPS
+def turns_on_ram(bench: Bench) -> Figures:
+    seen = turns(bench, partial(new_file, bench.ram))
+    return {"Agent turns a second, RAM disk": seen["rate"], "CPU a turn, µs": seen["cpu"], "Threads": seen["threads"]}
 
 
-def syncs(engine: str, disk: str) -> float:
-    with tempfile.TemporaryDirectory(dir=disk) as folder:
-        trace = Path(folder, "trace")
-        measure(
-            engine,
-            "step",
-            Path(folder, "bench.db"),
-            STEPS,
-            "strace",
-            "--seccomp-bpf",
-            "-fe",
-            "fsync,fdatasync",
-            "-o",
-            trace,
-        )
-        return trace.read_text().count("sync(") / STEPS
+def turns_on_disk(bench: Bench) -> Figures:
+    return {"Agent turns a second, real disk": turns(bench, partial(new_file, bench.disk))["rate"]}
 
 
-def resumed(engine: str, crashed: Path, steps: int, disk: str, job: str = "resume") -> float:
+def turns_on_postgres(bench: Bench) -> Figures:
+    if not bench.postgres:
+        return {}
+    return {"Agent turns a second, PostgreSQL": turns(bench, partial(new_database, bench.postgres))["rate"]}
+
+
+def step_rates(bench: Bench, disk: str) -> dict[str, float]:
+    def rate(engine: str) -> float:
+        with new_file(disk) as path:
+            return contend(engine, "step", path, STEPS)["rate"]
+
+    return bench.medians(rate, ENGINES)
+
+
+def steps_on_ram(bench: Bench) -> Figures:
+    return {"Empty steps a second, RAM disk": step_rates(bench, bench.ram)}
+
+
+def steps_on_disk(bench: Bench) -> Figures:
+    return {"Empty steps a second, real disk": step_rates(bench, bench.disk)}
+
+
+def syncs(bench: Bench) -> Figures:
+    def count(engine: str) -> float:
+        with new_file(bench.disk) as path:
+            trace = path.with_name("trace")
+            contend(engine, "step", path, STEPS, "strace", "--seccomp-bpf", "-fe", "fsync,fdatasync", "-o", trace)
+            return trace.read_text().count("sync(") / STEPS
+
+    return {"Syncs a step": {engine: count(engine) for engine in ENGINES}} if shutil.which("strace") else {}
+
+
+def bytes_a_step(bench: Bench, engine: str, job: str, steps: int = STEPS) -> float:
+    with new_file(bench.ram) as path:
+        contend(engine, job, path, steps)
+        return stored_bytes(path) / steps
+
+
+def sizes(bench: Bench) -> Figures:
+    jobs = {"Bytes a step": "step", "Bytes a step, growing list": "grow"}
+    return {row: {engine: bytes_a_step(bench, engine, job) for engine in ENGINES} for row, job in jobs.items()}
+
+
+def resumed(bench: Bench, engine: str, steps: int = LONG, job: str = "resume") -> float:
     """Milliseconds from having imported the engine to being inside the step that was cut off."""
-    with tempfile.TemporaryDirectory(dir=disk) as folder:
-        shutil.copytree(crashed, folder, dirs_exist_ok=True)
-        shutil.copytree(crashed, Path(folder, "copy"))
-        return 1000 * measure(engine, job, Path(folder, "bench.db"), steps)["seconds"]
+    with new_file(bench.ram) as path:
+        shutil.copytree(bench.crashed(engine, steps), path.parent, dirs_exist_ok=True)
+        if job == "resume-again":
+            shutil.copytree(bench.crashed(engine, steps), path.parent / "copy")
+        return 1000 * contend(engine, job, path, steps)["seconds"]
 
 
-def compare(ram: str, disk: str, rounds: int) -> dict[str, dict[str, float]]:
-    """For each measure, each engine's median."""
-    seen: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    with tempfile.TemporaryDirectory(dir=ram) as folder:
-        for engine in ENGINES:
-            print(f"preparing {engine}", file=sys.stderr)
-            Path(folder, engine).mkdir()
-            measure(engine, "step", Path(folder, engine, "bench.db"), LONG)
-            shutil.copytree(Path(folder, engine), Path(folder, f"{engine}-read"))
-            seen["growing"][engine].append(fresh(engine, "grow", ram)[1])
-            if shutil.which("strace"):
-                seen["syncs"][engine].append(syncs(engine, disk))
-        for number in range(rounds):
-            print(f"round {number + 1} of {rounds}", file=sys.stderr)
-            for engine in ENGINES:
-                rate, size = fresh(engine, "step", ram)
-                seen["ram"][engine].append(rate)
-                seen["bytes"][engine].append(size)
-            for engine in ENGINES:
-                seen["disk"][engine].append(fresh(engine, "step", disk)[0])
-            for engine in ENGINES:
-                seen["resume"][engine].append(resumed(engine, Path(folder, engine), LONG, ram))
-                if engine != "dbos":
-                    seen["again"][engine].append(resumed(engine, Path(folder, engine), LONG, ram, "resume-again"))
-                seen["read"][engine].append(
-                    measure(engine, "read", Path(folder, f"{engine}-read", "bench.db"), 0)["rate"]
-                )
-    return {name: {engine: median(values) for engine, values in row.items()} for name, row in seen.items()}
+def resume(bench: Bench) -> Figures:
+    return {
+        "Resume after 20,000 steps, ms": bench.medians(partial(resumed, bench), ENGINES),
+        "The same, not the process's first, ms": bench.medians(
+            partial(resumed, bench, job="resume-again"), [engine for engine in ENGINES if engine != "dbos"]
+        ),
+    }
 
 
-def imports(rounds: int) -> dict[str, float]:
-    """Milliseconds to import, each in an environment of its own: Burr's is slower with other packages beside it."""
-    wanted = {"loopledger": (HERE.parents[1], "loopledger.engine"), "burr": ("apache-burr", "burr.core")}
-    seen: dict[str, list[float]] = defaultdict(list)
-    with tempfile.TemporaryDirectory() as folder:
-        for engine, (package, _) in wanted.items():
-            venv.create(Path(folder, engine), with_pip=True)
-            subprocess.run([Path(folder, engine, "bin/pip"), "install", "-q", package], check=True)
-        for _ in range(3 * rounds):
-            for engine, (_, module) in wanted.items():
-                code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
-                seen[engine].append(
-                    1000 * float(subprocess.check_output([Path(folder, engine, "bin/python"), "-Ic", code]))
-                )
-    return {engine: median(values) for engine, values in seen.items()}
+def read(bench: Bench) -> Figures:
+    copies = {engine: shutil.copytree(bench.crashed(engine, LONG), bench.kept / f"{engine}-read") for engine in ENGINES}
+    rates = bench.medians(lambda engine: contend(engine, "read", copies[engine] / "bench.db", 0)["rate"], ENGINES)
+    return {"Records read a second": rates}
+
+
+def start(bench: Bench) -> Figures:
+    """Each engine is in an environment of its own: Burr is slower to import with other packages beside it."""
+
+    def installed(engine: str) -> Path:
+        folder, uv = bench.kept / f"{engine}-environment", [sys.executable, "-m", "uv", "--quiet"]
+        subprocess.run([*uv, "venv", "--python", sys.executable, folder], check=True)
+        wanted = [f"{name}=={version(name)}" for name in PACKAGES.get(engine, [])] or [HERE.parents[1]]
+        options = ["--python", folder, "--compile-bytecode", "--link-mode=copy", "--reinstall-package=loopledger"]
+        subprocess.run([*uv, "pip", "install", *options, *wanted], check=True)
+        return folder / "bin" / "python"
+
+    def first_step(engine: str) -> float:
+        with new_file(bench.ram) as path:
+            return 1000 * timed(lambda: figures_of(pythons[engine], HERE / "contender.py", engine, "step", path, 1))
+
+    pythons = {engine: installed(engine) for engine in ENGINES[1:]}
+    pythons["sqlite"] = pythons["eventsourcing"]
+    return {"From starting Python to the end of a first step, ms": bench.medians(first_step, ENGINES)}
