@@ -15,6 +15,7 @@ nav:
       - bank.md
       - command-line.md
       - audit.md
+      - erasure.md
       - evaluate.md
       - report.md
       - scaling.md

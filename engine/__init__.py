@@ -12,6 +12,7 @@ from .context import Context, current_context
 from .history.bank import Bank
 from .history.replay import Replay
 from .history.stream import Chunk
+from .history.tombstones import Tombstone
 from .history.verify import Verification
 from .ledger import Ledger
 from .loop import Loop
@@ -35,6 +36,7 @@ __all__ = [
     "RunHeld",
     "Spend",
     "StorageFailed",
+    "Tombstone",
     "Verification",
     "assert_replays",
     "current_context",

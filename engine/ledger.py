@@ -29,12 +29,14 @@ from .execution.start import Start, check_count, checked_tags
 from .execution.worker import Worker
 from .history.attempts import Attempt, CallQuery, Time, attempts
 from .history.bank import Bank
+from .history.erasure import Choice, erase
 from .history.forks import Fork, fork
 from .history.listing import Unreadable, candidates, read_each
 from .history.reader import Reader
 from .history.replay import Replay, Replayer
 from .history.snapshots import rebuild
 from .history.stream import Chunk, Watcher, afollow
+from .history.tombstones import Tombstone, tombstones
 from .history.verify import Verification, verify
 from .history.whole_values import WholeValues
 from .loop import Loop, check_is_loop
@@ -441,6 +443,49 @@ class Ledger:
             deps: The phases' `ctx.deps`.
         """
         return Replayer(self._reader, loop, id, deps).replay(start)
+
+    def erase(
+        self,
+        id: str | Collection[str] | None = None,
+        *,
+        tags: Mapping[str, str] | None = None,
+        before: Time | None = None,
+        by: str | None = None,
+        why: str = "",
+        forks: bool = False,
+        cancel: bool = False,
+    ) -> builtins.list[Tombstone]:
+        """Remove finished runs for good, with their children and every copy of their data, and leave tombstones.
+
+        A run must match all of `id`, `tags` and `before` that you give, and you must give one. Either all the runs
+        go or none does. Accounts do not change.
+
+        Args:
+            id: A run's id, or several. A run that is already erased is passed over.
+            tags: Only runs that have all these tags.
+            before: Only runs whose last event is older than this. A date, and text that names no zone, are in UTC.
+            by: Who is erasing. By default, the name of the system's user.
+            why: The reason. It stays in the ledger, so leave personal data out of it.
+            forks: Also erase the forks of these runs, which cannot be read without them.
+            cancel: First end the runs that have not finished. It waits up to a minute for those that are going.
+
+        Returns:
+            A tombstone for each run that this call erased, oldest run first.
+
+        Raises:
+            BadInput: An id is unknown, a run has not finished, or a fork or a caller needs it. Nothing was erased.
+            RunHeld: A run that was cancelled is still going. Nothing was erased.
+        """
+        return erase(self._reader, Choice(id, tags, before, forks, cancel), by, why)
+
+    def tombstones(self) -> builtins.list[Tombstone]:
+        """List the runs that were erased, with when, by whom and why.
+
+        Returns:
+            The tombstones, in the order of erasing. A damaged one is logged and left out.
+        """
+        found = tombstones(self._reader, lambda error: _logger.warning("Left out of the tombstones: %s", error))
+        return builtins.list(found)
 
     def rebuild(self) -> None:
         """Rebuild the snapshots and indexes from the events.

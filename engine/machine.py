@@ -136,5 +136,5 @@ def _moves(table: _PhaseTable, own_ends: tuple[str, ...], ends: list[str], closi
         elif kind.model is Finished:
             for end in ends:
                 yield f"{trigger}:{end}", groups["unfinished"] if end == CANCELLED else sources, f"(end {end})"
-        elif trigger != "start":  # which makes the machine, and is no move of it
+        elif trigger not in ("start", "erase"):  # which make and remove the machine, and are no moves of it
             yield trigger, sources, kind.status and f"({kind.status})"

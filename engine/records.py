@@ -35,17 +35,19 @@ from .execution.origin import began_here
 from .execution.source import loading
 from .execution.worker import Worker
 from .history.attempts import Attempt, CallQuery, Outcome, attempts, holds
+from .history.erasure import Choice, drafts, plan
 from .history.imports import add_export, verified_export
 from .history.listing import Unreadable, candidates, read_each
 from .history.state_edits import Unquoted
 from .history.stream import Chunk
+from .history.tombstones import Tombstone, tombstone_of, tombstones
 from .history.whole_values import made_whole
 from .ledger import Ledger, reader_of
 from .loop import Loop, checked_rules
 from .machine import machine_of
 from .run import Run, live_view_of, unsettled, view_of
 
-__all__ = ["AlreadyFinished", "Records", "Unfinished", "rule_text"]
+__all__ = ["AlreadyFinished", "Choice", "Records", "Unfinished", "rule_text"]
 __all__ += ["lifecycle", "models"]  # the table of what each kind of event does, and the typed events
 __all__ += ["live_view_of", "machine_of", "view_of"]  # the fold behind a `Run`, and its machine
 __all__ += ["Tree", "decode", "difference", "dollars", "identical", "jsonable", "step_into", "tag_of"]  # stored values
@@ -103,6 +105,27 @@ class Records:
         row = self._log.events.last(id)
         kind = row and lifecycle.KINDS.get(row.kind)
         return row and LastEvent(row.seq, kind.status if kind else None)
+
+    def hash_at(self, id: str, seq: int | None = None) -> tuple[int, str] | None:
+        """The seq and stored hash of one of a run's own rows, by default its last. It checks nothing."""
+        events = self._log.events
+        row = events.last(id) if seq is None else next(iter(events.read(id, seq - 1, 1)), None)
+        return (row.seq, row.hash.hex()) if row and seq in (None, row.seq) else None
+
+    def erased_ids(self) -> list[str]:
+        """In the order of erasing."""
+        return self._log.erasures.ids()
+
+    def tombstone(self, id: str) -> Tombstone | None:
+        """None unless the run was erased."""
+        return (event := self._reader.tombstone(id)) and tombstone_of(event)
+
+    def tombstones(self, on_error: Callable[[LedgerError], object]) -> Iterator[Tombstone]:
+        return tombstones(self._reader, on_error)
+
+    def to_erase(self, choice: Choice) -> list[Tombstone]:
+        """The tombstones that `Ledger.erase` would leave, without who and when. It refuses what that would refuse."""
+        return [*map(tombstone_of, drafts(self._reader, plan(self._reader, choice)).values())]
 
     def held(self, id: str) -> bool:
         """Whether a runner has the run."""

@@ -33,6 +33,10 @@ class ValueRefused(BadInput):
         return f"{path or 'the value'} cannot be stored: {self.why}"
 
 
+class RunErased(BadInput):
+    """Only the run's tombstone is left."""
+
+
 class RunHeld(LedgerError):
     """Another runner has the run."""
 

@@ -43,6 +43,7 @@ KINDS: dict[str, Kind] = {
     "forked": Kind(models.Forked, "fork", "paused", during="unfinished", first=True, redefines=True),
     "closing": Kind(models.Closing, "close"),
     "finished": Kind(models.Finished, "end", "finished", halts=True),
+    "erased": Kind(models.Erased, "erase"),
 }
 
 KIND_OF: dict[type[models.Event], str] = {kind.model: name for name, kind in KINDS.items()}

@@ -436,6 +436,29 @@ class Finished(Event):
     embedded: Embedded | None = None  # the memories
 
 
+class Charges(Record):
+    """What one run spent from an account."""
+
+    per: str = ""  # the account's period when the run was erased
+    days: list[tuple[int, int, int]] = []  # each day since 1970 in UTC, with its money and tokens
+
+
+class Erased(Event):
+    """A tombstone. It stands in the place of all of a run's events, as event 1 of a chain of its own."""
+
+    by: str
+    why: str = ""
+    head: str  # the hash of the run's last event
+    last: int  # and its seq
+    events: int
+    calls: int = 0
+    memory_count: int = 0
+    nanos: int = 0  # with `tokens`, what the run's own calls cost
+    tokens: int = 0
+    accounts: dict[str, Charges] = {}
+    recalled_by: list[str] = []  # the runs that stay, and hold copies of its memories
+
+
 _STEP = {name: field.default for name, field in Step.model_fields.items()}
 _STEP_FIELDS = set(_STEP)
 _set_values, _set_fields, _set_extra, _set_private = (

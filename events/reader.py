@@ -1,11 +1,12 @@
 """Reads a run's events back from a log, through any forks, with the chain checked."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from datetime import UTC, datetime
+from typing import NamedTuple, cast
 
 from .chain import GENESIS, Row, payload_of, unseal
-from .errors import BadInput, Damaged, near
-from .models import Event, Parent
+from .errors import BadInput, Damaged, RunErased, near
+from .models import Erased, Event, Parent
 from .storage.log import Log
 
 LAST = 2**62
@@ -36,6 +37,23 @@ class EventReader:
         hint = near(run_id, alike) or near(run_id, known) or " `loopledger list` shows the runs that it has."
         return BadInput(f"there is no run {run_id!r} in {self.log.location}.{hint}")
 
+    def tombstone(self, run_id: str) -> Erased | None:
+        check_id(run_id)
+        rows = self.log.events.read(run_id, 0, 1)
+        if not rows or (rows[0].seq, rows[0].kind) != (1, "erased"):
+            return None
+        if more := self.log.events.read(run_id, 1, 1):
+            raise Damaged(run_id, more[0].seq, "the run has a tombstone, but this event is still there")
+        return cast(Erased, unseal(rows[0], GENESIS))
+
+    def check_not_erased(self, run_id: str) -> None:
+        if erased := self.tombstone(run_id):
+            when = f"{datetime.fromtimestamp(erased.at // 10**6, UTC):%Y-%m-%d at %H:%M} UTC"
+            raise RunErased(
+                f"run {run_id!r} was erased on {when} by {erased.by}{f' ({erased.why})' * bool(erased.why)}. "
+                "Only its tombstone is left, and its id cannot be used again."
+            )
+
     def segments(self, run_id: str) -> list[Segment]:
         """Oldest first."""
         check_id(run_id)
@@ -47,6 +65,10 @@ class EventReader:
                 raise Damaged(run_id, 1, "it is missing") if self.exists(run_id) else self.unknown(run_id)
             if not rows or not isinstance(rows[0].seq, int) or rows[0].seq > upto:  # pyright: ignore[reportUnnecessaryIsInstance]
                 raise Damaged(run_id, upto if found else 1, "it is missing")
+            if rows[0].kind == "erased":
+                if found:
+                    raise Damaged(run_id, upto, "it was erased, though a fork needs it")
+                self.check_not_erased(run_id)
             if rows[0].seq == 1:
                 return [Segment(run_id, 0, upto, GENESIS), *found]
             parent, previous = _parent(rows[0])

@@ -277,8 +277,13 @@ INVOCATIONS = """
     export a --format spans -o spans.jsonl
     import a.jsonl --db other.db
     backup copy.db
+    seal -o seal.json
+    erase c --yes
+    list --erased
+    verify --seal seal.json
 """
 USERS_OWN = {
+    "accounts",
     "state",
     "counts",
     "candidate",
@@ -326,7 +331,10 @@ def json_lines():
     Path("surface_loop.py").write_text(LOOP)
     for words in map(str.split, INVOCATIONS.strip().splitlines()):
         for value in printed(words):
-            if "head" in value and "status" in value:  # many commands print the one object for a run
+            if value.get("status") == "erased":
+                found.setdefault("a tombstone", set()).update(keys(value))
+                found.setdefault(words[0], set()).add("id")
+            elif "head" in value and "status" in value:  # many commands print the one object for a run
                 found.setdefault("a run", set()).update(keys(value))
                 found.setdefault(words[0], set()).update(value)
             elif words[0] == "log":  # a payload's inner keys are those of the models above

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from difflib import get_close_matches
 from typing import Any, cast
 
-from ..engine import BadInput
+from ..engine import BadInput, Tombstone
 from ..engine.records import Tree, decode, dollars, jsonable, models, tag_of
 from ..projections import LoopState, Spend
 
@@ -167,6 +167,11 @@ def spent_text(spent: Spend, unknown: int) -> str:
     if not unknown:
         return money(spent)
     return f"{f'at least {money(spent)}' if spent else 'unknown'} ({count(unknown, 'attempt')} of unknown cost)"
+
+
+def erasure(tombstone: Tombstone) -> str:
+    why = f" ({tombstone.why})" * bool(tombstone.why)
+    return f"erased on {tombstone.at:%Y-%m-%d at %H:%M} UTC by {tombstone.by}{why}"
 
 
 def loop_text(name: str, version: int) -> str:

@@ -28,7 +28,7 @@ def answer(store: RunStore, run_id: str, value: Any, question: str | None, by: s
     listed, asker, wait = _chosen(store, store.load(run_id), question)
     secrets = Secrets()
     tree = _checked(value, wait.schema, f"the answer to question {listed}", secrets)
-    given = {"value": tree, "by": secrets.mask_text(by or _user()), "why": secrets.mask_text(why)}
+    given = {"value": tree, "by": secrets.mask_text(by or user()), "why": secrets.mask_text(why)}
     if not store.log.inbox.put(asker.id, [Message(answer_key(wait.id, wait.seq), ANSWERS, now(), given)], _root(asker)):
         raise BadInput(f"question {listed} of run {run_id!r} has just been answered by someone else.")
     with suppress(RunHeld), holding(store.log, asker.id):  # or else its holder takes it
@@ -102,7 +102,7 @@ def _root(view: LoopState) -> str:
     return view.caller[0] if view.caller else view.id
 
 
-def _user() -> str:
+def user() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name

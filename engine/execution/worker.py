@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack, contextmanager, suppress
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any
 
-from ...events.errors import BadInput, LedgerError, RunHeld, StorageFailed
+from ...events.errors import BadInput, LedgerError, RunErased, RunHeld, StorageFailed
 from ...events.lifecycle import WAITS
 from ...events.models import Failed
 from ...events.values.masking import Secrets
@@ -193,6 +193,8 @@ class Worker:
                 self._on_halt(run)
         except RunHeld:
             self._not_before[run_id] = time.monotonic() + _RETRY
+        except RunErased:  # since the schedule was read
+            pass
         except StorageFailed as error:
             _logger.warning("Run %r was cut off, and will be tried again: %s", run_id, error)
             self._not_before[run_id] = time.monotonic() + 5 * _POLL

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, Literal, cast, get_args
 
-from ...events.errors import BadInput, Damaged, LedgerError
+from ...events.errors import BadInput, Damaged, LedgerError, RunErased
 from ...events.models import CallEvent, CallFinished, CallStarted, Closing, Finished, Forked, Resumed, Started, Step
 from ...events.values.tree import Tree, decode, tag_of
 from ...projections.arguments import Arguments
@@ -77,8 +77,8 @@ class CallQuery:
         if not isinstance(cast(object, contains), str | None):
             raise BadInput(f"contains= must be text, not {contains!r:.60}")
         self.text = contains.casefold() if contains else ""
-        self.since = -(2**63) if since is None else _micros("since", since)
-        self.until = 2**63 if until is None else _micros("until", until)
+        self.since = -(2**63) if since is None else micros("since", since)
+        self.until = 2**63 if until is None else micros("until", until)
 
     def matches(self, attempt: Attempt) -> bool:
         if not self.since <= attempt.at < self.until:
@@ -101,7 +101,7 @@ def texts_of(what: str, given: Any) -> set[str] | None:
     return set(texts)
 
 
-def _micros(what: str, given: Any) -> int:
+def micros(what: str, given: Any) -> int:
     """A date, and text that names no zone, are in UTC. A naive `datetime` is local, as it is to Python."""
     try:
         if isinstance(given, datetime):
@@ -146,6 +146,8 @@ def attempts(
         for run_id in reader.log.runs.ids(query.tags):
             try:
                 yield from filter(query.matches, _of_run(reader, run_id, query, whole))
+            except RunErased:  # since it was found
+                continue
             except (BadInput, Damaged) as error:
                 on_error(error.seen_from(run_id) if isinstance(error, Damaged) else error)
 

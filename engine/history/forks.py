@@ -65,6 +65,7 @@ def fork(reader: Reader, run_id: str, new_id: str, asked: Fork) -> None:
         rerun=rerun,
     )
     with holding(reader.log, new_id):
+        reader.check_not_erased(new_id)
         if reader.exists(new_id):
             raise BadInput(f"there is already a run {new_id!r}. Choose another id for the fork.")
         Journal(reader.log, new_id, view).write(forked)

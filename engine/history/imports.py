@@ -132,6 +132,7 @@ def _check_belongs(view: LoopState, event: Event) -> None:
 
 def _stored(reader: Reader, run: Parent) -> int:
     """Up to which event the ledger has this part of the export; 0 if it has none of it."""
+    reader.check_not_erased(run.run_id)
     first, last = reader.log.events.read(run.run_id, 0, 1), reader.log.events.last(run.run_id)
     if not first or last is None:
         return 0

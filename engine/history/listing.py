@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple, get_args
 
 from ...events.chain import Row, payload_of
-from ...events.errors import BadInput, Damaged, LedgerError
+from ...events.errors import BadInput, Damaged, LedgerError, RunErased
 from ...events.lifecycle import KINDS, WAITS, Status
 from ...events.storage.log import Log
 from ..run import Run
@@ -57,6 +57,8 @@ def read_each(
     for run_id in ids:
         try:
             run = get(run_id)
+        except RunErased:  # since it was found
+            continue
         except (BadInput, Damaged) as error:
             yield Unreadable(run_id, error.seen_from(run_id) if isinstance(error, Damaged) else error)
         else:

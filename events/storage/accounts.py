@@ -49,7 +49,17 @@ def first_day(per: str, now: int) -> int:
     return today if per == "day" else today + 1 - datetime.fromtimestamp(now // 10**6, UTC).day if per == "month" else 0
 
 
+def is_changed_by(row: Row) -> bool:
+    return row.kind in RELEASING_KINDS or (row.kind.startswith(("call_", "erased")) and MARK in row.payload)
+
+
 def index(execute: Execute, row: Row) -> None:
+    if row.kind == "erased":  # met only in a rebuild, since erasing leaves the charges as they are
+        for name, charges in payload_of(row)["accounts"].items():
+            _lock(execute, name, charges.get("per", ""))
+            for day in charges.get("days", ()):
+                execute(_CHARGE, name, *day)
+        return
     if row.kind in RELEASING_KINDS:  # a dead holder's reserves stay spent
         execute("DELETE FROM reserves WHERE run_id = ? AND (key != ? OR ?)", row.run_id, _KEPT, row.kind != "resumed")
         return

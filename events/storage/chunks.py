@@ -7,11 +7,14 @@ from typing import NamedTuple
 import orjson
 
 from ..values.tree import Tree
+from .runs import IS_ERASED
 from .sql import Execute, Sql
 
 _LINGER = 300 * 10**6  # how long a finished call's chunks stay, for watchers that are behind
 _PAGE = 200
-_INSERT = "INSERT INTO chunks (top, run_id, step, call, attempt, at, body) VALUES (?, ?, ?, ?, ?, ?, ?)"
+# A call that was cut off may go on emitting after its run has ended and been erased.
+_INSERT = f"""INSERT INTO chunks (top, run_id, step, call, attempt, at, body)
+    SELECT ?, ?, ?, ?, ?, ?, ? WHERE NOT EXISTS ({IS_ERASED})"""
 _OF_CALL = "run_id = ? AND step = ? AND call = ?"
 _SELECT = "SELECT number, run_id, step, call, attempt, at, body FROM chunks"
 
@@ -88,7 +91,7 @@ def _write(execute: Execute, batch: Batch) -> None:
             execute(f"UPDATE chunks SET ended = ? WHERE {_OF_CALL} AND ended IS NULL", batch.at, *call)
     if batch.values:
         body = orjson.dumps([source.name, source.runs, batch.values])
-        execute(_INSERT, source.runs[0], *call, source.attempt, batch.at, body)
+        execute(_INSERT, source.runs[0], *call, source.attempt, batch.at, body, source.runs[-1])
     if batch.ended:
         expires = batch.ended + _LINGER if batch.succeeded else None
         update = f"UPDATE chunks SET ended = ?, expires = ? WHERE {_OF_CALL} AND attempt = ?"

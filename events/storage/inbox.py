@@ -9,6 +9,7 @@ import orjson
 from ..chain import Row, payload_of
 from ..errors import BadInput
 from ..values.tree import Tree
+from .runs import check_none_erased
 from .schedule import nudge
 from .sql import Execute, Sql
 
@@ -57,6 +58,7 @@ class Inbox:
             waiting = new and messages[0].topic != ANSWERS and execute(f"SELECT count(*) {_UNREAD}", run_id)[0][0]
             if waiting > MOST_UNREAD:
                 raise BadInput(f"run {run_id!r} has {MOST_UNREAD:,} unread messages, which is the limit.")
+            check_none_erased(execute, [run_id])
             nudge(execute, root)
             return new
 

@@ -1,6 +1,6 @@
 """What the engine needs of a database, job by job. One contract suite holds both back ends to it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from ..chain import MAX_EVENT_BYTES, Row
@@ -71,7 +71,7 @@ class Events(Protocol):
         ...
 
     def run_ids(self) -> list[str]:
-        """Every id that any row bears, sorted."""
+        """Every id that any row bears, but for the erased ones, sorted."""
         ...
 
 
@@ -81,7 +81,7 @@ class Snapshots(Protocol):
     def get(self, run_id: str) -> bytes | None: ...
 
     def put(self, run_id: str, snapshot: bytes | None) -> None:
-        """None deletes it."""
+        """None deletes it. An erased run is given none."""
         ...
 
     def run_ids(self) -> list[str]: ...
@@ -175,6 +175,24 @@ class BankIndex(Protocol):
         ...
 
 
+class Erasures(Protocol):
+    """The one way in which events are deleted. The methods that only read are in `erasing.py`."""
+
+    def ids(self) -> list[str]: ...
+    def imported(self, run_id: str) -> set[int]: ...
+    def recalls(self, ids: Collection[str]) -> Iterator[tuple[str, str]]: ...
+
+    def check_allowed(self) -> None: ...
+
+    def erase(self, last_rows: Sequence[Row], tombstones: Callable[[Execute], list[Row]]) -> None:
+        """Put tombstones in the place of the runs that end in these rows, and delete every copy: all or nothing."""
+        ...
+
+    def clean_up(self) -> None:
+        """Remove from the database's files what erased rows have left there, as far as a client can."""
+        ...
+
+
 class Log(Protocol):
     """One open database. Safe to share between threads."""
 
@@ -203,6 +221,8 @@ class Log(Protocol):
     def chunks(self) -> Chunks: ...
     @property
     def runs(self) -> RunIndex: ...
+    @property
+    def erasures(self) -> Erasures: ...
 
     def listener(self) -> Listener: ...
 

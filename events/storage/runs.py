@@ -1,20 +1,24 @@
 """Finds a ledger's runs, oldest first. The table `tags` is a cache of their first events, with a row for each tag."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from hashlib import sha256
+from typing import Any
 
 from ..chain import Row, payload_of
-from ..errors import LedgerError
+from ..errors import LedgerError, RunErased
 from ..lifecycle import FIRST_KINDS
 from .sql import Execute, Sql
 
 IS_FIRST = "(" + " OR ".join(f"kind = '{kind}'" for kind in FIRST_KINDS) + ")"
+IS_TOMBSTONE = "kind = 'erased' AND seq = 1"
+ERASED = f"SELECT run_id FROM events WHERE {IS_TOMBSTONE}"
+IS_ERASED = f"{ERASED} AND run_id = ?"
 
 _PAGE = 1000
 _BEGUN = f"SELECT pos, run_id FROM events WHERE {IS_FIRST} AND pos > ? ORDER BY pos LIMIT {_PAGE}"
-_HEADLESS = f"SELECT run_id FROM events EXCEPT SELECT run_id FROM events WHERE {IS_FIRST}"
+_HEADLESS = f"SELECT run_id FROM events EXCEPT SELECT run_id FROM events WHERE {IS_FIRST} EXCEPT {ERASED}"
 _COUNT = f"SELECT count(*) FROM (SELECT 1 FROM tags WHERE tag = ? LIMIT {_PAGE}) AS found"
 _TAGGED = f"SELECT at, run_id FROM tags WHERE tag = ? AND (at, run_id) > (?, ?) ORDER BY at, run_id LIMIT {_PAGE}"
 
@@ -28,6 +32,23 @@ def index(execute: Execute, row: Row) -> None:
     with suppress(LedgerError, AttributeError):  # a damaged event is for `verify` to report
         for tag in digests(payload_of(row).get("tags", {})):
             execute("INSERT INTO tags VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row.run_id, tag, row.at)
+
+
+def rests_on(first: Any) -> set[str]:
+    """From the payload of a run's first event: the runs whose events it inherits or is served from."""
+    found: set[str] = set()
+    with suppress(LookupError, TypeError):
+        found.add(first["parent"]["run_id"])
+    with suppress(LookupError, TypeError):
+        found.add(first["rerun"]["source"]["run_id"])
+    return found
+
+
+def check_none_erased(execute: Execute, run_ids: Iterable[str]) -> None:
+    """Inside a transaction that has written something which needs these runs, since it may race with an erasure."""
+    for run_id in run_ids:
+        if execute(IS_ERASED, run_id):
+            raise RunErased(f"run {run_id!r} has just been erased.")
 
 
 class RunIndex:

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable
 
-from ..chain import Row
+from ..chain import Row, payload_of
 from ..errors import LedgerError
 from ..lifecycle import FIRST_KINDS
 from . import accounts, inbox, schedule
 from .indexing import Runs
+from .runs import check_none_erased, rests_on
 from .runs import index as index_tags
 from .sql import Execute
 
 # A back end spells {text}, {bytes} and {serial} in its own way.
 TABLES = {
+    "events_erased": "CREATE INDEX events_erased ON events (pos) WHERE kind = 'erased'",
     "requests": "CREATE TABLE requests (run_id {text} PRIMARY KEY, action text NOT NULL)",
     "imported": "CREATE TABLE imported (run_id {text}, seq bigint, PRIMARY KEY (run_id, seq))",
     "inbox": """CREATE TABLE inbox (
@@ -57,12 +59,14 @@ def add(execute: Execute, row: Row, runs: Runs, *, imported: bool = False) -> bo
         inbox.index(execute, row)
     elif row.kind in FIRST_KINDS:
         index_tags(execute, row)
+        if row.kind == "forked" or b'"rerun"' in row.payload:
+            check_none_erased(execute, [row.run_id, *rests_on(payload_of(row))])
     if imported:
         execute("INSERT INTO imported VALUES (?, ?) ON CONFLICT DO NOTHING", *row[:2])
         if row.kind in _KINDS:
             execute("DELETE FROM schedule WHERE run_id = ?", row.run_id)
         return False
-    if row.kind in accounts.RELEASING_KINDS or (row.kind.startswith("call_") and accounts.MARK in row.payload):
+    if accounts.is_changed_by(row):
         accounts.index(execute, row)
     return row.kind in schedule.STATUS_KINDS and schedule.index(execute, row, runs.loop_unless_child)
 

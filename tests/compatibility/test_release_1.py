@@ -21,6 +21,7 @@ from loopledger.tools import export_run, import_run, report
 from loopledger.tools.cli import main
 
 from ..chat_server import chat_server, completion
+from ..engine.history.customers import holding, is_postgres
 from .release_1 import programs, tenants
 
 FILES = Path(__file__).parent / "release_1"
@@ -390,3 +391,19 @@ def test_calls_that_differ_only_in_a_credential_keep_their_own_results(where):
         run = ledger.resume(tenants.loop, "tenants")
     assert run.state.results == ["first", "second"] * 2 + ["second", "first"] * 2
     assert not tenants.made
+
+
+def test_its_runs_can_be_erased_with_what_it_left_in_free_pages(untouched):
+    word = "xq9leftover"
+    if not is_postgres(untouched):
+        with closing(sqlite3.connect(untouched, isolation_level=None)) as db:
+            db.execute("PRAGMA secure_delete = OFF")
+            db.execute("INSERT INTO snapshots VALUES ('older', ?)", [word * 5000])
+            db.execute("DELETE FROM snapshots WHERE run_id = 'older'")
+        assert holding(untouched, word)
+    with Ledger(untouched) as ledger:
+        erased = ledger.erase([name for name in RUNS if name.startswith("errand")], cancel=True)
+        assert erased[0].head == RUNS["errand-finished"]["head"]
+        assert ledger.erase("grasp-finished")[0].recalled_by == ["advised_grasp-killed", "grasp-paused"]
+        assert holding(untouched, word) == set() and "shop" not in ledger.bank().success_rates()
+        assert all(ledger.verify(run.id).ok for run in ledger.list())

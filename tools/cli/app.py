@@ -35,6 +35,8 @@ COMMANDS = {
     "export": "export",
     "import": "import_",
     "backup": "backup",
+    "seal": "seal",
+    "erase": "erase",
 }
 
 _BROKEN_PIPE = 141  # as a shell reports SIGPIPE

@@ -113,7 +113,7 @@ def run_view(
     )
     yield sentence(run)
     yield ""
-    yield _grid([*_facts(run), *more_facts])
+    yield grid([*_facts(run), *more_facts])
     if tree := list(islice(children, _CHILD_ROWS + 1)):
         rows = (
             [Text("  " * (depth - 1) + one_line(each.id)), each.loop, end_of(each), money(each.paid)]
@@ -138,7 +138,7 @@ def run_view(
         if len(front) > _FRONT_ROWS:
             yield f"and {len(front) - _FRONT_ROWS:,} more, which --json gives"
     if run.state:
-        yield from ("", Text("State", "bold"), _grid((name, brief(value, 200)) for name, value in run.state.items()))
+        yield from ("", Text("State", "bold"), grid((name, brief(value, 200)) for name, value in run.state.items()))
 
 
 def position(run: Run) -> str:
@@ -203,13 +203,13 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     yield "Head", run.head
 
 
-def _grid(rows: Iterable[tuple[str, str]]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="dim", overflow="fold")
-    grid.add_column(overflow="fold")
+def grid(rows: Iterable[tuple[str, str]]) -> Table:
+    made = Table.grid(padding=(0, 2))
+    made.add_column(style="dim", overflow="fold")
+    made.add_column(overflow="fold")
     for name, value in rows:
-        grid.add_row(Text(one_line(name)), Text(safe(value)))
-    return grid
+        made.add_row(Text(one_line(name)), Text(safe(value)))
+    return made
 
 
 def command_for(

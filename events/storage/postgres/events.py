@@ -10,6 +10,7 @@ from ...chain import Row
 from ...errors import LedgerError, StorageFailed
 from .. import tables
 from ..log import Commit
+from ..runs import ERASED, IS_ERASED
 from ..sql import Execute
 from . import index, schema
 from .database import WAKE, Database
@@ -18,9 +19,9 @@ from .server import Connection, executing, transaction
 
 _SNAPSHOT = "INSERT INTO snapshots VALUES (%s, %s) ON CONFLICT (run_id) DO UPDATE SET body = excluded.body"
 # One step down the index for each run, where DISTINCT would read every event.
-_RUN_IDS = """WITH RECURSIVE ids(id) AS (SELECT min(run_id) FROM events
+_RUN_IDS = f"""WITH RECURSIVE ids(id) AS (SELECT min(run_id) FROM events
         UNION ALL SELECT (SELECT min(run_id) FROM events WHERE run_id > id) FROM ids WHERE id IS NOT NULL
-    ) SELECT id FROM ids WHERE id IS NOT NULL"""
+    ) SELECT id FROM ids WHERE id IS NOT NULL AND id NOT IN ({ERASED})"""
 
 
 class _Part(NamedTuple):
@@ -142,11 +143,13 @@ class PostgresSnapshots:
         return found[0][0] if found else None
 
     def put(self, run_id: str, snapshot: bytes | None) -> None:
-        self._database.check_writable()
-        deletion = "DELETE FROM snapshots WHERE run_id = %s"
-        self._database.use(
-            lambda db: db.execute(_SNAPSHOT, [run_id, snapshot]) if snapshot else db.execute(deletion, [run_id])
-        )
+        def work(execute: Execute) -> None:
+            if snapshot:
+                execute(_SNAPSHOT, run_id, snapshot)  # first, which waits for an erasure that is under way
+            if not snapshot or execute(IS_ERASED, run_id):
+                execute("DELETE FROM snapshots WHERE run_id = ?", run_id)
+
+        self._database.change(work)
 
     def run_ids(self) -> list[str]:
         return [run_id for (run_id,) in self._database.optional("SELECT run_id FROM snapshots")]

@@ -23,10 +23,10 @@ _INSERT = """INSERT INTO memories (run_id, seq, id, scope, part, number, body, w
         %s::bigint[], %s::text[], %s::text[], %s::bigint[], %b::text[], %b::text[], %s::int[], %b::text[], %b::bytea[],
         %s::text[]) AS m(id, scope, part, number, body, words, size, model, vector, terms)"""
 # A tally or a count is spread over 16 rows, so that runners who share it seldom wait for each other's commits.
-_COUNT = """INSERT INTO bank_counts SELECT scope, name, pg_backend_pid() %% 16, amount
+COUNT = """INSERT INTO bank_counts SELECT scope, name, pg_backend_pid() %% 16, amount
     FROM unnest(%b::text[], %b::text[], %s::bigint[]) AS c(scope, name, amount)
     ON CONFLICT (scope, name, slot) DO UPDATE SET amount = bank_counts.amount + excluded.amount"""
-_TALLY = """INSERT INTO tallies VALUES (%s, sha256(%s), pg_backend_pid() %% 16, %s, %s, %s)
+TALLY = """INSERT INTO tallies VALUES (%s, sha256(%s), pg_backend_pid() %% 16, %s, %s, %s)
     ON CONFLICT (scope, digest, slot) DO UPDATE
     SET tried = tallies.tried + excluded.tried, succeeded = tallies.succeeded + excluded.succeeded"""
 
@@ -52,10 +52,10 @@ def add(db: Connection, rows: Iterable[tuple[int, Row]], runs: Runs) -> None:
             outcomes.update(outcome for _, entry in found for outcome in entry.outcomes)
             counts.update({(within, name): amount for within, name, amount in counts_of(found)})
     if counts:
-        db.execute(_COUNT, [*map(list, zip(*((*key, amount) for key, amount in sorted(counts.items())), strict=True))])
+        db.execute(COUNT, [*map(list, zip(*((*key, amount) for key, amount in sorted(counts.items())), strict=True))])
     for (bank, strategy, success), count in sorted(outcomes.items()):  # one order for all, so no deadlock
         name = strategy.encode()  # text cannot hold a NUL
-        db.execute(_TALLY, [scope(bank, "experience"), name, name, count, count * success])
+        db.execute(TALLY, [scope(bank, "experience"), name, name, count, count * success])
 
 
 def _columns(memory_id: int, entry: Entry) -> tuple[object, ...]:

@@ -16,6 +16,7 @@ from . import schema
 from .backup import backup
 from .bank import PostgresBankIndex
 from .database import Database
+from .erasing import PostgresErasures
 from .events import PostgresEvents, PostgresSnapshots
 from .holds import PostgresHolds
 from .listener import PostgresListener
@@ -39,6 +40,7 @@ class PostgresLog:
         self.bank = PostgresBankIndex(database)
         self.schedule, self.inbox, self.accounts = Schedule(database), Inbox(database), Accounts(database)
         self.chunks, self.runs = Chunks(database), RunIndex(database)
+        self.erasures = PostgresErasures(database)
 
     def listener(self) -> Listener:
         return PostgresListener(self._database.url)

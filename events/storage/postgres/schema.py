@@ -15,7 +15,9 @@ from .server import Connection, executing, spelt, transaction
 from .session import GRANTED_LOCKS, LOCK
 
 IS_FIRST = cast(LiteralString, f"kind IN {FIRST_KINDS}")
+ERASE_RUNS = "erase_runs(text[], bigint[], bigint[], bytea[], bytea[])"
 
+_OWNER = "SELECT relowner::regrole::text FROM pg_class WHERE oid = 'events'::regclass"
 _MARK = "loopledger "  # with the schema's number, the comment on `events`
 
 _TYPES = {"text": 'text COLLATE "C"', "bytes": "bytea", "serial": "bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY"}
@@ -33,6 +35,21 @@ _PARTS: dict[str, LiteralString] = {
         CREATE TRIGGER events_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON events
             FOR EACH STATEMENT EXECUTE FUNCTION events_append_only();
         ALTER TABLE events ENABLE ALWAYS TRIGGER events_append_only""",
+    # It runs as the owner of `events`, so it must find no table of its caller's. Others never see the trigger off.
+    "erase_runs": f"""CREATE OR REPLACE FUNCTION {ERASE_RUNS} RETURNS void LANGUAGE plpgsql SECURITY DEFINER AS $$
+        BEGIN
+            ALTER TABLE events DISABLE TRIGGER events_append_only;
+            DELETE FROM events WHERE run_id = ANY($1);
+            ALTER TABLE events ENABLE ALWAYS TRIGGER events_append_only;
+            INSERT INTO events (run_id, seq, kind, version, at, active, iteration, phase, payload, hash)
+                SELECT id, 1, 'erased', version, at, 0, 0, '', convert_from(payload, 'UTF8'), hash
+                FROM unnest($1, $2, $3, $4, $5) AS tombstones(id, version, at, payload, hash);
+        END $$;
+        DO $$ BEGIN
+            EXECUTE format('ALTER FUNCTION erase_runs SET search_path = %I, pg_temp', current_schema());
+            EXECUTE format('ALTER FUNCTION erase_runs OWNER TO %s', ({_OWNER}));
+        END $$;
+        REVOKE ALL ON FUNCTION erase_runs FROM PUBLIC""",
     **{name: spelt(statement.format(**_TYPES)) for name, statement in tables.TABLES.items()},
     "memories": """CREATE TABLE memories (
             id bigint, scope text COLLATE "C", run_id text COLLATE "C", seq bigint, number bigint, body text,
@@ -54,13 +71,16 @@ _PARTS: dict[str, LiteralString] = {
 }
 _TABLES = {name for name, statement in _PARTS.items() if statement.startswith("CREATE TABLE")}
 
+# After its schema is renamed, `erase_runs` would look in the old one, and so counts as missing.
 _PRESENT = """SELECT relname FROM pg_class JOIN pg_namespace ON relnamespace = pg_namespace.oid
         WHERE nspname = current_schema() AND relname = ANY(%s)
     UNION SELECT tgname FROM pg_trigger JOIN pg_class ON tgrelid = pg_class.oid
-        JOIN pg_namespace ON relnamespace = pg_namespace.oid WHERE nspname = current_schema() AND relname = 'events'"""
+        JOIN pg_namespace ON relnamespace = pg_namespace.oid WHERE nspname = current_schema() AND relname = 'events'
+    UNION SELECT proname FROM pg_proc JOIN pg_namespace ON pronamespace = pg_namespace.oid
+        WHERE nspname = current_schema() AND proname = 'erase_runs' AND to_regclass('events') IS NOT NULL
+        AND proconfig = ARRAY['search_path=' || quote_ident(nspname) || ', pg_temp']"""
 _DESCRIBED = """SELECT obj_description(attrelid, 'pg_class'), array_agg(attname::text)
     FROM pg_attribute WHERE attrelid = 'events'::regclass GROUP BY attrelid"""
-_OWNER = "SELECT relowner::regrole::text FROM pg_class WHERE oid = 'events'::regclass"
 _GRANTED = """SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, privilege_type
     FROM pg_class, aclexplode(relacl) WHERE oid = 'events'::regclass AND privilege_type IN ('SELECT', 'INSERT')"""
 _HELD = f"""SELECT FROM events WHERE {IS_FIRST} AND {LOCK.replace("%s", "run_id")} IN ({GRANTED_LOCKS}) LIMIT 1"""

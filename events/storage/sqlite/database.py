@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from ...errors import BadInput, StorageFailed
 from .. import refusals
 from ..sql import Execute
-from . import file, index, schema
+from . import file, index, leftovers, schema
 from .locks import PER_DESCRIPTOR, InUse, LockFile
 from .rescue import Rescue
 from .temporary_copy import TemporaryCopy
@@ -72,6 +72,8 @@ class Database:
             file.use_wal(self.connection())
             if condition != "ready":
                 self._migrate()
+            with suppress(sqlite3.OperationalError):  # `erase` says why, and runs must go on meanwhile
+                leftovers.remove(self.connection())
         if not self.in_memory:
             self._inode = os.stat(self.path).st_ino
             self._mark_in_use(self.connection())

@@ -8,6 +8,7 @@ from ...chain import Row, as_row
 from ...errors import LedgerError
 from .. import refusals, tables
 from ..log import PAGE_BYTES, Commit
+from ..runs import ERASED, IS_ERASED
 from ..sql import Execute
 from . import file, index, schema
 from .database import Database
@@ -119,7 +120,7 @@ class SqliteEvents:
         return bool(self._database.query(tables.HAS_IMPORTED, run_id, since))
 
     def run_ids(self) -> list[str]:
-        query = "SELECT DISTINCT CAST(run_id AS TEXT) FROM events ORDER BY run_id"
+        query = f"SELECT DISTINCT CAST(run_id AS TEXT) FROM events WHERE run_id NOT IN ({ERASED}) ORDER BY run_id"
         return [run_id for (run_id,) in self._database.query(query)]
 
     def _select(self, clause: str, *values: object) -> list[Row]:
@@ -153,8 +154,13 @@ class SqliteSnapshots:
         return found[0][0] if found else None
 
     def put(self, run_id: str, snapshot: bytes | None) -> None:
-        statement = _SNAPSHOT if snapshot else "DELETE FROM snapshots WHERE run_id = ? AND ? IS NULL"
-        self._database.write(lambda db: db.execute(statement, (run_id, snapshot)))
+        def work(execute: Execute) -> None:
+            if snapshot and not execute(IS_ERASED, run_id):
+                execute(_SNAPSHOT, run_id, snapshot)
+            else:
+                execute("DELETE FROM snapshots WHERE run_id = ?", run_id)
+
+        self._database.change(work)
 
     def run_ids(self) -> list[str]:
         query = "SELECT CAST(run_id AS TEXT) FROM snapshots WHERE run_id IS NOT NULL"

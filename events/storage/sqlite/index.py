@@ -13,15 +13,16 @@ from ..sql import Execute
 ROW = "run_id, seq, kind, version, at, active, iteration, phase, CAST(ifnull(payload, '') AS BLOB), hash"
 
 _INSERT = "INSERT INTO memories VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-_SEARCHABLE = "INSERT INTO memories_fts (rowid, tokens) VALUES (?, ?)"
+SEARCHABLE = "INSERT INTO memories_fts (rowid, tokens) VALUES (?, ?)"
 _COUNT = """INSERT INTO bank_counts VALUES (?, ?, ?, ?)
     ON CONFLICT (scope, name) DO UPDATE SET amount = amount + excluded.amount, latest = excluded.latest"""
 _TALLY = """INSERT INTO tallies VALUES (?, ?, 1, ?, ?) ON CONFLICT (bank, strategy)
     DO UPDATE SET tried = tried + 1, succeeded = succeeded + excluded.succeeded, latest = excluded.latest"""
 # No trigger can watch the search index, so it is asked for the oldest memory.
 _INTACT = f"""SELECT EXISTS (SELECT 1 FROM index_seal) AND NOT EXISTS (
-    SELECT 1 FROM memories WHERE id = 1 AND NOT EXISTS (
-        SELECT 1 FROM memories_fts WHERE memories_fts MATCH printf('"%w"', memories.scope) AND rowid < {2 * SIZES}))"""
+    SELECT 1 FROM memories WHERE id = (SELECT min(id) FROM memories) AND NOT EXISTS (
+        SELECT 1 FROM memories_fts WHERE memories_fts MATCH printf('"%w"', memories.scope)
+            AND rowid < (memories.id + 1) * {SIZES}))"""
 _OUT_OF_SHAPE = ("no such table", "no such column", "table ", "vtable constructor failed", "invalid fts5")
 
 
@@ -67,7 +68,7 @@ def add(connection: sqlite3.Connection, row: Row, runs: Runs) -> None:
         where = entry.scopes[0], entry.scopes[-1], row.run_id, row.seq, entry.number
         values = *where, entry.body, " ".join(entry.terms), entry.size, entry.model, entry.vector
         rowid = connection.execute(_INSERT, values).lastrowid or 0
-        connection.execute(_SEARCHABLE, (rowid * SIZES + entry.size, tokens(entry.scopes, entry.terms)))
+        connection.execute(SEARCHABLE, (rowid * SIZES + entry.size, tokens(entry.scopes, entry.terms)))
         connection.executemany(_TALLY, [(*outcome, rowid) for outcome in entry.outcomes])
         indexed.append((rowid, entry))
     if indexed:

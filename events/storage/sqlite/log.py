@@ -14,6 +14,7 @@ from ..schedule import Schedule
 from . import file, schema
 from .bank import SqliteBankIndex
 from .database import Database
+from .erasing import SqliteErasures
 from .events import SqliteEvents, SqliteSnapshots
 from .holds import SqliteHolds
 from .listener import SqliteListener
@@ -29,6 +30,7 @@ class SqliteLog:
         self.bank = SqliteBankIndex(database)
         self.schedule, self.inbox, self.accounts = Schedule(database), Inbox(database), Accounts(database)
         self.chunks, self.runs = Chunks(database), RunIndex(database)
+        self.erasures = SqliteErasures(database)
 
     def listener(self) -> Listener:
         return SqliteListener(self._database)

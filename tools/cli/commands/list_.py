@@ -4,12 +4,14 @@ from typing import Annotated, get_args
 
 import typer
 
-from ....engine import Run
-from ....engine.records import dollars, lifecycle, view_of
+from ....engine import BadInput, Run
+from ....engine.records import Records, dollars, lifecycle, view_of
 from ...wording import figure, loop_text
+from ..errors import print_error
 from ..jobs import tags_of
 from ..many_runs import ExitStatus, readable_runs
 from ..terminal import DEFAULT_DB, Db, Json, emit, note, reading, say, table
+from ..tombstones import tombstone_object, tombstone_table
 from ..views import end_of, run_object
 
 _ROWS = 50
@@ -22,11 +24,17 @@ def command(
     limit: Annotated[
         int | None, typer.Option(metavar="N", min=1, max=2**62, help=f"The newest N. The table has {_ROWS} by default.")
     ] = None,
+    erased: Annotated[bool, typer.Option("--erased", help="List the erased runs instead.")] = False,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
     """List the runs, newest first."""
     outcome, capped = ExitStatus(), limit is None and not as_json
+    if erased:
+        if status or tag:
+            raise BadInput("an erased run has neither a status nor tags, so --erased goes with neither.")
+        _list_erased(db, limit, as_json, outcome)
+        raise typer.Exit(outcome.status)
     with reading(db) as ledger:
         runs = readable_runs(ledger, outcome, status, tags_of(tag), _ROWS + 1 if capped else limit)
         if as_json:
@@ -41,6 +49,16 @@ def command(
     if capped and len(runs) > _ROWS:
         note(f"These are the newest {_ROWS}. --limit N shows more, and --json all.")
     raise typer.Exit(outcome.status)
+
+
+def _list_erased(db: str, limit: int | None, as_json: bool, outcome: ExitStatus) -> None:
+    with reading(db) as ledger:
+        found = [*Records(ledger).tombstones(lambda error: outcome.worsen(print_error(error)))][::-1][:limit]
+    if as_json:
+        for each in found:
+            emit(tombstone_object(each))
+    else:
+        say(tombstone_table(found)) if found else note("No run has been erased.")
 
 
 def _row(run: Run) -> dict[str, object]:

@@ -9,6 +9,7 @@ from ....engine.records import Records
 from ...audit import diagram
 from ..errors import print_error
 from ..terminal import DEFAULT_DB, At, Db, Json, RunId, emit, note, reading, say
+from ..tombstones import tombstone_object, tombstone_view
 from ..views import command_for, next_step, run_object, run_view
 
 _VERIFIED = 10_000  # the most events that are verified unasked
@@ -23,6 +24,9 @@ def command(
 ) -> None:
     """Show where a run stands, why it ended, what it cost and whether its record holds."""
     with reading(db) as ledger:
+        if at is None and not mermaid and (erased := Records(ledger).tombstone(run_id)):
+            emit(tombstone_object(erased)) if as_json else say(*tombstone_view(erased))
+            return
         try:
             run = ledger.get(run_id, at)
         except Damaged as damage:
