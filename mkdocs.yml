@@ -5,19 +5,25 @@ exclude_docs: hooks/
 
 nav:
   - Home: index.md
+  - tutorial.md
+  - concepts.md
   - Guides:
       - loops.md
       - calls.md
-      - concurrency.md
-      - workers.md
-      - agents.md
       - chat.md
+      - agents.md
+      - waiting.md
+      - workers.md
+      - concurrency.md
       - bank.md
+      - testing.md
       - command-line.md
       - audit.md
-      - erasure.md
-      - evaluate.md
       - report.md
+      - forks.md
+      - evaluate.md
+      - export.md
+      - erasure.md
       - scaling.md
   - Ready-made loops:
       - refine.md
@@ -33,6 +39,7 @@ nav:
       - reference/adapters.md
       - reference/loops.md
       - reference/commands.md
+      - reference/json.md
       - format.md
   - About:
       - guarantees.md
@@ -54,10 +61,12 @@ theme:
     - { media: "(prefers-color-scheme: light)", scheme: default, primary: teal }
     - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: teal }
 
+extra_css: [site.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
-  - toc: { permalink: true, toc_depth: 3 }
+  - toc: { permalink: true, toc_depth: 4 }
 
 hooks:
   - docs/hooks/repository_files.py
@@ -77,6 +86,7 @@ plugins:
             docstring_options: { warn_missing_types: false }
             filters: ["!^_", "^__call__$"]
             members_order: source
+            heading_level: 3
             group_by_category: false
             merge_init_into_class: true
             scoped_crossrefs: true

@@ -1,7 +1,4 @@
-"""Runs each page's `python` and `sh` blocks, in order, in an empty folder.
-
-A `python` block that begins with `# name.py` is saved under that name. A shell line may end in `# exit N`.
-"""
+"""Runs each page's code blocks, in order, in an empty folder. `docs/architecture.md` says what each kind is for."""
 
 import os
 import re
@@ -10,6 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from .chat_server import chat_server
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,14 +19,32 @@ from pathlib import Path
 
 page = sys.modules["page"] = types.ModuleType("page")
 for language, block in re.findall(r"^```(python|sh)\n(.*?)^```", Path(sys.argv[1]).read_text(), re.M | re.S):
+    print("\0", flush=True)
     if language == "sh":
         block = re.sub(r"(?m)\s+# exit (\d+)$", r" && exit 99 || [ $? = \1 ] || exit 98", block)
         subprocess.run(["bash", "-exo", "pipefail", "-c", block], check=True, stdin=subprocess.DEVNULL)
-    elif saved := re.match(r"# (\S+\.py)\n", block):
-        Path(saved[1]).write_text(block)
+    elif saved := re.match(r"# (\S+\.py)(, continued)?\n", block):
+        with open(saved[1], "a" if saved[2] else "w") as file:
+            file.write(block)
     else:
         exec(block, vars(page))
 """
+
+
+def shown_outputs(page):
+    """For each block that is run, the lines that the page says it prints."""
+    shown = []
+    for language, block in re.findall(r"^```(python|sh|output)\n(.*?)^```", page.read_text(), re.M | re.S):
+        if language == "output":
+            shown[-1] += block.splitlines()
+        else:
+            shown.append([])
+    return shown
+
+
+def is_printed(line, printed):
+    parts = (r"\s+".join(map(re.escape, part.split())) for part in line.split("…"))
+    return re.search(".*".join(parts), printed)
 
 
 @pytest.mark.parametrize(
@@ -36,10 +53,18 @@ for language, block in re.findall(r"^```(python|sh)\n(.*?)^```", Path(sys.argv[1
 def test_the_code_and_commands_of_a_page_run(page, tmp_path):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     environment["XDG_CACHE_HOME"] = str(tmp_path / "cache")
-    done = subprocess.run(
-        [sys.executable, "-c", RUN_BLOCKS, page], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+    with chat_server() as model:
+        done = subprocess.run(
+            [sys.executable, "-c", RUN_BLOCKS, page],
+            cwd=tmp_path,
+            env=environment | {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "sk-for-the-manual"},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+    assert done.returncode == 0, done.stdout[-5000:]
+    for lines, printed in zip(shown_outputs(page), done.stdout.split("\0")[1:], strict=True):
+        assert [line for line in lines if not is_printed(line, printed)] == [], printed
 
 
 def test_links_between_pages_lead_somewhere():

@@ -7,15 +7,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-import typer
 
 from loopledger.engine import Ledger
 from loopledger.tools.cli import app, command_loader
 from loopledger.tools.cli.shipped import SHIPPED
 
 from .cli_harness import calls, cli, edit, get, project, write  # noqa: F401
-
-DOCS = Path(__file__).parents[3] / "docs"
 
 
 def tamper(statement):
@@ -201,19 +198,9 @@ def test_the_shell_completes_commands_loops_flags_and_ids(monkeypatch, typed, of
     assert cli().out.split() == offered.split()
 
 
-def undocumented(command, text):
-    """The options of which the text has no spelling."""
-    known = set(re.findall(r"(?<![\w-])--?\w[\w-]*", text))
-    return [option.opts for option in command.params if option.opts[0].startswith("-") and not known & {*option.opts}]
-
-
-def test_the_manual_has_every_command_and_option():
-    page = (DOCS / "command-line.md").read_text()
-    assert undocumented(typer.main.get_command(app.app), page) == []
+def test_every_command_and_option_has_help():
+    """The manual's reference of the commands is made from it."""
     for name, module in (app.COMMANDS | {f"run {name}": f"shipped.{name}" for name in SHIPPED}).items():
-        row = re.search(rf"^\| `{name}[ `].*", page, re.MULTILINE)
-        assert row, f"{name} is not in docs/command-line.md"
-        linked = "".join((DOCS / other).read_text() for other in re.findall(r"\]\(([\w-]+\.md)", row[0]))
         command = command_loader.command_in(module, name)
-        assert command.params, f"{name} does not load"
-        assert undocumented(command, page + linked) == [], name
+        assert command.help and command.params, name
+        assert [option.name for option in command.params if not option.help] == [], name
