@@ -1,18 +1,16 @@
 """Two runs side by side: the past that they share, the first step in which they part, and how they stand at the end."""
 
-from collections import deque
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 from ...engine import BadInput, Ledger, Run
 from ...engine.records import Records, Tree, decode, difference, identical, lifecycle, models, step_into, view_of
 from ...projections import LoopState
+from ..paths import ABSENT, items_of, parts_of, value_at
 from ..wording import did_you_mean
-
-_ABSENT: Any = object()
 
 
 @dataclass(frozen=True)
@@ -118,46 +116,25 @@ def diff_field(ledger: Ledger, a: str, b: str, field: str) -> list[Item]:
     """
     one, other = ledger.get(a), ledger.get(b)
     names = list({**one.state, **other.state})
-    path = [field] if field in names else field.removeprefix("state.").split(".")
-    if _at(one, path) is _ABSENT and _at(other, path) is _ABSENT:
+    path = parts_of(field, names)
+    if value_at(one.state, path) is ABSENT and value_at(other.state, path) is ABSENT:
         hint = did_you_mean(path[0], names) or f" The fields are: {', '.join(names)}."
         raise BadInput(f"neither run's state has {field!r}.{hint * (path[0] not in names)}")
     return _items(one, other, path)
 
 
-def _at(run: Run, path: list[str]) -> Any:
-    value: Any = run.state
-    while path:
-        items = {str(name): item for name, item in (_keyed(value) or {}).items()}
-        used = next((n for n in range(len(path), 1, -1) if ".".join(path[:n]) in items), 1)  # a key may have dots
-        value, path = items.get(".".join(path[:used]), _ABSENT), path[used:]
-    return value
-
-
-def _keyed(value: Any) -> dict[Any, Any] | None:
-    """A value's items, if it has any. Those of a set are their own keys, and those of a data frame are its rows."""
-    kind = value.__class__
-    if kind.__name__ in ("DataFrame", "Series") and value.index.is_unique:
-        return value.to_dict() if kind.__name__ == "Series" else value.to_dict("index")
-    if kind.__name__ == "ndarray":
-        return _keyed(value.tolist())
-    if kind in (set, frozenset):
-        return {item: item for item in sorted(value, key=repr)}
-    return dict(enumerate(cast(list[Any], value))) if kind in (list, tuple, deque) else value if kind is dict else None
-
-
 def _items(one: Run, other: Run, path: list[str]) -> list[Item]:
-    values, place = (_at(one, path), _at(other, path)), f"state.{'.'.join(path)}"
-    ours, theirs = (dict[Any, Any]() if value is _ABSENT or value is None else _keyed(value) for value in values)
+    values, place = (value_at(one.state, path), value_at(other.state, path)), f"state.{'.'.join(path)}"
+    ours, theirs = (dict[Any, Any]() if value is ABSENT or value is None else items_of(value) for value in values)
     if ours is None or theirs is None or not (ours or theirs):
         return list(_item(place, None, *values))
-    pairs = ((key, ours.get(key, _ABSENT), theirs.get(key, _ABSENT)) for key in {**ours, **theirs})
+    pairs = ((key, ours.get(key, ABSENT), theirs.get(key, ABSENT)) for key in {**ours, **theirs})
     return [item for key, *pair in pairs for item in _item(place + step_into(key), key, *pair)]
 
 
 def _item(path: str, key: Any, a: Any, b: Any) -> Iterator[Item]:
-    if a is _ABSENT or b is _ABSENT:
-        yield Item(path, None, b, key, "added") if a is _ABSENT else Item(path, a, None, key, "removed")
+    if a is ABSENT or b is ABSENT:
+        yield Item(path, None, b, key, "added") if a is ABSENT else Item(path, a, None, key, "removed")
     elif difference(a, b):
         yield Item(path, a, b, key, "changed")
 
@@ -267,7 +244,8 @@ def _final_figures(run: Run) -> dict[str, Any]:
         "stall": run.stall,
     }
     for rule in run.stop:
-        name = f"stop.{rule.kind}"
-        limit = rule.limit / 1e9 if rule.kind == "budget" and rule.limit else rule.limit
+        name = f"stop.{rule.kind}" + (step_into(rule.name) if rule.name else "")
+        limit = rule.limit / 1e9 if rule.kind in ("budget", "account") and rule.limit else rule.limit
         figures |= {name: limit, f"{name}.tokens": rule.tokens, f"{name}.min_delta": rule.min_delta or None}
+        figures[f"{name}.per"] = rule.per
     return figures

@@ -14,7 +14,7 @@ FAILED, BAD_INPUT, HALTED = 1, 2, 3
 
 _FRAME = re.compile(r'^[ |]*File "(/.*)", line (\d+)', re.MULTILINE)
 _ROOT = Path(__file__).parents[2]
-_OURS = [_ROOT / folder for folder in ("events", "projections", "engine", "loops", "tools")]
+_OURS = [_ROOT / folder for folder in ("events", "projections", "engine", "loops", "adapters", "tools")]
 
 
 def print_error(error: LedgerError) -> int:

@@ -45,6 +45,7 @@ from .errors import described
 from .job_runner import JobRunner, RunRequest, Wait
 from .limits import Limits
 from .terminal import DEFAULT_DB, Db, Json, is_new, shell_line, writing
+from .typed_values import tags_of
 
 
 @dataclass(frozen=True)
@@ -107,13 +108,6 @@ def run_jobs(jobs: Sequence[Job], options: RunOptions, *, reference: str | None 
         runner = JobRunner(ledger, options.db, options.as_json, options.limits, options.wait)
         runner.take(requests[0]) if again is None else runner.take_all(requests, runner.take, again)
     raise typer.Exit(runner.outcome.status)
-
-
-def tags_of(pairs: Sequence[str] | None) -> dict[str, str]:
-    for pair in pairs or ():
-        if "=" not in pair[1:]:
-            raise BadInput(f"--tag takes KEY=VALUE, such as customer=acme, not {pair!r}.")
-    return dict(pair.split("=", 1) for pair in pairs or ())
 
 
 def _dry_run(requests: Sequence[RunRequest]) -> None:

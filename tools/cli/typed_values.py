@@ -1,4 +1,4 @@
-"""The values of `fork --set` and `--result`: JSON, bare text, or `@FILE`."""
+"""Values as they are typed after an option: tags, and for `--set` and `--result` JSON, bare text or `@FILE`."""
 
 import codecs
 import json
@@ -6,7 +6,7 @@ import os
 import sys
 from base64 import b64decode
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,27 +14,24 @@ from typing import Any
 from ...engine import BadInput
 from ...engine.records import Unquoted
 from ...loops.inputs import read_at_most
+from ..paths import ABSENT, parts_of, value_at
 
 _MEGABYTES = 60
+
+
+def tags_of(pairs: Sequence[str] | None) -> dict[str, str]:
+    for pair in pairs or ():
+        if "=" not in pair[1:]:
+            raise BadInput(f"--tag takes KEY=VALUE, such as customer=acme, not {pair!r}.")
+    return dict(pair.split("=", 1) for pair in pairs or ())
 
 
 def assignment(pair: str, state: Mapping[str, Any]) -> tuple[str, Any]:
     path, equals, typed = pair.partition("=")
     if not equals:
         raise BadInput(f"--set takes FIELD=JSON or FIELD=@FILE, such as temperature=0.2, not {pair!r}.")
-    return path, value_of(typed, _at(state, path if path in state else path.removeprefix("state.")), f"--set {path}")
-
-
-def _at(value: Any, path: str) -> Any:
-    """None where the path leads nowhere, which is for the fork to judge. A key may have dots in it."""
-    if value.__class__ in (list, tuple):
-        value = {at: value[at] for at in range(-len(value), len(value))}
-    for key, item in value.items() if value.__class__ is dict else ():
-        if path == str(key):
-            return item
-        if path.startswith(f"{key}.") and (found := _at(item, path.removeprefix(f"{key}."))) is not None:
-            return found
-    return None
+    old = value_at(state, parts_of(path, state))  # a path that leads nowhere is for the fork to judge
+    return path, value_of(typed, None if old is ABSENT else old, f"--set {path}")
 
 
 def value_of(typed: str, old: Any, option: str) -> Any:

@@ -1,5 +1,6 @@
 """Sends spans to an OTLP/HTTP collector. The SDK's exporter takes a redirect, or a partial refusal, for a delivery."""
 
+from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,7 +17,7 @@ def send_spans(ledger: Ledger, run_id: str, url: str) -> int:
         raise BadInput("--otlp takes the URL of an OTLP/HTTP collector, such as http://localhost:4318.")
     endpoint = url if parts.path.strip("/") else parts._replace(path="/v1/traces").geturl()
     exporting, problems = opentelemetry("exporter.otlp.proto.http.trace_exporter"), list[str]()
-    session: Any = __import__("requests").Session()  # which the exporter needs too
+    session = import_module("requests").Session()  # which the exporter needs too
 
     def check(response: Any, **_: Any) -> None:
         if problem := _problem(response):
@@ -45,7 +46,7 @@ def _problem(response: Any) -> str | None:
     answer = opentelemetry("proto.collector.trace.v1.trace_service_pb2").ExportTraceServiceResponse()
     try:
         if "json" in response.headers.get("Content-Type", ""):
-            __import__("google.protobuf.json_format", fromlist=["Parse"]).Parse(response.content, answer, True)
+            import_module("google.protobuf.json_format").Parse(response.content, answer, True)
         else:
             answer.ParseFromString(response.content)
     except Exception:

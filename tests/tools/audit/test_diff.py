@@ -83,3 +83,9 @@ def test_a_fork_made_in_the_middle_of_a_step_is_alike_as_far_as_it_goes(ledger, 
         ledger.fork("a", f"b{seq}", at=seq)
         ledger.resume(climb, f"b{seq}")
         assert diff(ledger, "a", f"b{seq}").parting is None
+
+
+def test_accounts_are_compared_by_name_and_in_dollars(ledger, climb):
+    ledger.start(climb, id="a", seed=1, stop=[stop.account("acme", usd=5), stop.account("all", usd=50)])
+    ledger.start(climb, id="b", seed=1, stop=[stop.account("acme", usd=2, per="day"), stop.account("all", usd=50)])
+    assert at_the_end(diff(ledger, "a", "b")) == {"stop.account.acme": (5, 2), "stop.account.acme.per": (None, "day")}

@@ -17,9 +17,9 @@ from ...audit.call_totals import Total, grouping, totals
 from ...export.spreadsheet import write_csv
 from ...wording import arguments_text, clock, count, duration, money, one_line, preview, shortened, spent_text
 from ..errors import print_error
-from ..jobs import tags_of
 from ..many_runs import ExitStatus
 from ..terminal import DEFAULT_DB, AnyRunId, Db, Json, emit, note, reading, say, table
+from ..typed_values import tags_of
 
 _ROWS = 50
 _VALUE = 100  # characters that are shown of each value
@@ -51,7 +51,10 @@ def command(
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
-    """List or add up the attempts at calls, in one run or in all."""
+    """List or add up the attempts at calls, in one run or in all.
+
+    --tag, --name and --outcome may be repeated. A damaged run is named, and the exit status is then 1.
+    """
     if csv and as_json:
         raise BadInput("give --csv or --json, not both.")
     if by is not None:

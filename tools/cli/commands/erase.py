@@ -10,9 +10,9 @@ from rich.cells import cell_len, set_cell_size
 from ....engine import BadInput, Damaged, Ledger, Tombstone
 from ....engine.records import Choice, Records
 from ...wording import count, erasure, one_line
-from ..jobs import tags_of
 from ..terminal import DEFAULT_DB, Db, Json, emit, known_ids, note, say, writing
 from ..tombstones import tombstone_object
+from ..typed_values import tags_of
 
 
 def command(

@@ -10,10 +10,9 @@ import typer
 from ....engine import BadInput, Ledger, Spend
 from ....engine.records import Records, decode, models
 from ...wording import arguments_text, count, money, one_line
-from ..jobs import tags_of
 from ..limits import Limits
 from ..terminal import DEFAULT_DB, At, Db, Json, RunId, emit, note, say, writing
-from ..typed_values import assignment, value_of
+from ..typed_values import assignment, tags_of, value_of
 from ..views import next_step, run_object, spend_object
 
 

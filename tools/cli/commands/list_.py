@@ -8,10 +8,10 @@ from ....engine import BadInput, Run
 from ....engine.records import Records, dollars, lifecycle, view_of
 from ...wording import figure, loop_text
 from ..errors import print_error
-from ..jobs import tags_of
 from ..many_runs import ExitStatus, readable_runs
 from ..terminal import DEFAULT_DB, Db, Json, emit, note, reading, say, table
 from ..tombstones import tombstone_object, tombstone_table
+from ..typed_values import tags_of
 from ..views import end_of, run_object
 
 _ROWS = 50
@@ -28,7 +28,10 @@ def command(
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
-    """List the runs, newest first."""
+    """List the runs, newest first.
+
+    Spent is what each run's own calls cost. A run that cannot be read is named, and the exit status is then 1.
+    """
     outcome, capped = ExitStatus(), limit is None and not as_json
     if erased:
         if status or tag:
