@@ -35,6 +35,7 @@ from .execution.origin import began_here
 from .execution.source import loading
 from .execution.worker import Worker
 from .history.attempts import Attempt, CallQuery, Outcome, attempts, holds
+from .history.bank import count_embedded
 from .history.erasure import Choice, drafts, plan
 from .history.imports import add_export, verified_export
 from .history.listing import Unreadable, candidates, read_each
@@ -52,6 +53,7 @@ __all__ += ["lifecycle", "models"]  # the table of what each kind of event does,
 __all__ += ["live_view_of", "machine_of", "view_of"]  # the fold behind a `Run`, and its machine
 __all__ += ["Tree", "decode", "difference", "dollars", "identical", "jsonable", "step_into", "tag_of"]  # stored values
 __all__ += ["Attempt", "CallQuery", "Outcome", "holds", "made_whole"]  # calls, and events with whole values
+__all__ += ["count_embedded"]  # the memories of a bank that have a vector
 __all__ += ["Unquoted", "check_id", "imported_loop", "shown_url"]  # what a user types, before any ledger is open
 
 

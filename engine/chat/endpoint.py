@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from functools import cache, cached_property
-from operator import attrgetter
 from typing import Any, cast
 from urllib.parse import parse_qsl, urlsplit
 
@@ -22,7 +21,7 @@ from ...projections import Spend
 from ..calls.effect import Effect, effect
 from ..calls.output import emit
 from .meter import was_not_sent, was_turned_away
-from .reply import BROKEN_OFF, Prices, Reply, billed_for, reply_in
+from .reply import BROKEN_OFF, Prices, Reply, billed_for, reply_in, spend_of
 from .reserve import Estimate, estimate
 from .streamed import StreamedReply
 
@@ -91,7 +90,7 @@ def chat(
         endpoint.send,
         name=f"chat:{model}" + (f":{digest}" if settings else ""),
         reserve=endpoint.reserve,
-        cost=attrgetter("spend"),
+        cost=spend_of,
         failed_cost=_failed_cost,
         retries=retries,
         retry_on=(ChatUnavailable, TimeoutError),
@@ -189,7 +188,7 @@ class _Endpoint:
 
     def reserve(self, *args: Any, **overrides: Any) -> Spend | None:
         most = self.request(args, overrides)[1]
-        return most.dearest.spend if most.is_a_bound else None
+        return spend_of(most.dearest) if most.is_a_bound else None
 
     def send(self, *args: Any, **overrides: Any) -> Reply:
         openai = require("openai", extra="openai")
@@ -248,7 +247,7 @@ class _Endpoint:
         reply = reply_in(body, billed or most.dearest)
         if reply and reply.finish_reason not in BROKEN_OFF:
             return reply
-        cost = billed.spend if billed else None
+        cost = spend_of(billed) if billed else None
         if reply:
             raise ChatUnavailable(self.say(f"broke the reply off ({reply.finish_reason}): {text}", key), cost)
         if error := _error_in(body):  # a router answers 200 before the model has begun, and reports its fault here

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...projections import Spend
-from .reply import Prices
+from .reply import Prices, spend_of
 from .reserve import estimate
 
 
@@ -23,7 +23,7 @@ class Meter:
     def reserve(self, request: Mapping[str, Any]) -> Spend | None:
         """The most that a `request` in OpenAI's chat format, with a `max_tokens`, can cost. `None` if not known."""
         most = estimate(request, self._prices)
-        return most.dearest.spend if most.is_a_bound else None
+        return spend_of(most.dearest) if most.is_a_bound else None
 
     def cost(self, input_tokens: int, output_tokens: int, cache_reads: int = 0, cache_writes: int = 0) -> Spend:
         """What a reply cost.

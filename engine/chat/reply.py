@@ -52,11 +52,6 @@ class Reply(BaseModel):
         content = self.text or self.refusal or (None if calls else "")
         return {"role": "assistant", "content": content, **calls, **self.reasoning}
 
-    @property
-    def spend(self) -> Spend:
-        """Its dollars and tokens."""
-        return Spend(usd=self.usd, tokens=self.input_tokens + self.output_tokens)
-
     def whole_text(self) -> str:
         """The text, or a ValueError if the reply was refused, filtered, cut off or empty."""
         if self.refusal:
@@ -68,6 +63,10 @@ class Reply(BaseModel):
         if not self.text.strip():
             raise ValueError("the reply has no text")
         return self.text
+
+
+def spend_of(reply: Reply) -> Spend:
+    return Spend(usd=reply.usd, tokens=reply.input_tokens + reply.output_tokens)
 
 
 class Prices(NamedTuple):

@@ -90,7 +90,7 @@ class Bank:
         candidates = [Candidate(entry.id, _body(entry), found[entry]) for entry in entries]
         return [_memory(entries[place]) for place in best_matches(candidates, k, by_query=by_query, like=like)]
 
-    def embedded(self) -> int:
+    def _embedded(self) -> int:
         """How many memories have a vector: of any model, or if this was opened with `embed`, of that one."""
         models = sum((Counter(self._log.bank.models(self.name, kind, self._loop)) for kind in _KINDS), Counter[str]())
         own = self._embedder and self._embedder.identity()
@@ -210,3 +210,8 @@ def _memory(entry: IndexedMemory) -> Memory:
         return Memory.model_validate(_body(entry))
     except ValueError:
         raise StorageFailed(_GARBLED) from None
+
+
+def count_embedded(bank: Bank) -> int:
+    """For loopledger's own tools."""
+    return bank._embedded()  # pyright: ignore[reportPrivateUsage]

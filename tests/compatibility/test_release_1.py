@@ -15,6 +15,7 @@ import pytest
 from pydantic import create_model
 
 from loopledger.engine import Ledger
+from loopledger.engine.records import count_embedded
 from loopledger.loops.grasp import metrics
 from loopledger.loops.spearpoint import spearpoint_report
 from loopledger.tools import export_run, import_run, report
@@ -211,7 +212,7 @@ def test_a_reader_recalls_the_same_before_and_after_it_is_migrated(untouched):
     def recalled():
         with Ledger(untouched, readonly=True) as ledger:
             bank = ledger.bank(embed=lambda texts: [[1.0]] * len(texts))
-            return bank.recall("quotes 618", 1), bank.list(), bank.embedded(), ledger.verify("errand-finished").ok
+            return bank.recall("quotes 618", 1), bank.list(), count_embedded(bank), ledger.verify("errand-finished").ok
 
     before = recalled()
     Ledger(untouched).close()

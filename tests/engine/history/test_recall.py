@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from loopledger.engine import BadInput, CallFailed, Ledger, Loop, effect, stop, try_phase
 from loopledger.engine.history import word_search
+from loopledger.engine.records import count_embedded
 from loopledger.projections import Memory, dream, nearest
 from loopledger.tools import export_run, import_run
 
@@ -109,7 +110,7 @@ def test_meaning_is_recorded_so_that_a_rebuild_a_replay_and_an_import_need_no_mo
         assert try_phase(loop, "note", {"texts": ["x"], "query": "x"}).calls == []
         export_run(ledger, "a", tmp_path / "a.jsonl")
         assert seen == [["lost parcel", "wrong password"], ["shipment"]]
-        assert (ledger.bank().embedded(), ledger.bank().recall("login")) == (2, [])
+        assert (count_embedded(ledger.bank()), ledger.bank().recall("login")) == (2, [])
         assert ledger.bank("other", embed=embed).recall("login") == []
         stranger = Loop("stranger", state=Notes, stop=loop.stop, embed=embed)
         stranger.phase(loop.phases["note"])
@@ -168,7 +169,7 @@ def test_vectors_of_two_models_are_never_compared(ledger, make):
     for text in ("lost parcel", "wrong password"):
         ledger.run(noting(embed=used), {"texts": [text]})
     same, other = ledger.bank(embed=make(0)), ledger.bank(embed=make(1))
-    assert (texts(same.recall("shipment")), same.embedded()) == (["lost parcel"], 2)
+    assert (texts(same.recall("shipment")), count_embedded(same)) == (["lost parcel"], 2)
     assert (other.recall("shipment"), texts(other.recall("parcel"))) == ([], ["lost parcel"])
 
 
@@ -235,7 +236,7 @@ def test_a_paid_step_is_kept_though_its_memories_cannot_be_paid_for(ledger, budg
         return {"texts": [text]}
 
     run = ledger.run(loop, stop=[stop.budget(usd=budget)])
-    assert (run.state.texts, run.spent.usd, ledger.bank().embedded()) == (["lost parcel"], budget, embedded)
+    assert (run.state.texts, run.spent.usd, count_embedded(ledger.bank())) == (["lost parcel"], budget, embedded)
     assert ledger.replay(loop, run.id).ok and ledger.verify(run.id).ok
 
 
@@ -294,4 +295,4 @@ def test_the_nearest_is_found_among_many_as_memories_come_and_go(where, monkeypa
             with closing(sqlite3.connect(where)) as db:
                 db.executescript(f"DROP TRIGGER events_no_delete; {erasing}")
         ledger.rebuild()
-        assert (bank.embedded(), bank.recall("x605", 1)[0].text) == (300, "605")
+        assert (count_embedded(bank), bank.recall("x605", 1)[0].text) == (300, "605")

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from ....adapters.embeddings import local
 from ....engine import BadInput, Bank, Ledger, LedgerError
+from ....engine.records import count_embedded
 from ....projections import Memory
 from ...wording import count, one_line, safe
 from ..errors import described
@@ -39,7 +40,10 @@ def command(
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
-    """List the ReasoningBank's lessons, search it, or show where a lesson came from."""
+    """List the ReasoningBank's lessons, search it, or show where a lesson came from.
+
+    With no arguments it lists the lessons, or if there are none, the newest experiences.
+    """
     if sum([bool(words), show is not None, run is not None, rates]) > 1:
         raise BadInput("give only one of WORDS, --show, --run and --rates.")
     if embed is not None and not words:
@@ -75,7 +79,7 @@ def _search(ledger: Ledger, name: str, query: str, limit: int, kind: Any, model:
     bank = ledger.bank(name, embed=embed)
     try:
         found = bank.recall(query, limit, kind=kind)
-        embedded = bank.embedded()
+        embedded = count_embedded(bank)
     except LedgerError:
         raise
     except Exception as error:

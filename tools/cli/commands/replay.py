@@ -18,7 +18,9 @@ def command(
     loop: Annotated[
         str | None, typer.Option(metavar="REF", help="The loop's code. Without an id, only its runs are replayed.")
     ] = None,
-    start: Annotated[int | None, typer.Option("--from", metavar="SEQ", help="Begin at this event.")] = None,
+    start: Annotated[
+        int | None, typer.Option("--from", metavar="SEQ", help="Begin at this event, as after a change of code.")
+    ] = None,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:

@@ -28,7 +28,11 @@ def command(
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
-    """Go on with a run that was paused, failed or died."""
+    """Go on with a run that was paused, failed or died.
+
+    --all takes each interrupted run, oldest first, or with --loop only that loop's. It leaves paused runs, including
+    any that a SIGTERM paused.
+    """
     if everything == (run_id is not None):
         raise BadInput("give either a run's id or --all.")
     loops = LoopLoader()

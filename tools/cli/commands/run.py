@@ -65,7 +65,7 @@ def command(
 ) -> None:
     """Start a run, or go on with the one that has this --id.
 
-    A shipped loop has its own input and further options: see `loopledger run grasp --help`, and so on.
+    A ready-made loop has its own input and further options: see `loopledger run grasp --help`, and so on.
     """
     states = [None] if input is None else _initial_states(input)
     found = LoopLoader().named(loop)

@@ -31,7 +31,9 @@ def command(
     allow_erased: Annotated[
         bool, typer.Option("--allow-erased", help="Let runs pass that were erased since the seal.")
     ] = False,
-    rebuild: Annotated[bool, typer.Option("--rebuild", help="First make the caches anew from the events.")] = False,
+    rebuild: Annotated[
+        bool, typer.Option("--rebuild", help="First rebuild all snapshots and indexes. This writes.")
+    ] = False,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
