@@ -12,6 +12,7 @@ from ..events.errors import Damaged, LedgerError, RunHeld, StorageFailed
 from ..events.lifecycle import KIND_OF, KINDS
 from ..events.models import Event
 from ..events.reader import check_id
+from ..events.storage.earlier_snapshots import Snapshot
 from ..events.storage.log import Commit, Log
 from ..events.storage.sql import Execute
 from ..projections import LoopState, snapshots
@@ -62,7 +63,7 @@ class Journal:
         self._machine = RunMachine(view) if view.seq else None
         self._room = max(snapshot, _SNAPSHOT_AFTER) - weight
         self._rows: list[Row] = []
-        self._snapshot: tuple[str, bytes] | None = None
+        self._snapshot: Snapshot | None = None
         self._epoch: int | None = None  # the monotonic time at which the run's active time was 0
 
     def write(self, event: Event) -> None:
@@ -97,7 +98,10 @@ class Journal:
                 self.failure = error
                 raise
             if snapshot:
-                self._snapshot, self._room = (self._id, snapshot), max(len(snapshot), _SNAPSHOT_AFTER)
+                self._snapshot, self._room = (
+                    Snapshot(self._id, row.seq - 1, snapshot),
+                    max(len(snapshot), _SNAPSHOT_AFTER),
+                )
             self._room -= len(row.payload)
             if kind.redefines:
                 self._machine = RunMachine(view)

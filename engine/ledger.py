@@ -31,7 +31,7 @@ from .history.attempts import Attempt, CallQuery, Time, attempts
 from .history.bank import Bank
 from .history.erasure import Choice, erase
 from .history.forks import Fork, fork
-from .history.listing import Unreadable, candidates, read_each
+from .history.listing import RunQuery, Unreadable, candidates, read_each
 from .history.reader import Reader
 from .history.replay import Replay, Replayer
 from .history.snapshots import rebuild
@@ -323,8 +323,8 @@ class Ledger:
             limit: No more than this many.
         """
         check_count("limit", limit)
-        tags = checked_tags(tags)
-        found = read_each(self.get, candidates(self._log, status, tags), status, tags)
+        query = RunQuery(status, checked_tags(tags))
+        found = read_each(self.get, candidates(self._log, query), query)
         return builtins.list(islice(_readable(found), limit))
 
     def calls(

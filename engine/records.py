@@ -38,7 +38,7 @@ from .history.attempts import Attempt, CallQuery, Outcome, attempts, holds
 from .history.bank import count_embedded
 from .history.erasure import Choice, drafts, plan
 from .history.imports import add_export, verified_export
-from .history.listing import Unreadable, candidates, read_each
+from .history.listing import RunQuery, Unreadable, candidates, read_each
 from .history.state_edits import Unquoted
 from .history.stream import Chunk
 from .history.tombstones import Tombstone, tombstone_of, tombstones
@@ -88,12 +88,18 @@ class Records:
         )
 
     def runs(
-        self, status: str | None = None, tags: Mapping[str, str] | None = None, search: str = "", skip: int = 0
+        self,
+        status: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        search: str = "",
+        skip: int = 0,
+        reason: str | None = None,
     ) -> Iterator[Run | Unreadable]:
         """Those that match, newest first, with any that cannot be read. `search` is a part of the id."""
-        ids = (id for id in candidates(self._log, status, tags) if search.lower() in id.lower())
-        if status or tags:
-            return islice(read_each(self._ledger.get, ids, status, tags), skip, None)
+        query = RunQuery(status, tags, reason)
+        ids = (id for id in candidates(self._log, query) if search.lower() in id.lower())
+        if not query.is_for_all:
+            return islice(read_each(self._ledger.get, ids, query), skip, None)
         return read_each(self._ledger.get, islice(ids, skip, None))  # all match, so those skipped need not be read
 
     def attempts(

@@ -43,6 +43,7 @@ UPGRADES: dict[tuple[str, int], Callable[[Payload], Payload]] = {
     ("answered", 1): lambda payload: payload | {"also": "paused"},
     ("revised", 1): _with_loop_version,
 }
+ONCE_HALTED = ("asked", "answered")  # the kinds that are given an `also` there
 
 
 def upgraded(kind: str, version: int, payload: Payload) -> Payload:

@@ -11,6 +11,7 @@ from ...events.values.tree import Tree, decode, tag_of
 from ...projections.arguments import Arguments
 from ..calls.waits import EPOCH
 from ..execution.start import checked_tags
+from .listing import RunQuery, candidates
 from .reader import Reader
 
 Outcome = Literal["ok", "failed", "retry", "cut", "suspended", "open", "replaced"]
@@ -143,7 +144,7 @@ def attempts(
         return filter(query.matches, _of_run(reader, query.id, query, whole))
 
     def of_each() -> Iterator[Attempt]:
-        for run_id in reader.log.runs.ids(query.tags):
+        for run_id in candidates(reader.log, RunQuery(tags=query.tags), newest_first=False):
             try:
                 yield from filter(query.matches, _of_run(reader, run_id, query, whole))
             except RunErased:  # since it was found

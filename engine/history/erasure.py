@@ -27,6 +27,7 @@ from ..execution.sending import user
 from ..execution.start import checked_tags
 from ..journal import holding
 from .attempts import Time, micros, texts_of
+from .listing import candidates
 from .reader import Reader
 from .tombstones import Tombstone, tombstone_of
 
@@ -69,7 +70,7 @@ def plan(reader: Reader, choice: Choice) -> Plan:
     if ids is None and not tags and before is None:
         raise BadInput("say which runs to erase: by id, by tags or by age.")
     reader.log.erasures.check_allowed()
-    runs = {id: _opening(reader, id) for id in reader.log.runs.ids({})}
+    runs = {id: _opening(reader, id) for id in candidates(reader.log, newest_first=False)}
     for id in sorted((ids or set()) - runs.keys()):
         if not reader.tombstone(id):
             raise reader.unknown(id)

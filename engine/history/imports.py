@@ -10,6 +10,7 @@ from ...events.errors import BadInput, Damaged
 from ...events.export_file import ExportFile
 from ...events.models import CallEvent, Event, Finished, Forked, Parent, Started, Step
 from ...events.reader import check_id
+from ...events.storage.earlier_snapshots import Snapshot
 from ...projections import LoopState
 from ..journal import check_not_cut, holding
 from .reader import Reader
@@ -22,7 +23,8 @@ class Section(NamedTuple):
 
     export: ExportFile
     view: LoopState
-    snapshot: bytes
+    snapshot: Snapshot
+    earlier: list[Snapshot]
 
 
 def add_export(reader: Reader, sections: list[Section]) -> int:
@@ -32,10 +34,11 @@ def add_export(reader: Reader, sections: list[Section]) -> int:
         known = [_hold_and_compare(reader, section, stack, held) for section in sections]
         new = [(section, seq) for section, seq in zip(sections, known, strict=True) if seq < section.view.seq]
         if new:
-            reader.log.events.append(_each_once(new), (new[0][0].view.id, new[0][0].snapshot), imported=True)
+            reader.log.events.append(_each_once(new), new[0][0].snapshot, imported=True)
         for section, _ in new[1:]:
-            reader.log.snapshots.put(section.view.id, section.snapshot)
-        for export, view, _ in sections:
+            reader.log.snapshots.put(section.view.id, section.snapshot.body)
+        reader.log.earlier_snapshots.add([snapshot for section, _ in new for snapshot in section.earlier])
+        for export, view, *_ in sections:
             last = reader.log.events.last(view.id)
             for message in export.messages() if last and last.seq == view.seq else ():
                 reader.log.inbox.put(view.id, [message], view.id)
@@ -57,7 +60,7 @@ def _each_once(sections: list[tuple[Section, int]]) -> Iterator[Row]:
 
 def _hold_and_compare(reader: Reader, section: Section, stack: ExitStack, held: set[str]) -> int:
     """Up to which event the ledger has the run already."""
-    export, view, _ = section
+    export, view, *_ = section
     runs = [*view.ancestors, Parent(run_id=view.id, uid=view.uid, seq=view.seq, hash=view.head.hex())]
     for run in runs:
         if _stored(reader, run) < run.seq and run.run_id not in held:
@@ -109,7 +112,7 @@ def _verified(export: ExportFile, head: str | None, children: dict[str, str | No
     if wanted is not None:
         raise export.refusal(f"no event has the hash {head}, so the export was rewritten or cut short")
     deque(export.messages(), 0)
-    return Section(export, audit.view, maker.result(audit.view))
+    return Section(export, audit.view, maker.latest(audit.view), maker.earlier)
 
 
 def _check_belongs(view: LoopState, event: Event) -> None:

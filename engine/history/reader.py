@@ -43,7 +43,7 @@ class Reader(RunStore):
     def load_with_sizes(self, run_id: str, at: int | None = None) -> Loaded:
         check_id(run_id)
         upto = LAST if at is None else at
-        view, snapshot_bytes, event_bytes = usable_snapshot(self.log, run_id, upto) or Loaded(LoopState())
+        view, snapshot_bytes, event_bytes = usable_snapshot(self, run_id, at) or Loaded(LoopState())
         for row, event in self.rows(run_id, view.seq, upto):
             fold(view, event)
             event_bytes += len(row.payload)

@@ -9,13 +9,13 @@ import orjson
 
 from ...events.chain import Row
 from ...events.errors import Damaged
-from ...events.lifecycle import KINDS
+from ...events.lifecycle import KINDS, status_after
 from ...events.models import CallEvent, CallStarted, Closing, Event, Finished, Step
 from ...events.reader import LAST
 from ...events.storage.indexing import SIZES, memories_in
 from ...events.storage.log import IndexedMemory, Log
 from ...events.storage.refusals import OutOfReach
-from ...events.storage.runs import digests
+from ...events.storage.runs import Standing, digest, digests
 from ...events.storage.words import terms_of
 from ...projections import LoopState, Spend, snapshots
 from ...projections.endings import CANCELLED, Ending, due, unaffordable
@@ -105,7 +105,7 @@ def verify(reader: Reader, run_id: str, head: str | None) -> Verification:
             caches.conclude(view)  # a snapshot shows that the run was deleted
         for row, event in reader.rows(run_id):
             audit.apply(event)
-            caches.compare(row, view)
+            caches.compare(row, event, view)
             passed = row.seq, row.hash
             if wanted and wanted == row.hash.hex():
                 wanted = None
@@ -117,6 +117,15 @@ def verify(reader: Reader, run_id: str, head: str | None) -> Verification:
     except Damaged as damage:
         return Verification(run_id, False, passed[0], passed[1].hex(), damage.seq, damage.seen_from(run_id).why)
     return Verification(run_id, True, view.seq, view.head.hex())
+
+
+def _is_of(snapshot: bytes, view: LoopState) -> bool:
+    """One that another version wrote is never used, and so passes."""
+    try:
+        stored = snapshots.unpack(snapshot)
+    except (ValueError, TypeError, LookupError, AttributeError):
+        return False
+    return not stored or snapshots.pack(stored) == snapshots.pack(view)
 
 
 def _can_read_index(log: Log) -> bool:
@@ -135,6 +144,9 @@ class _Caches:
         self._log, self._id = log, run_id
         self._fault: tuple[int | None, str] | None = None
         self._snapshot, self._events_seen = None, 0
+        self._earlier = log.earlier_snapshots.of_run(run_id)
+        self._next_earlier = next(self._earlier, None)
+        self._standing: Standing | None = None  # as the events so far give it
         self._indexed = self._index()
         self._has_index = _can_read_index(log)
         self._outcomes: Counter[tuple[str, bool]] = Counter()
@@ -152,7 +164,13 @@ class _Caches:
             yield from page
             count = orjson.loads(page[-1].body)["number"]
 
-    def compare(self, row: Row, view: LoopState) -> None:
+    def compare(self, row: Row, event: Event, view: LoopState) -> None:
+        if status := status_after(event):
+            self._standing = Standing(row.seq, status, digest(view.reason) if status == "finished" else None)
+        if self._next_earlier and self._next_earlier.seq == row.seq:
+            if not _is_of(self._next_earlier.body, view):
+                self._fault = self._fault or (row.seq, "an earlier snapshot differs from what the run's events give")
+            self._next_earlier = next(self._earlier, None)
         if (
             not self._fault
             and self._snapshot
@@ -198,6 +216,9 @@ class _Caches:
                 return "the bank's search index does not find this run's memories"
         return None
 
+    def _has_moved_on(self, view: LoopState) -> bool:
+        return bool(self._log.events.read(self._id, view.seq, 1))
+
     def conclude(self, view: LoopState) -> None:
         if self._events_seen > view.seq:
             check_not_cut(self._log, self._id, view.seq)
@@ -205,5 +226,8 @@ class _Caches:
             self._fault = None, problem
         if not self._fault and self._log.runs.indexed_tags(self._id) not in (None, digests(view.tags)):
             self._fault = None, "the index of tags differs from the run's"
+        indexed = self._log.runs.indexed_standing(self._id) if view.seq else None
+        if not self._fault and indexed and indexed != self._standing and not self._has_moved_on(view):
+            self._fault = None, "the index of statuses differs from the run's"
         if self._fault:
             raise Damaged(self._id, self._fault[0] or view.seq, f"{self._fault[1]}. {_REBUILD}")

@@ -16,7 +16,19 @@ from .indexing import Entry, counts_of
 from .runs import IS_FIRST, IS_TOMBSTONE, rests_on
 from .sql import Execute, Sql
 
-_OF_A_RUN = ("snapshots", "requests", "imported", "inbox", "chunks", "schedule", "reserves", "tags", "memories")
+_OF_A_RUN = (
+    "snapshots",
+    "earlier_snapshots",
+    "requests",
+    "imported",
+    "inbox",
+    "chunks",
+    "schedule",
+    "reserves",
+    "tags",
+    "run_statuses",
+    "memories",
+)
 _RESTING = f"SELECT run_id, payload FROM events WHERE {IS_FIRST} AND (kind = 'forked' OR payload LIKE ?)"
 # The newest chunk leaves an empty row, or SQLite would use its number again and watchers would miss chunks.
 _BLANK_CHUNK = """UPDATE chunks SET top = '', run_id = '', call = '', body = NULL, expires = 0

@@ -7,6 +7,7 @@ from ..chain import MAX_EVENT_BYTES, Row
 from ..errors import LedgerError
 from .accounts import Accounts
 from .chunks import Chunks
+from .earlier_snapshots import EarlierSnapshots, Snapshot
 from .inbox import Inbox
 from .runs import RunIndex
 from .schedule import Schedule
@@ -35,13 +36,13 @@ class Commit(NamedTuple):
     """Some of one run's rows, and with them its snapshot, if there is a new one."""
 
     rows: list[Row]
-    snapshot: tuple[str, bytes] | None = None
+    snapshot: Snapshot | None = None
 
 
 class Events(Protocol):
     """The rows, which are only ever added to."""
 
-    def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None, *, imported: bool = False) -> None:
+    def append(self, rows: Iterable[Row], snapshot: Snapshot | None = None, *, imported: bool = False) -> None:
         """Commit the rows, the index of their memories and a run's snapshot: durably, and all or nothing.
 
         Raises `RunHeld` if a row's `(run_id, seq)` is taken.
@@ -62,10 +63,6 @@ class Events(Protocol):
 
     def last(self, run_id: str) -> Row | None: ...
 
-    def first_rows(self, before: str | None, limit: int) -> list[Row]:
-        """The first row of each run, newest first, going on from the run `before`."""
-        ...
-
     def has_imported(self, run_id: str, since: int = 0) -> bool:
         """Whether any of the run's own rows, from event `since` on, was appended as `imported`."""
         ...
@@ -76,7 +73,7 @@ class Events(Protocol):
 
 
 class Snapshots(Protocol):
-    """One for each run. It outlives the run's events, and so shows if they were deleted."""
+    """The latest of each run. It outlives the run's events, and so shows if they were deleted."""
 
     def get(self, run_id: str) -> bytes | None: ...
 
@@ -205,6 +202,8 @@ class Log(Protocol):
     def events(self) -> Events: ...
     @property
     def snapshots(self) -> Snapshots: ...
+    @property
+    def earlier_snapshots(self) -> EarlierSnapshots: ...
     @property
     def holds(self) -> Holds: ...
     @property

@@ -4,11 +4,10 @@ from collections.abc import Iterable
 
 from ..chain import Row, payload_of
 from ..errors import LedgerError
-from ..lifecycle import FIRST_KINDS
 from . import accounts, inbox, schedule
 from .indexing import Runs
-from .runs import check_none_erased, rests_on
-from .runs import index as index_tags
+from .runs import INDEXED_KINDS, check_none_erased, rests_on
+from .runs import index as index_run
 from .sql import Execute
 
 # A back end spells {text}, {bytes} and {serial} in its own way.
@@ -35,14 +34,21 @@ TABLES = {
     "chunks_by_call": "CREATE INDEX chunks_by_call ON chunks (run_id, step, call)",
     "chunks_expiring": "CREATE INDEX chunks_expiring ON chunks (expires) WHERE expires IS NOT NULL",
     "reserves_by_account": "CREATE INDEX reserves_by_account ON reserves (account, key)",
-    "tags": "CREATE TABLE tags (run_id {text}, tag {text}, at bigint, PRIMARY KEY (run_id, tag))",
-    "tags_in_order": "CREATE INDEX tags_in_order ON tags (tag, at, run_id)",
+    "tags": "CREATE TABLE tags (run_id {text}, tag {text}, pos bigint, PRIMARY KEY (run_id, tag))",
+    "tags_in_order": "CREATE INDEX tags_in_order ON tags (tag, pos)",
+    "run_statuses": """CREATE TABLE run_statuses (
+        run_id {text} PRIMARY KEY, pos bigint, seq bigint, status {text}, reason {text})""",
+    "runs_by_status": "CREATE INDEX runs_by_status ON run_statuses (status, pos)",
+    "runs_by_reason": "CREATE INDEX runs_by_reason ON run_statuses (reason, pos) WHERE reason IS NOT NULL",
+    "earlier_snapshots": """CREATE TABLE earlier_snapshots (
+        run_id {text}, seq bigint, body {bytes}, PRIMARY KEY (run_id, seq))""",
 }
 HAS_IMPORTED = "SELECT 1 FROM imported WHERE run_id = ? AND seq >= ? LIMIT 1"
-CACHES = ("schedule", "accounts", "charges", "reserves", "tags")
+CACHES = ("schedule", "accounts", "charges", "reserves", "tags", "run_statuses")
 
 _KINDS = frozenset({*schedule.STATUS_KINDS, *inbox.TAKING_KINDS, *accounts.RELEASING_KINDS})
-# The rows that `add_all` needs. A run that an older version or another ledger wrote is only in `tags`.
+# The rows that `add_all` needs. A run that an older version or another ledger wrote is only indexed to be listed.
+LISTED = f"kind IN {INDEXED_KINDS}"
 INDEXED = f"""version > 1 AND (kind IN {tuple(sorted(_KINDS))} OR payload LIKE '%%{accounts.MARK.decode()}%%')
     AND NOT EXISTS (SELECT 1 FROM imported WHERE imported.run_id = events.run_id AND imported.seq = events.seq)"""
 
@@ -55,12 +61,15 @@ def changes_none(row: Row) -> bool:
 
 def add(execute: Execute, row: Row, runs: Runs, *, imported: bool = False) -> bool:
     """Inside the transaction that writes the row. Says whether workers should look at the schedule."""
+    index_run(execute, row)
+    if row.kind == "forked" or (row.kind == "started" and b'"rerun"' in row.payload):
+        check_none_erased(execute, [row.run_id, *rests_on(payload_of(row))])
+    return _add_to_the_others(execute, row, runs, imported)
+
+
+def _add_to_the_others(execute: Execute, row: Row, runs: Runs, imported: bool) -> bool:
     if row.kind in inbox.TAKING_KINDS:
         inbox.index(execute, row)
-    elif row.kind in FIRST_KINDS:
-        index_tags(execute, row)
-        if row.kind == "forked" or b'"rerun"' in row.payload:
-            check_none_erased(execute, [row.run_id, *rests_on(payload_of(row))])
     if imported:
         execute("INSERT INTO imported VALUES (?, ?) ON CONFLICT DO NOTHING", *row[:2])
         if row.kind in _KINDS:
@@ -71,14 +80,14 @@ def add(execute: Execute, row: Row, runs: Runs, *, imported: bool = False) -> bo
     return row.kind in schedule.STATUS_KINDS and schedule.index(execute, row, runs.loop_unless_child)
 
 
-def add_all(execute: Execute, rows: Iterable[Row], first_rows: Iterable[Row], runs: Runs) -> None:
+def add_all(execute: Execute, rows: Iterable[Row], listed: Iterable[Row], runs: Runs) -> None:
     for table in CACHES:
         execute(f"DELETE FROM {table}")
-    for row in first_rows:
-        index_tags(execute, row)
+    for row in listed:
+        index_run(execute, row)
     for row in rows:
         try:
-            add(execute, row, runs)
+            _add_to_the_others(execute, row, runs, False)
         except (LedgerError, ValueError, TypeError, LookupError, AttributeError):
             continue  # a damaged event is for `verify` to report
     schedule.nudge_all(execute)

@@ -8,6 +8,7 @@ from loopledger.events.errors import StorageFailed
 from .counting import counting, sql, uninterrupted
 
 TABLES = ["snapshots", "memories", "tallies", "bank_counts", "index_seal", "requests", "_sqlite_migrations"]
+TABLES += ["tags", "run_statuses"]
 TABLES += [f"memories_fts_{part}" for part in ("data", "idx", "docsize", "config")]
 EMPTY_SEARCH = "INSERT INTO memories_fts (memories_fts) VALUES ('delete-all')"
 DAMAGE = [
@@ -20,6 +21,8 @@ DAMAGE = [
     "UPDATE memories SET body = 'garbage'",
     "UPDATE memories SET body = replace(body, 'counted', 'mounted')",
     "UPDATE tallies SET tried = tried + 1",
+    "UPDATE run_statuses SET status = 'failed'",
+    "UPDATE tags SET tag = ''",
     "UPDATE bank_counts SET amount = 0",
     "UPDATE tallies SET succeeded = NULL",
     "ALTER TABLE tallies DROP COLUMN succeeded",
@@ -34,12 +37,13 @@ DAMAGE = [
 @pytest.fixture
 def path(tmp_path):
     with Ledger(tmp_path / "runs.db") as ledger:
-        ledger.run(counting(5), id="a", steps=3)
+        ledger.run(counting(5), id="a", steps=3, tags={"team": "x"})
     return tmp_path / "runs.db"
 
 
 def answers(ledger):
     run, bank = ledger.get("a"), ledger.bank()
+    assert [found.id for found in ledger.list(run.status, run.tags)] == ["a"]
     return run.head, run.state, bank.recall("counted"), bank.list(), [*bank.trajectory("a")], bank.success_rates()
 
 
@@ -61,7 +65,9 @@ def test_a_damaged_cache_changes_no_answer_and_no_end(path, damage):
         ends_well(ledger)
 
 
-@pytest.mark.parametrize("damage", ["DELETE FROM memories", "DELETE FROM tallies", EMPTY_SEARCH])
+@pytest.mark.parametrize(
+    "damage", [*(f"DELETE FROM {table}" for table in ("memories", "tallies", "tags")), EMPTY_SEARCH]
+)
 def test_damage_done_while_the_ledger_is_open_is_reported_and_mended_before_the_next_run(path, damage):
     with Ledger(path) as ledger:
         sql(path, damage)

@@ -20,7 +20,7 @@ def backup(db: Connection, path: str) -> None:
             schema.migrate(copy)
             events = ((position, *row) for position, row in rows.scan(db))
             copy.executemany(schema.INSERT_AT, events)
-            for table in ("requests", "imported", "inbox", "chunks", "snapshots"):
+            for table in ("requests", "imported", "inbox", "chunks", "snapshots", "earlier_snapshots"):
                 lost = errors.UndefinedTable, errors.InsufficientPrivilege
                 with suppress(*lost), db.transaction(), db.cursor(table) as cursor:
                     for row in cursor.execute(f"SELECT * FROM {table}"):

@@ -44,7 +44,7 @@ class PostgresErasures(erasing.Erasures):
                 db.execute(
                     _ERASE, ["{}", "{}", "{}", list[bytes](), list[bytes]()]
                 )  # which keeps other writers out of `events` until the commit
-                db.execute("LOCK snapshots, inbox, chunks IN SHARE ROW EXCLUSIVE MODE")
+                db.execute("LOCK snapshots, earlier_snapshots, inbox, chunks IN SHARE ROW EXCLUSIVE MODE")
                 erasing.check_unchanged(execute, last_rows)
                 _take_out(db, erasing.remove_copies(execute, [row.run_id for row in last_rows]))
                 rows = tombstones(execute)

@@ -9,10 +9,11 @@ from typing import LiteralString, NamedTuple
 from ...chain import Row
 from ...errors import LedgerError, StorageFailed
 from .. import tables
+from ..earlier_snapshots import Snapshot, keep_if_due
 from ..log import Commit
 from ..runs import ERASED, IS_ERASED
 from ..sql import Execute
-from . import index, schema
+from . import index
 from .database import WAKE, Database
 from .rows import Spool, insert, insert_all, is_stored, select
 from .server import Connection, executing, transaction
@@ -29,14 +30,14 @@ class _Part(NamedTuple):
 
     rows: Iterable[Row]
     last: Row
-    snapshot: tuple[str, bytes] | None
+    snapshot: Snapshot | None
 
 
 class PostgresEvents:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None, *, imported: bool = False) -> None:
+    def append(self, rows: Iterable[Row], snapshot: Snapshot | None = None, *, imported: bool = False) -> None:
         self._database.check_writable()
         with nullcontext() if isinstance(rows, list) else TemporaryFile() as file:
             batch = Spool(rows, file) if file else list(rows)
@@ -110,7 +111,9 @@ class PostgresEvents:
             for _, row in indexed:
                 wake |= tables.add(execute, row, runs, imported=imported)
         if snapshots := [part.snapshot for part in parts if part.snapshot]:
-            db.cursor().executemany(_SNAPSHOT, snapshots)
+            db.cursor().executemany(_SNAPSHOT, [(each.run_id, each.body) for each in snapshots])
+        for snapshot in snapshots:
+            keep_if_due(execute, snapshot)
         if wake:
             db.execute(WAKE)
 
@@ -119,10 +122,6 @@ class PostgresEvents:
 
     def last(self, run_id: str) -> Row | None:
         return next(iter(self._select(run_id, "run_id = %s", "seq DESC", run_id, 1)), None)
-
-    def first_rows(self, before: str | None, limit: int) -> list[Row]:
-        bound = "coalesce((SELECT pos FROM events WHERE run_id = %s ORDER BY seq LIMIT 1), 1::bigint << 62)"
-        return self._select("", f"{schema.IS_FIRST} AND pos < {bound}", "pos DESC", before, limit)
 
     def has_imported(self, run_id: str, since: int = 0) -> bool:
         return bool(self._database.select(tables.HAS_IMPORTED, run_id, since))

@@ -7,6 +7,7 @@ import psycopg
 from ...values.masking import declare
 from ..accounts import Accounts
 from ..chunks import Chunks
+from ..earlier_snapshots import EarlierSnapshots
 from ..inbox import Inbox
 from ..log import Listener
 from ..runs import RunIndex
@@ -35,7 +36,7 @@ class PostgresLog:
         self._database = database = Database(url, readonly=readonly, create=create)
         self._identity = ""
         self.events = PostgresEvents(database)
-        self.snapshots = PostgresSnapshots(database)
+        self.snapshots, self.earlier_snapshots = PostgresSnapshots(database), EarlierSnapshots(database)
         self.holds = PostgresHolds(database)
         self.bank = PostgresBankIndex(database)
         self.schedule, self.inbox, self.accounts = Schedule(database), Inbox(database), Accounts(database)

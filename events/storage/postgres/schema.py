@@ -133,7 +133,8 @@ def migrate(db: Connection, location: str, *, reindex: bool = False) -> None:
                 runs = index.runs_in(db)
                 index.add(db, rows.scan(db, index.WRITTEN), runs)
                 indexed = (row for _, row in rows.scan(db, spelt(tables.INDEXED)))
-                tables.add_all(executing(db), indexed, (row for _, row in rows.scan(db, IS_FIRST)), runs)
+                listed = (row for _, row in rows.scan(db, spelt(tables.LISTED)))
+                tables.add_all(executing(db), indexed, listed, runs)
     except errors.InsufficientPrivilege:
         if found == "empty":
             raise

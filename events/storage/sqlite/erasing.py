@@ -32,6 +32,7 @@ class SqliteErasures(erasing.Erasures):
             execute, ids = index.executing(db), [row.run_id for row in last_rows]
             erasing.check_unchanged(execute, last_rows)
             _take_out(db, erasing.remove_copies(execute, ids))
+            execute("INSERT INTO index_seal VALUES (1)")  # which the deletions have emptied
             ((last,),) = execute("SELECT max(pos) FROM events")  # so that no position is used twice
             execute("DROP TRIGGER IF EXISTS events_no_delete")  # which no other connection ever sees missing
             db.executemany("DELETE FROM events WHERE run_id = ?", zip(ids))
@@ -71,4 +72,3 @@ def _take_out(db: sqlite3.Connection, shares: erasing.Shares) -> None:
     kept = db.execute(f"SELECT id * {SIZES} + size, scope, part, words FROM memories ORDER BY id")
     tokens = ((rowid, index.tokens(dict.fromkeys(scopes), words.split())) for rowid, *scopes, words in kept)
     db.executemany(index.SEARCHABLE, tokens)
-    db.execute("INSERT INTO index_seal VALUES (1)")  # which the deletions have emptied

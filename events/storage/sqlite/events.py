@@ -7,6 +7,7 @@ from typing import Any
 from ...chain import Row, as_row
 from ...errors import LedgerError
 from .. import refusals, tables
+from ..earlier_snapshots import Snapshot, keep_if_due
 from ..log import PAGE_BYTES, Commit
 from ..runs import ERASED, IS_ERASED
 from ..sql import Execute
@@ -24,7 +25,7 @@ class SqliteEvents:
         self._queue: dict[int, Row] = {}
         database.in_child.append(self._queue.clear)
 
-    def append(self, rows: Iterable[Row], snapshot: tuple[str, bytes] | None = None, *, imported: bool = False) -> None:
+    def append(self, rows: Iterable[Row], snapshot: Snapshot | None = None, *, imported: bool = False) -> None:
         batch: Any = rows
         is_list = batch.__class__ is list
         if is_list and len(batch) == 1 and not (snapshot or imported) and tables.changes_none(batch[0]):
@@ -50,7 +51,7 @@ class SqliteEvents:
 
     def _commit(
         self,
-        commits: Callable[[Execute], Sequence[tuple[Iterable[Row], tuple[str, bytes] | None]]],
+        commits: Callable[[Execute], Sequence[tuple[Iterable[Row], Snapshot | None]]],
         *,
         retry: bool = True,
         imported: bool = False,
@@ -68,7 +69,8 @@ class SqliteEvents:
                         wake |= tables.add(execute, row, self._runs, imported=imported)
                         ended |= row.kind == "finished"
                 if snapshot:
-                    db.execute(_SNAPSHOT, snapshot)
+                    execute(_SNAPSHOT, snapshot.run_id, snapshot.body)
+                    keep_if_due(execute, snapshot)
 
         database.write(work, retry=retry)
         if wake:
@@ -111,10 +113,6 @@ class SqliteEvents:
 
     def last(self, run_id: str) -> Row | None:
         return next(iter(self._select("run_id = ? ORDER BY seq DESC LIMIT 1", run_id)), None)
-
-    def first_rows(self, before: str | None, limit: int) -> list[Row]:
-        bound = "coalesce((SELECT pos FROM events WHERE run_id = ? ORDER BY seq LIMIT 1), 1 << 62)"
-        return self._select(f"({schema.IS_FIRST}) AND pos < {bound} ORDER BY pos DESC LIMIT ?", before, limit)
 
     def has_imported(self, run_id: str, since: int = 0) -> bool:
         return bool(self._database.query(tables.HAS_IMPORTED, run_id, since))

@@ -7,7 +7,6 @@ from typing import Any
 from ...chain import Row
 from .. import tables
 from ..indexing import SIZES, Entry, Runs, counts_of, entries
-from ..runs import IS_FIRST
 from ..sql import Execute
 
 ROW = "run_id, seq, kind, version, at, active, iteration, phase, CAST(ifnull(payload, '') AS BLOB), hash"
@@ -80,5 +79,5 @@ def add_all(connection: sqlite3.Connection) -> None:
     for row in connection.execute(f"""SELECT {ROW} FROM events WHERE instr(payload, '"memories"') ORDER BY pos"""):
         add(connection, Row(*row), runs)
     rows = connection.execute(f"SELECT {ROW} FROM events WHERE {tables.INDEXED} ORDER BY pos")
-    first_rows = connection.execute(f"SELECT {ROW} FROM events WHERE {IS_FIRST}")
-    tables.add_all(executing(connection), map(Row._make, rows), map(Row._make, first_rows), runs)
+    listed = connection.execute(f"SELECT {ROW} FROM events WHERE {tables.LISTED} ORDER BY pos")
+    tables.add_all(executing(connection), map(Row._make, rows), map(Row._make, listed), runs)

@@ -7,6 +7,7 @@ from contextlib import closing
 
 from ..accounts import Accounts
 from ..chunks import Chunks
+from ..earlier_snapshots import EarlierSnapshots
 from ..inbox import Inbox
 from ..log import Listener
 from ..runs import RunIndex
@@ -25,7 +26,7 @@ class SqliteLog:
         self.location = where
         self._database = database = Database(where, readonly=readonly, create=create)
         self.events = SqliteEvents(database)
-        self.snapshots = SqliteSnapshots(database)
+        self.snapshots, self.earlier_snapshots = SqliteSnapshots(database), EarlierSnapshots(database)
         self.holds = SqliteHolds(database)
         self.bank = SqliteBankIndex(database)
         self.schedule, self.inbox, self.accounts = Schedule(database), Inbox(database), Accounts(database)

@@ -21,7 +21,7 @@ _GUARDS = {
     "events_no_replace": """BEFORE INSERT ON events WHEN EXISTS (SELECT 1 FROM events WHERE pos = NEW.pos)
         OR EXISTS (SELECT 1 FROM events WHERE run_id = NEW.run_id AND seq = NEW.seq)""",
 }
-# An edit of the bank's index empties `index_seal`, and whoever next finds that empty makes the index anew.
+# An edit of the index of the bank or of the runs empties `index_seal`, and whoever finds that makes both anew.
 _INDEX_EDITS = {
     "memories_updated": "AFTER UPDATE ON memories",
     "memories_deleted": "AFTER DELETE ON memories",
@@ -29,6 +29,10 @@ _INDEX_EDITS = {
     "tallies_deleted": "AFTER DELETE ON tallies",
     "bank_counts_updated": "AFTER UPDATE ON bank_counts WHEN NEW.latest IS OLD.latest",
     "bank_counts_deleted": "AFTER DELETE ON bank_counts",
+    "tags_updated": "AFTER UPDATE ON tags",
+    "tags_deleted": "AFTER DELETE ON tags",
+    "run_statuses_updated": "AFTER UPDATE ON run_statuses WHEN NEW.seq IS OLD.seq",
+    "run_statuses_deleted": "AFTER DELETE ON run_statuses",
 }
 _SEARCH_PARTS = [f"memories_fts_{part}" for part in ("data", "idx", "docsize", "config")]
 _INDEX = ["tallies", "bank_counts", "memories", "memories_fts", *_SEARCH_PARTS, "index_seal"]

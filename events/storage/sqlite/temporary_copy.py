@@ -3,6 +3,7 @@
 import sqlite3
 
 from ...chain import Row
+from .. import runs
 from . import file, index, schema
 
 
@@ -30,6 +31,7 @@ class TemporaryCopy:
             for position, *row in original.execute(f"SELECT pos, {index.ROW} FROM events WHERE pos > ?", [last]):
                 copy.execute(schema.INSERT_AT, (position, *row))
                 index.add(copy, Row(*row), index.runs_in(lambda: copy))
+                runs.index(index.executing(copy), Row(*row))
         self._version = version
 
     def close(self) -> None:

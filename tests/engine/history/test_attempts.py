@@ -145,6 +145,4 @@ def test_a_damaged_run_does_not_hide_the_others_nor_a_lost_index_a_run(tmp_path,
         assert "'a'" in caplog.text
         with pytest.raises(Damaged):
             list(ledger.calls("a"))
-        assert "index of tags" in ledger.verify("c").problem
-        ledger.rebuild()
         assert {call["run_id"] for call in ledger.calls(tags={"team": "x"})} == {"b", "c"}

@@ -14,6 +14,7 @@ import pytest
 from loopledger.events.chain import Row
 from loopledger.events.errors import BadInput, RunHeld
 from loopledger.events.storage.connect import open_log
+from loopledger.events.storage.earlier_snapshots import Snapshot
 from loopledger.events.storage.indexing import SIZES
 from loopledger.events.storage.words import terms_of
 
@@ -117,7 +118,7 @@ def test_a_taken_seq_is_refused_and_nothing_of_that_commit_is_kept(log):
     log.events.append([first])
     for batch in ([first], [row()], [remembering("b", 1, {"text": "x", "strategy": "s", "success": True}), row()]):
         with pytest.raises(RunHeld, match="event 1 of run 'a'"):
-            log.events.append(batch, ("b", b"snapshot") if len(batch) > 1 else None)
+            log.events.append(batch, Snapshot("b", 1, b"snapshot") if len(batch) > 1 else None)
     assert (log.events.read("a", 0, 9), log.events.run_ids(), log.snapshots.get("b")) == ([first], ["a"], None)
     assert (found(log), log.bank.tallies("b")) == ([], {})
 
@@ -141,14 +142,13 @@ def test_runs_are_listed_newest_first_and_their_ids_by_code_point(log):
     for run_id in ids:
         log.events.append([row(run_id, 5, "forked") if run_id == "B" else row(run_id, 1, "started"), row(run_id, 6)])
     assert log.events.run_ids() == sorted(ids)
-    assert [first.run_id for first in log.events.first_rows(None, 99)] == ids[::-1]
-    assert [first.run_id for first in log.events.first_rows("é", 2)] == ["B", "a"]
-    assert log.events.first_rows("b", 9) == []
+    assert list(log.runs.ids(newest_first=True)) == ids[::-1]
+    assert list(log.runs.ids(statuses=["running", "paused"], newest_first=False)) == ids
 
 
 def test_a_run_keeps_its_latest_snapshot(log):
-    log.events.append([row(seq=1)], ("a", b"first"))
-    log.events.append([row(seq=2)], ("a", b"\0\xff second"))
+    log.events.append([row(seq=1)], Snapshot("a", 1, b"first"))
+    log.events.append([row(seq=2)], Snapshot("a", 1, b"\0\xff second"))
     log.events.append([row(seq=3)])
     assert (log.snapshots.get("a"), log.snapshots.get("b")) == (b"\0\xff second", None)
     assert log.snapshots.run_ids() == ["a"]
@@ -225,7 +225,8 @@ def test_tallies_count_the_experiences_that_have_a_strategy_and_an_outcome(log):
 def test_indexing_again_changes_nothing(log):
     damaged = row("d", payload=b'{"memories": [not JSON')
     log.events.append(
-        [damaged, remembering("a", 1, {"text": "one", "strategy": "s", "success": True}, "two")], ("a", b"old")
+        [damaged, remembering("a", 1, {"text": "one", "strategy": "s", "success": True}, "two")],
+        Snapshot("a", 1, b"old"),
     )
     log.holds.request("a", "cancel")
     before = search(log, (), None, 9)
@@ -237,7 +238,7 @@ def test_indexing_again_changes_nothing(log):
 
 def test_a_backup_is_a_whole_sqlite_ledger_with_an_identity_of_its_own(log, tmp_path):
     rows = [row(kind="started"), remembering("a", 2, {"text": "one", "strategy": "s", "success": True})]
-    log.events.append(rows, ("a", b"snapshot"))
+    log.events.append(rows, Snapshot("a", 1, b"snapshot"))
     log.holds.request("a", "cancel")
     (tmp_path / "copies").mkdir()
     log.backup(str(tmp_path / "copies" / "copy.db"))
@@ -258,7 +259,7 @@ def test_many_threads_share_one_log(log):
         assert log.holds.take(run_id)
         for seq in range(1, 6):
             both = [{"text": "shared", "strategy": name, "success": True} for name in ("xy", "yx")[number % 2]]
-            log.events.append([remembering(run_id, seq, *both, first=2 * seq - 1)], (run_id, b"%d" % seq))
+            log.events.append([remembering(run_id, seq, *both, first=2 * seq - 1)], Snapshot(run_id, seq, b"%d" % seq))
             assert (log.events.last(run_id).seq, log.holds.requested(run_id), log.holds.held(run_id)) == (
                 seq,
                 None,
@@ -351,7 +352,7 @@ def test_dropped_caches_change_no_answer(shared, where, tables):
             assert answers(reader) == expected
     assert answers(shared) == expected
     drop()
-    shared.events.append([remembering("b", 1, "two")], ("b", b"snapshot"))
+    shared.events.append([remembering("b", 1, "two")], Snapshot("b", 1, b"snapshot"))
     assert (found(shared), shared.snapshots.get("b")) == (["two", "one"], b"snapshot")
 
 
