@@ -39,7 +39,14 @@ class OnlyPinnedMembers(griffe.Extension):
         for path, members in pinned().items():
             public = pkg.modules_collection[path]
             if public.is_class:
-                for name in set(public.members) - {*members, "__init__"}:
-                    public.members[name].docstring = None
-                if "__init__" in public.members and "__init__" not in members and "dataclass" not in public.labels:
-                    public.final_target.del_member("__init__") if public.is_alias else public.del_member("__init__")
+                _hide_others(public.final_target if public.is_alias else public, members)
+
+
+def _hide_others(kind: griffe.Class, members: list[str]) -> None:
+    for name in set(kind.members) - {*members, "__init__"}:
+        kind.members[name].docstring = None  # a member without one is not shown
+    is_made_by_users = "__init__" in members or (
+        "dataclass" in kind.labels and {each.name for each in kind.parameters} <= {"self", *members}
+    )
+    if "__init__" in kind.members and not is_made_by_users:
+        kind.del_member("__init__")
