@@ -80,7 +80,7 @@ plugins:
         python:
           paths: [build/source]
           options:
-            extensions: [docs/hooks/public_api.py]
+            extensions: [dataclasses, docs/hooks/public_api.py]
             docstring_style: google
             docstring_section_style: list
             docstring_options: { warn_missing_types: false }
