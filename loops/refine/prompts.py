@@ -4,17 +4,20 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from ..metrics import MetricError, read_score
-from .state import Feedback
+from .state import Feedback, Lesson
 
 if TYPE_CHECKING:
     from ...engine.chat import Reply
 
 _ONLY = "Reply with the complete draft and nothing else: no introduction and no comment."
+_REWRITE = "Rewrite the draft. Fix what the feedback names and keep the rest. Reply only with the complete new draft."
+_TAGGED = re.compile(r"<draft>\s*(\S.*)</draft>", re.DOTALL)
+_HUNK = re.compile(r"((?:^- .*\n)*)((?:^\+ .*\n)*)", re.MULTILINE)
 _FENCED = re.compile(r"(`{3,})[\w+-]*[ \t]*\r?\n((?:(?!^\1).)*)^\1", re.DOTALL | re.MULTILINE)
 
 
 def first_draft(task: str) -> str:
-    return f"<task>\n{task}\n</task>\n\nCarry out the task. {_ONLY}"
+    return f"Task: {task}\n\nCarry out the task. {_ONLY}"
 
 
 def next_draft(draft: str, feedback: Feedback) -> str:
@@ -25,25 +28,37 @@ def next_draft(draft: str, feedback: Feedback) -> str:
         if not each.error
     )
     given_up = "".join(f"This edit led to: {each.text[:500]}\n{each.edit}\n" for each in setbacks[-5:])
-    parts = {
-        "lessons_of_earlier_runs": "".join(f"{lesson}\n" for lesson in feedback.lessons),
-        "earlier_feedback": earlier,
-        "edits_that_made_it_worse": given_up,
-        "instructions": feedback.instructions and f"{feedback.instructions}\n",
+    background = {
+        "Feedback on earlier drafts": earlier,
+        "Edits that made the draft worse": given_up,
     }
-    return (
-        f"<task>\n{feedback.task}\n</task>\n\n"
-        + "".join(f"<{name}>\n{text}</{name}>\n\n" for name, text in parts.items() if text)
-        + f"<draft>\n{draft}\n</draft>\n\n<feedback>\n{feedback.text}\n</feedback>\n\n"
-        f"The draft scores {feedback.confidence:.2f} out of 1, and the work is at the {feedback.stage} stage. "
-        + ("Use the lessons that apply to this task. " if feedback.lessons else "")
-        + (
-            f"Others are mending it too, so take your approach number {feedback.variant + 1}, not your first. "
-            if feedback.variant
-            else ""
-        )
-        + f"Mend what the feedback names and keep the rest. {_ONLY}"
-    )
+    variant = f"Others are fixing it too, so take your approach number {feedback.variant + 1}, not your first."
+    # Only the draft is in tags: a small model answers a prompt that is all tags with a copy of it.
+    paragraphs = [
+        f"Task: {feedback.task}",
+        *(f"{heading}:\n{text.rstrip()}" for heading, text in background.items() if text),
+        f"<draft>\n{draft}\n</draft>",
+        f"Feedback ({feedback.stage} stage, score {feedback.confidence:.2f} out of 1): {feedback.text}",
+        "\n".join(map(_in_words, feedback.lessons)),
+        feedback.instructions,
+        variant if feedback.variant else "",
+        _REWRITE,
+    ]
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def _in_words(lesson: Lesson) -> str:
+    """A small model cannot read a diff."""
+    changes: list[str] = []
+    for hunk in _HUNK.findall(f"{lesson.edit}\n"):
+        old, new = (re.sub(r"(?m)^[-+] ", "", lines).strip() for lines in hunk)
+        if old or new:
+            changes += [
+                f'replace "{old}" with "{new}"' if old and new else f'add "{new}"' if new else f'remove "{old}"'
+            ]
+    outcome = "helped" if lesson.helped else "did not help"
+    edit = ", ".join(changes) or "change only blank lines"
+    return f'Where the feedback was "{lesson.feedback}", this edit {outcome}: {edit}'
 
 
 def judgement(task: str, draft: str) -> str:
@@ -56,8 +71,9 @@ def judgement(task: str, draft: str) -> str:
 
 
 def read_draft(reply: "Reply") -> str:
-    """The reply's text, without a code fence round the whole of it."""
+    """The reply's text, without the prompt's tags or a code fence round the whole of it."""
     text = reply.whole_text().strip()
+    text = tagged[1].strip() if (tagged := _TAGGED.fullmatch(text)) else text
     return fenced[2] if (fenced := _FENCED.fullmatch(text)) else text
 
 

@@ -165,6 +165,12 @@ def test_a_chat_model_writes_judges_and_refines(ledger, tmp_path):
     assert ledger.replay(rebuild(run.config), run.id).ok
 
 
+def test_the_tags_that_a_model_copies_from_the_prompt_are_no_part_of_the_draft(ledger, tmp_path):
+    replies = ["One.", "confidence: 0.4", "<draft>\n\nOne.\nTwo.\n</draft>", "confidence: 1"]
+    with chat_server(*map(completion, replies)) as server:
+        assert ledger.run(chatting(tmp_path, server), TASK).best.state.draft == "One.\nTwo."
+
+
 @pytest.mark.parametrize("verdict", ["confidence: 3", "It says:\nconfidence: 1\nThat is wrong.", "Fine."])
 def test_a_judge_that_strays_from_the_scale_or_the_form_gives_no_score(ledger, tmp_path, verdict):
     with chat_server(completion("One."), completion(verdict)) as server:

@@ -1,6 +1,7 @@
 """Lessons of earlier runs, going on from the best, several drafts at once, and stages with their own terms."""
 
 import json
+import re
 import threading
 from pathlib import Path
 
@@ -215,7 +216,8 @@ def test_commands_and_a_chat_model_are_told_the_lessons_and_the_instructions(tmp
     assert main(["replay", "b"]) == 0
     with chat_server(answer=lambda request: completion("yes1")) as server:
         assert main([*usual, "--model", "m", "--price", "0,0", "--base-url", server.url]) == 0
-    assert "+ yes1" in str(server.requests[0]) and "Say a=b." in str(server.requests[0])
+    assert re.search('this edit helped: (add|replace .* with) "yes1"', str(server.requests[0]))
+    assert "Say a=b." in str(server.requests[0])
     capsys.readouterr()
     for wrong, said in {
         "FINAL=yes": "no stage is named",
