@@ -17,17 +17,16 @@ Candidate = tuple[int, int]
 def guesses(state: Puzzle, iteration: int, count: int, window: int) -> list[Move]:
     """The most worthwhile, each with its chance to hold.
 
-    The forecast picks only a lone guess. Among paths a doubtful one is worth as much, since ruling it out is progress.
+    The forecast picks only a lone guess. A path shows more than it can, and a doubtful guess makes as good a path.
     """
     board, blamed = state.board(), blame(state.mistakes)
     even = {(cell, digit): 1 / len(board.candidates(cell)) for cell in board.empty for digit in board.candidates(cell)}
-    chances = _forecast(board, state.forecasts or "") or even
+    chances = (_forecast(board, state.forecasts or "") or even) if count == 1 else even
     heed = {
         cell: (1 + attention(board, cell, state.recent[-window:], iteration)) * (1 + blamed[cell] / 2)
         for cell in board.empty
     }
-    odds = chances if count == 1 else even
-    chosen = nlargest(count, odds, key=lambda pair: round(odds[pair] * _reach(board, *pair) * heed[pair[0]], 6))
+    chosen = nlargest(count, chances, key=lambda pair: round(chances[pair] * _reach(board, *pair) * heed[pair[0]], 6))
     return [_guess(board, cell, digit, chances[cell, digit]) for cell, digit in chosen]
 
 

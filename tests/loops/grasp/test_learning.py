@@ -66,12 +66,11 @@ def test_the_forecasts_are_small_learnt_from_failures_too_and_survive_a_rebuild(
 
 def test_a_warm_banks_guesses_hold_more_often(taught, sudoku):
     held = {"": 0, forecasts(taught, "warm").data["forecasts"]: 0}
-    for seed in range(100, 110):
-        grid, solution = sudoku.generated(seed, givens=27)
+    for seed in range(100, 130):
+        grid, solution = sudoku.generated(seed, givens=30)
         for known in held:
-            chosen = guesses(Puzzle(grid=grid, forecasts=known), 1, 20, 20)
-            best = sorted(chosen, key=lambda guess: -guess.confidence)[:5]
-            held[known] += sum(solution[guess.cells[0]] == str(guess.digits[0]) for guess in best)
+            [guess] = guesses(Puzzle(grid=grid, forecasts=known), 1, 1, 20)
+            held[known] += solution[guess.cells[0]] == str(guess.digits[0])
     cold, warm = held.values()
     assert warm > 1.2 * cold
 
