@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from ...engine import Context, Loop, stop
@@ -45,7 +46,7 @@ def grasp_loop(
         stop=[stop.timeout(timeout), stop.max_iterations(max_iterations, reason="max-iterations")],
         dream=dream,
         version=2,
-        migrate=migrate,
+        migrate=partial(migrate, settings),
         source="grasp" if rebuildable else None,
         config=config | {"strategies": list(strategies)} if rebuildable else None,
     )

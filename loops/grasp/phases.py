@@ -72,6 +72,7 @@ def persist(state: Puzzle, ctx: Context[Puzzle], settings: Settings) -> dict[str
         "refused": refused,
         "news": news(state) if settings.interactive and not state.automatic else "",
         "recent": state.recent[-needed:] if len(state.recent) > 2 * needed else state.recent,
+        "order": [],
         "batch": [],
         "tried": [],
         "missed": [],

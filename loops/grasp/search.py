@@ -26,7 +26,9 @@ def search(state: Puzzle, ctx: Context[Puzzle], settings: Settings, plain: bool)
     forecast = {} if plain else chances(state.forecasts or "", rows)
     likely = {name: forecast[key] for name, key in keys.items() if key in forecast}
 
-    groups = ordered_groups(available, likely, "" if plain else state.preferred)
+    named = {strategy.name: strategy for strategy in available}
+    fixed = [[named[name] for name in names if name in named] for names in state.order]
+    groups = fixed or ordered_groups(available, likely, "" if plain else state.preferred)
     refused = {name: [move for reply in replies for move in reply] for name, replies in state.refused.items()}
     told = {strategy.name: feedback(state, strategy.name) for strategy in available if not strategy.sound}
     moves, tried = find_moves(groups, board, ctx, refused, told)

@@ -110,6 +110,7 @@ class Puzzle(BaseModel):
     contradiction: str = ""
 
     # The iteration in hand, from Generate and Review.
+    order: list[list[str]] = []  # the groups of strategies to try, where a migration has fixed them
     batch: list[Move] = []
     tried: list[str] = []
     missed: list[str] = []
