@@ -99,15 +99,20 @@ class PostgresServer:
             return cursor.fetchall() if cursor.description else None
 
 
-@pytest.fixture(scope="session")
-def postgres_server():
+def postgres_programs():
+    """The folder that has them."""
     pytest.importorskip("psycopg", reason="psycopg is not installed (the `postgres` extra)")
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
     initdb = shutil.which("initdb") or (debian and debian[-1])
     if not initdb:
         pytest.skip("PostgreSQL is not installed (no initdb on PATH or in /usr/lib/postgresql)")
+    return Path(initdb).resolve().parent
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
     with tempfile.TemporaryDirectory(prefix="loopledger-postgres-") as folder:
-        server = PostgresServer(Path(initdb).resolve().parent, Path(folder))
+        server = PostgresServer(postgres_programs(), Path(folder))
         server.start()
         yield server
         server.stop()

@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
@@ -31,9 +32,8 @@ _OF_A_RUN = (
 )
 _RESTING = f"SELECT run_id, payload FROM events WHERE {IS_FIRST} AND (kind = 'forked' OR payload LIKE ?)"
 # The newest chunk leaves an empty row, or SQLite would use its number again and watchers would miss chunks.
-_BLANK_CHUNK = """UPDATE chunks SET top = '', run_id = '', call = '', body = NULL, expires = 0
-    WHERE run_id = ? AND number = (SELECT max(number) FROM chunks)"""
-_INDEXED = "SELECT id, scope, part, number, body, words, model, vector FROM memories WHERE run_id = ?"
+_BLANK_CHUNK = "UPDATE chunks SET top = '', run_id = '', call = '', body = NULL, expires = 0"
+_INDEXED = "SELECT id, scope, part, number, body, words, model, vector FROM memories"
 _CITING = "SELECT pos, run_id, payload FROM events WHERE pos > ? AND payload LIKE ? ORDER BY pos LIMIT 100"
 _SOURCE = re.compile(r'"number":\d+,"run_id":("(?:[^"\\]|\\.)*"),"seq":\d')  # how a recalled memory is recorded
 
@@ -45,7 +45,7 @@ class Shares(NamedTuple):
     """What some runs added to the parts of the bank's index that runs share."""
 
     counts: list[tuple[str, str, int]]  # scope, name and amount
-    outcomes: list[tuple[str, str, bool]]  # scope, strategy and success
+    outcomes: Counter[tuple[str, str, bool]]  # by scope, strategy and success
 
 
 def check_unchanged(execute: Execute, last_rows: Sequence[Row]) -> None:
@@ -60,22 +60,27 @@ def check_unchanged(execute: Execute, last_rows: Sequence[Row]) -> None:
                 raise BadInput(f"run {min(needed)!r} has just been forked as {run_id!r}. Nothing was erased.")
 
 
-def remove_copies(execute: Execute, ids: Iterable[str]) -> Shares:
+def remove_copies(execute: Execute, ids: Sequence[str]) -> Shares:
     """Deletes the runs' rows in every table but `events`. The back end must take their shares out of its index."""
     indexed: list[tuple[int, Entry]] = []
-    outcomes: list[tuple[str, str, bool]] = []
-    for run_id in ids:
-        for memory_id, scope, part, number, body, words, model, vector in execute(_INDEXED, run_id):
+    outcomes: Counter[tuple[str, str, bool]] = Counter()
+    for some in _batches(ids):
+        where = f"WHERE run_id IN ({', '.join('?' * len(some))})"
+        for memory_id, scope, part, number, body, words, model, vector in execute(f"{_INDEXED} {where}", *some):
             scopes, memory = list(dict.fromkeys([scope, part or scope])), orjson.loads(body)
             if words is not None:  # or else an older version wrote it, which counted nothing
                 indexed.append((memory_id, Entry(scopes, number, "", words.split(), model, vector, [])))
             kind, success = memory.get("kind", "experience"), memory.get("success")
             if kind == "experience" and memory.get("strategy") and success is not None:
-                outcomes += [(each, memory["strategy"], success) for each in scopes]
-        execute(_BLANK_CHUNK, run_id)
+                outcomes.update((each, memory["strategy"], success) for each in scopes)
+        execute(f"{_BLANK_CHUNK} {where} AND number = (SELECT max(number) FROM chunks)", *some)
         for table in _OF_A_RUN:
-            execute(f"DELETE FROM {table} WHERE run_id = ?", run_id)
+            execute(f"DELETE FROM {table} {where}", *some)
     return Shares(counts_of(indexed), outcomes)
+
+
+def _batches(ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (ids[start : start + 500] for start in range(0, len(ids), 500))
 
 
 def charges_of(rows: Iterable[Row]) -> dict[str, Charges]:

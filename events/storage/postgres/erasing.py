@@ -61,9 +61,7 @@ def _take_out(db: Connection, shares: erasing.Shares) -> None:
     scopes = list({within for within, *_ in [*shares.counts, *shares.outcomes]})
     if counts := [(within, name, -amount) for within, name, amount in shares.counts]:
         db.execute(index.COUNT, [*map(list, zip(*counts, strict=True))])
-    outcomes = [
-        (within, name := strategy.encode(), name, -1, -success) for within, strategy, success in shares.outcomes
-    ]
-    db.cursor().executemany(index.TALLY, outcomes)
+    for (within, strategy, success), count in shares.outcomes.items():
+        db.execute(index.TALLY, [within, strategy.encode(), strategy.encode(), -count, -count * success])
     for statement in (_NO_COUNT, _NO_TALLY):
         db.execute(statement, [scopes])

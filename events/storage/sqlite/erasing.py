@@ -13,7 +13,7 @@ from . import index, leftovers, schema
 from .database import Database
 
 _UNCOUNT = "UPDATE bank_counts SET amount = amount - ?3 WHERE scope = ?1 AND name = ?2"
-_UNTALLY = "UPDATE tallies SET tried = tried - 1, succeeded = succeeded - ?3 WHERE bank = ?1 AND strategy = ?2"
+_UNTALLY = "UPDATE tallies SET tried = tried - ?4, succeeded = succeeded - ?3 * ?4 WHERE bank = ?1 AND strategy = ?2"
 
 
 class SqliteErasures(erasing.Erasures):
@@ -64,7 +64,7 @@ def _take_out(db: sqlite3.Connection, shares: erasing.Shares) -> None:
         return
     banks = {scope(bank, "experience"): bank for (bank,) in db.execute("SELECT DISTINCT bank FROM tallies")}
     db.executemany(_UNCOUNT, shares.counts)
-    db.executemany(_UNTALLY, [(banks.get(within), *outcome) for within, *outcome in shares.outcomes])
+    db.executemany(_UNTALLY, [(banks.get(within), *how, count) for (within, *how), count in shares.outcomes.items()])
     db.execute("DELETE FROM bank_counts WHERE amount <= 0")
     db.execute("DELETE FROM tallies WHERE tried <= 0")
     # A delete would only add a marker to the search index, which spells out the words once more.

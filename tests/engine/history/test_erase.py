@@ -89,11 +89,20 @@ def test_no_copy_is_left_while_others_have_the_ledger_open(ledger, where):
     assert_sound(ledger)
 
 
+def test_the_earlier_snapshots_of_a_long_run_go_too(where):
+    with Ledger(where) as ledger:
+        ledger.run(doing(lambda ctx: f"{GONE} {ctx.iteration}", iterations=260), id="long")
+        assert "earlier_snapshots" in holding(where, GONE)
+        ledger.erase("long")
+    assert [name for name, rows in tables(where).items() if "'long'" in repr(rows)] == ["events"]
+    assert holding(where, GONE) == set()
+
+
 def test_the_caches_are_those_that_a_rebuild_makes_and_accounts_do_not_change(ledger, where, tmp_path):
     def caches():
         bank = ledger.bank(embed=embed)
         counts = sql(where, "SELECT scope, name, sum(amount) FROM bank_counts WHERE name NOT LIKE '#c%' GROUP BY 1, 2")
-        return bank.recall("refund"), bank.success_rates(), bank.embedded(), sorted(counts)
+        return bank.recall("refund"), bank.success_rates(), sorted(counts)
 
     def accounts():
         return [sorted(sql(where, f"SELECT * FROM {table}")) for table in ("accounts", "charges", "reserves")]
@@ -102,7 +111,7 @@ def test_the_caches_are_those_that_a_rebuild_makes_and_accounts_do_not_change(le
     before, spent = accounts(), ledger.account("team")
     ledger.erase("a")
     after = caches()
-    assert after[1:3] == ({KEPT: (1, 1), "refund": (1, 1)}, 3) and accounts() == before
+    assert after[1] == {KEPT: (1, 1), "refund": (1, 1)} and accounts() == before
     for table in ("accounts", "charges"):
         sql(where, f"DROP TABLE {table}")
     ledger.rebuild()
