@@ -18,6 +18,7 @@ from ..events.models import Event, Failure, Parent, Rule
 from ..events.values.state import Trees
 from ..events.values.tree import decode
 from ..projections import History, LoopState, Measurement, Pareto, Spend
+from ..projections.fields import trees_of
 from ..projections.open_step import OpenStep
 from .questions import Question, open_questions
 from .store import RunStore
@@ -120,19 +121,19 @@ class Run(Generic[S]):
     @property
     def state(self) -> S:
         """Its state: the loop's model if the loop was given, and otherwise plain data."""
-        if self._state is None or self._state[0] is not self._view.state:
-            self._state = self._view.state, self._typed(self._view.state)
+        if self._state is None or self._state[0] is not self._view.fields:
+            self._state = self._view.fields, self._typed(self._view.state)
         return self._state[1]
 
     @property
     def best(self) -> Best[S] | None:
         """Its best measurement, or `None` if it has no score."""
-        best, trees = self._view.stall.best, self._view.best_state
+        best, fields = self._view.stall.best, self._view.best_fields
         if best is None:
             return None
 
         def state() -> Any:
-            found = trees
+            found = fields and trees_of(fields)
             if found is None:
                 with self._store.reopened() as store:
                     found = store.load(self.id, best.seq).state

@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, PlainSerializer
 
 from ..events.errors import Damaged, ValueRefused
 from ..events.models import CallEvent, Event
-from ..events.values.delta import diff, patch, size
-from ..events.values.tree import Tree
+from ..events.values.delta import continued, diff, patch, size
+from ..events.values.tree import Tree, identical
 
 _CALLS = 4  # kept for each function
 _FUNCTIONS = 16
@@ -17,7 +17,28 @@ _SMALL = 160  # bytes
 _Recent = list[tuple[int, Tree]]  # by seq, oldest first
 
 
+def _continuing(earlier: Tree, arguments: Tree) -> Tree | None:
+    """The delta, if a list among the arguments goes on from the one in its place, as a chat does."""
+    old, new = (dict(enumerate(each["args"])) | each.get("kwargs", {}) for each in (earlier, arguments))
+    if list(old) != list(new) or not identical(earlier.get("bound"), arguments.get("bound")):
+        return None
+    lists = (key for key, value in new.items() if value.__class__ is list is old[key].__class__)
+    if not (edits := {key: delta for key in lists if (delta := continued(old[key], new[key], 2))}):
+        return None
+    edits |= {key: diff(old[key], new[key], 2) for key in new.keys() - edits if not identical(old[key], new[key])}
+    places = range(len(arguments["args"]))
+    changed: dict[str, Tree] = {}
+    if any(place in edits for place in places):
+        changed["args"] = {"$parts": [{"at": at, "edit": edits[at]} if at in edits else [at, at + 1] for at in places]}
+    if named := {name: edits[name] for name in arguments.get("kwargs", ()) if name in edits}:
+        changed["kwargs"] = {"$keys": named}
+    return {"$keys": changed}
+
+
 def _smallest(recent: _Recent, arguments: Tree) -> tuple[int | None, Tree]:
+    for seq, earlier in reversed(recent):
+        if delta := _continuing(earlier, arguments):
+            return seq, delta
     base, stored, least = None, arguments, size(arguments)
     whole = least
     for seq, earlier in reversed(recent):

@@ -1,9 +1,9 @@
 """Where a run stands. The runner keeps this same fold up to date, so a rebuild always equals the live view."""
 
 from dataclasses import dataclass, field
-from typing import NoReturn, Protocol
+from typing import Annotated, NoReturn, Protocol
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, PlainSerializer, PlainValidator
 
 from ..events.chain import GENESIS
 from ..events.errors import Damaged, ValueRefused
@@ -29,14 +29,16 @@ from ..events.models import (
     Step,
     Waiting,
 )
-from ..events.values.delta import patch
 from ..events.values.tree import Tree
 from .arguments import Arguments
+from .fields import Fields, patched, trees_of
 from .limits import in_force
 from .open_step import OpenStep, Wait
 from .pareto import Pareto
 from .spend import Spending
 from .stall import Score, Stall
+
+_Stored = Annotated[Fields, PlainSerializer(trees_of), PlainValidator(dict)]
 
 
 class Projection(Protocol):
@@ -91,8 +93,8 @@ class LoopState:
     closed_at: int | None = None  # between two iterations: the active time when the last one ended
     stepped_at: int | None = None  # the active time when the last step ended
     finishing: str | None = None  # the end that the last step asked for
-    state: dict[str, Tree] = field(default_factory=dict[str, Tree])
-    best_state: dict[str, Tree] | None = None  # None too where the lead fell back to an earlier step
+    fields: _Stored = field(default_factory=dict[str, Tree])
+    best_fields: _Stored | None = None  # None too where the lead fell back to an earlier step
     memories: int = 0
     had_secrets: bool = False  # among a call's arguments
     code_changed_at: int = 0
@@ -117,6 +119,14 @@ class LoopState:
     def iteration(self) -> int:
         """The one in progress or about to begin, from 1; for a finished run, its last."""
         return self.iterations + (self.status != "finished" or self.closed_at is None)
+
+    @property
+    def state(self) -> dict[str, Tree]:
+        return trees_of(self.fields)
+
+    @property
+    def best_state(self) -> dict[str, Tree] | None:
+        return self.best_fields and trees_of(self.best_fields)
 
     @property
     def best(self) -> Score | None:
@@ -161,12 +171,12 @@ class LoopState:
             self.stall.apply(event)
             self.pareto.apply(event)
             if (best := self.stall.best) is not before:
-                self.best_state = self.state if best and best.seq == event.seq else None
+                self.best_fields = self.fields if best and best.seq == event.seq else None
 
     def _change(self, changes: dict[str, Tree]) -> None:
-        self.state = state = self.state.copy()
+        self.fields = fields = self.fields.copy()
         for name, delta in changes.items():
-            state[name] = patch(state.get(name), delta) if delta.__class__ is dict else delta
+            fields[name] = patched(fields.get(name), delta) if delta.__class__ is dict else delta
 
     def _other(self, event: Event) -> None:
         if status := status_after(event):
@@ -177,7 +187,7 @@ class LoopState:
         match event:
             case Started():
                 self._identify(event)
-                self.definition, self.state, self.phase = event.definition, event.state, event.phase
+                self.definition, self.fields, self.phase = event.definition, event.state, event.phase
                 self.bank, self.shared_bank, self.origin = event.bank, event.shared_bank, event.origin
                 self.caller = event.caller
             case Forked():
@@ -197,7 +207,7 @@ class LoopState:
                 self.definition, self.origin = event.definition or self.definition, event.origin or self.origin
                 self._change(event.changes)
                 for name in event.dropped:
-                    del self.state[name]
+                    del self.fields[name]
             case CallEvent():
                 self.had_secrets |= event.secret
                 if isinstance(event, CallStarted) and event.child and event.child not in self.children:

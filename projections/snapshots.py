@@ -14,7 +14,7 @@ from ..events.errors import ValueRefused
 from .loop_state import LoopState
 
 _MARK = b"snapshot "
-_VERSION = _MARK + b"4"  # raise it whenever `LoopState` changes: older snapshots then only show how far a run got
+_VERSION = _MARK + b"5"  # raise it whenever `LoopState` changes: older snapshots then only show how far a run got
 
 
 @cache

@@ -18,11 +18,12 @@ from .effect import Effect
 
 Found = Callable[[str, str], object]  # is told of a secret's name and value
 
+DIGEST_LENGTH = 24
 _parameters: dict[object, tuple[str, ...]] = {}
 
 
 def digest_of(*parts: Tree) -> str:
-    return sha256(canonical(parts)).hexdigest()[:24]
+    return sha256(canonical(parts)).hexdigest()[:DIGEST_LENGTH]
 
 
 def arguments_of(effect: Effect[..., Any], args: Any, kwargs: Any, declared: Found) -> Tree:
@@ -69,7 +70,8 @@ def copied(value: Any) -> Any:
 
 def changed_argument(effect: Effect[..., Any], args: Any, kwargs: Any, clear: Tree) -> str | None:
     """The name of one that no longer is as `arguments_of` first gave it."""
-    if all(value.__class__ in SCALARS for value in (*args, *kwargs.values())):
+    named = clear.get("kwargs", {})
+    if all(map(_is_surely, (*args, *kwargs.values()), (*clear["args"], *named.values()))):
         return None
     names = [name or str(place + 1) for place, name in enumerate(parameter_names(effect.fn, len(args), ""))]
     try:
@@ -79,7 +81,18 @@ def changed_argument(effect: Effect[..., Any], args: Any, kwargs: Any, clear: Tr
     for name, old, new in zip(names, clear["args"], now["args"], strict=True):
         if old != new:
             return name
-    return next((name for name, old in clear.get("kwargs", {}).items() if old != now["kwargs"][name]), None)
+    return next((name for name, old in named.items() if old != now["kwargs"][name]), None)
+
+
+def _is_surely(value: Any, tree: Tree) -> bool:
+    """Whether a value still has this tree, where that is plain without encoding it."""
+    kind = value.__class__
+    if kind is not list and kind is not dict:
+        return kind in SCALARS or isinstance(value, type)
+    try:
+        return value == tree
+    except Exception:  # it holds an array, for which that has no one answer
+        return False
 
 
 def _if_data(value: Any) -> Any:

@@ -49,10 +49,9 @@ class CallMatcher:
         for key, record in open_step.calls.items():
             self._unclaimed.setdefault(record.name, set()).add(key.partition(".")[0])
 
-    def digest(self, effect: Effect[..., Any], arguments: Tree, clear: Tree, values: Any) -> str:
-        """The digest under which the call is on record, or else its own. `values` are the arguments themselves."""
-        name, cache = effect.name, effect.cache
-        own = found = digest_of(name, arguments)
+    def digest(self, effect: Effect[..., Any], own: str, arguments: Tree, clear: Tree, values: Any) -> str:
+        """The digest under which the call is on record, or else its `own`. `values` are the arguments themselves."""
+        name, cache, found = effect.name, effect.cache, own
         if self._step != self._view.steps:
             self._step, self._unclaimed, self._claimed = self._view.steps, {}, {}
         if clear is not arguments and (self._unclaimed or self._cached):

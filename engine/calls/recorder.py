@@ -79,15 +79,17 @@ class Recorder:
             self._first_use()
         _ = effect.result_type  # refused now, before any money is spent
         with self._naming:
-            clear, arguments, hidden = self.supplied.arguments(effect, args, kwargs)
+            clear, arguments, hidden, split = self.supplied.split_arguments(effect, args, kwargs, self.runtime.prefixes)
             if effect.key:
                 digest = digest_of(
                     effect.name, "key", self.supplied.arguments(effect, [effect.key(*args, **kwargs)], {})[1]
                 )
             else:
-                digest = self.runtime.matcher.digest(effect, arguments, clear, (args, kwargs))
+                own = split.digest(effect.name, arguments) if split else digest_of(effect.name, arguments)
+                digest = self.runtime.matcher.digest(effect, own, arguments, clear, (args, kwargs))
             key = scope.numbered(digest)
-            call = Call(effect, copied(args), copied(kwargs), clear, arguments, digest, key, scope, hidden, child)
+            copies = split.copies(args, kwargs) if split else (copied(args), copied(kwargs))
+            call = Call(effect, *copies, clear, arguments, digest, key, scope, hidden, child)
             call.began = self.failures.begin(call)
             self.asked.add(key)
             self.calls += not scope.outer

@@ -12,6 +12,7 @@ from ...projections import LoopState
 from ..store import RunStore
 from ..threads import background_loop, running_loop
 from .matching import CallMatcher
+from .prefixes import Prefixes
 
 
 class Runtime:
@@ -25,6 +26,7 @@ class Runtime:
         self.pid = os.getpid()
         self.lock = threading.RLock()  # never held while the disk is used
         self.matcher = CallMatcher(view, store, secrets)
+        self.prefixes = Prefixes()
         # These are not yet on record. They go with the next event, which is soon enough: nothing lasts that hangs on
         # them.
         self.readings: dict[str, Tree] = {}

@@ -2,16 +2,19 @@
 
 import gc
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from pydantic import SecretBytes, SecretStr
 
+from ...events.errors import ValueRefused
 from ...events.values.credentials import is_plain_word
 from ...events.values.masking import Secrets, restored
 from ...events.values.tree import Tree
 from ...projections import LoopState
 from .effect import Effect
 from .identity import arguments_of, masked_arguments, revealed
+from .prefixes import Prefixes, Split
 
 _NONE = Secrets(empty=True)
 
@@ -21,6 +24,20 @@ class SuppliedSecrets:
         self._secrets, self._view = secrets, view
         self.values: dict[str, str] = {}  # by a name that is unique in the step
         self.given_back: Secrets | None = None
+
+    def split_arguments(
+        self, effect: Effect[..., Any], args: Any, kwargs: Any, prefixes: Prefixes
+    ) -> tuple[Tree, Tree, list[str] | None, Split | None]:
+        """`arguments`, without the work on a list's items that an earlier call has done."""
+        self._secrets.scan()
+        if split := prefixes.split(effect, args, kwargs, known := self._secrets.count):
+            values = self.values.copy()
+            with suppress(ValueRefused):  # whose path must count every item
+                clear, masked, hidden = self.arguments(effect, *split.shortened(args, kwargs))
+                if self._secrets.count == known:  # or the earlier items may hold the new one
+                    return *split.whole(clear, masked), hidden, split
+            self.values = values
+        return *self.arguments(effect, args, kwargs), None
 
     def arguments(self, effect: Effect[..., Any], args: Any, kwargs: Any) -> tuple[Tree, Tree, list[str] | None]:
         """A call's arguments before and after masking, and the secrets that they held, if any."""
@@ -35,7 +52,6 @@ class SuppliedSecrets:
                 secrets.add(value, name)
             held.append((name, value))
 
-        secrets.scan()
         clear = arguments_of(effect, args, kwargs, declared)
         masked = masked_arguments(effect, clear, _NONE, found)
         if not held and masked == clear and secrets.mask(clear) is clear:

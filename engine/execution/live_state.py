@@ -7,12 +7,14 @@ from typing import Any, Generic, TypeVar, cast
 from pydantic import BaseModel
 
 from ...events.errors import BadInput, ValueRefused, near
-from ...events.values.delta import appended, diff
+from ...events.values.delta import diff
 from ...events.values.exact import only_data
 from ...events.values.masking import Secrets, refuse_secret
-from ...events.values.mutation import SCALARS, MutationDetector
+from ...events.values.mutation import SCALARS
 from ...events.values.state import StateCodec, Trees
-from ...events.values.tree import Tree, decode, encode, identical, tag_of
+from ...events.values.tracked import Tracked, tracked
+from ...events.values.tree import Tree, decode, encode, identical
+from ...projections.fields import Fields, tree_of, trees_of
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -24,32 +26,32 @@ def _not_returned(name: str) -> BadInput:
 class LiveState(Generic[S]):
     def __init__(self, codec: StateCodec[S], state: S, secrets: Secrets) -> None:
         self._codec, self._secrets = codec, secrets
-        self._stored: Trees = {}
+        self._stored: Fields = {}
         self._take(state)
 
     def _take(self, state: S) -> None:
         self.value = state
         self._private = encode(only_data(state.__pydantic_private__ or {}))
         self._values: dict[str, Any] = {}
-        self._detectors: dict[str, MutationDetector] = {}
+        self._tracked: dict[str, Tracked] = {}
         for name in self._codec.fields:
             self._hold(name, state.__dict__[name])
 
     def _hold(self, name: str, value: Any) -> None:
         self._values[name] = value
         if type(value) in SCALARS:
-            self._detectors.pop(name, None)
+            self._tracked.pop(name, None)
         else:
-            self._detectors[name] = MutationDetector(value)
+            self._tracked[name] = tracked(value, self._codec.bare.get(name) if self._codec.by_field else None)
 
-    def advance(self, returned: Any, stored: Trees, given_back: Secrets | None = None) -> Trees:
+    def advance(self, returned: Any, stored: Fields, given_back: Secrets | None = None) -> Trees:
         """Take what a phase returned, and give the deltas against the stored state.
 
         `given_back` has the secrets that results held for this phase. The state keeps those as the record has them.
         """
         self._stored = stored
         changes: dict[str, Any] = returned if returned.__class__ is dict else self._as_changes(returned)
-        values, detectors, seen = self._values, self._detectors, self.value.__dict__
+        values, seen = self._values, self.value.__dict__
         for name in changes:
             if name not in values and not self._codec.open:
                 hint = near(name, list(values)) or f" Its fields are {', '.join(values)}."
@@ -58,25 +60,24 @@ class LiveState(Generic[S]):
             changes = {name: self._masked(name, value, given_back) for name, value in changes.items()}
         for name, value in values.items():
             # A replay can meet a field that was added to the model after the step was recorded.
-            if (
-                name not in changes
-                and (seen.get(name, self) is not value or (name in detectors and detectors[name].changed(value)))
-                and name in stored
-            ):
-                self._check_unchanged(name, seen.get(name), stored[name])
+            if name not in changes and name in stored:
+                field = self._tracked.get(name)
+                if seen.get(name, self) is not value or (field and field.may_have_changed()):
+                    self._check_unchanged(name, seen.get(name), tree_of(stored[name]))
+                elif field:
+                    values[name] = field.value
         if not self._codec.by_field:
-            return self._advance_whole(changes, stored)
+            return self._advance_whole(changes, trees_of(stored))
         deltas: Trees = {}
         plain = self._codec.plain
         for name, value in changes.items():
-            old = stored.get(name)
             if type(value) is plain.get(name):  # a scalar, which cannot change in place
                 tree, values[name] = self._codec.write_field(name, value)
-                self._note(name, old, tree, deltas)
-            elif name not in detectors or not self._grow(name, value, old, deltas):
+                self._note(name, stored.get(name), tree, deltas)
+            elif not self._edit(name, value, deltas):
                 tree, back = self._codec.write_field(name, value)
                 self._hold(name, back)
-                self._note(name, old, tree, deltas)
+                self._note(name, stored.get(name), tree, deltas)
         self.value = self._codec.instance(values)
         return deltas
 
@@ -100,9 +101,13 @@ class LiveState(Generic[S]):
         raise BadInput(f"it returned a {type(returned).__name__}. Return a dict of the fields that change, or None.")
 
     def _note(self, name: str, old: Tree, new: Tree, deltas: Trees) -> None:
-        if old != new or not identical(old, new):
-            refuse_secret(self._secrets, f"state.{name}", new, self._stored)
+        if (old := tree_of(old)) != new or not identical(old, new):
+            self._refuse_secret(name, new)
             deltas[name] = diff(old, new)
+
+    def _refuse_secret(self, name: str, tree: Tree) -> None:
+        if self._secrets.found_in(tree):
+            refuse_secret(self._secrets, f"state.{name}", tree, trees_of(self._stored))
 
     def _check_unchanged(self, name: str, value: Any, stored: Tree) -> None:
         try:
@@ -118,31 +123,21 @@ class LiveState(Generic[S]):
             raise _not_returned(name)
         self._hold(name, back)
 
-    def _grow(self, name: str, value: Any, stored: Tree, deltas: Trees) -> bool:
-        """The quick way for a list or dict that only gained items: the old ones do not make the trip again."""
-        detector, kind = self._detectors[name], value.__class__
-        if kind not in (list, dict) or self._codec.growing.get(name) is not kind or not stored:
-            return False
-        added = detector.added(value)
-        if added is None:
-            return False
-        if kind is list:
-            kept: Any = value[: len(value) - len(added)]
-        else:
-            keys = added[::2]
-            kept = value.copy()
-            added = {key: kept.pop(key) for key in keys}
+    def _edit(self, name: str, value: Any, deltas: Trees) -> bool:
+        """Write only the items that have changed, if the field allows that."""
+        field, stored = self._tracked.get(name), self._stored
         try:
-            tree, back = self._codec.field(name).write(added)
+            edit = (
+                field and name in stored and field.edit(value, self._codec.field(name), lambda: tree_of(stored[name]))
+            )
         except ValueRefused:
-            return False  # the long way refuses it too, and with the right path
-        if kind is dict and (tag_of(stored) or tag_of(tree) or not kept.keys().isdisjoint(back)):
+            return False  # writing it whole refuses it too, and with the right path
+        if not (field and edit):
             return False
-        if back:
-            refuse_secret(self._secrets, f"state.{name}", tree, self._stored)
-            deltas[name] = appended(len(stored), tree) if kind is list else {"$keys": tree}
-        detector.extend(back if kind is list else [member for pair in back.items() for member in pair])
-        self._values[name] = kept + back if kind is list else kept | back
+        if edit.delta:
+            self._refuse_secret(name, edit.written)
+            deltas[name] = edit.delta
+        self._values[name] = field.value
         return True
 
     def _advance_whole(self, changes: dict[str, Any], stored: Trees) -> Trees:

@@ -79,7 +79,7 @@ async def perform(
         next=following,
         closes=following == first,
         finish=decided.finish,
-        changes=state.advance(returned, view.state, given_back) or None,
+        changes=state.advance(returned, view.fields, given_back) or None,
         observations=decided.observations or None,
         calls=recorder.calls,
         unused=unused,

@@ -158,6 +158,8 @@ class Replayer(Generic[S]):
                 raise Differs(path, getattr(recorded, path), getattr(replayed, path))
 
     def _compare_changes(self, recorded: Trees, replayed: Trees) -> None:
+        if identical(recorded, replayed):
+            return
         stored = self._runtime.view.state
         old, new = (
             stored | {name: patch(stored.get(name), delta) for name, delta in changes.items()}

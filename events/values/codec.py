@@ -112,6 +112,10 @@ class Codec:
             return put_back(built, self._validate(built, by_alias=False, strict=False))
         if self._lenient and type(plain) is dict:
             return self._annotation.model_construct(**plain)
+        return self.read_data(plain)
+
+    def read_data(self, plain: Any) -> Any:
+        """`read`, for what a tree without named classes decodes to."""
         return self._validate(plain, by_alias=False, strict=False)
 
     def _validate(self, value: Any, **options: Any) -> Any:

@@ -10,7 +10,11 @@ No item of the old value is used twice, so a value grows by no more than the siz
 """
 
 from bisect import bisect
-from typing import Any, cast
+from collections.abc import Iterable
+from functools import reduce
+from itertools import islice
+from operator import iadd, is_
+from typing import Any
 
 import orjson
 
@@ -33,6 +37,8 @@ def diff(old: Tree, new: Tree, depth: int = 0) -> Tree:
         return new
     if kind is str:
         return new if len(new) < 4 * _SMALL else _text(old, new)
+    if kind is list and (delta := continued(old, new, depth)):
+        return delta
     if kind not in (list, dict) or (whole := size(new)) < _SMALL:
         return new
     delta = _list(old, new, depth) if kind is list else _object(old, new, depth)
@@ -42,6 +48,74 @@ def diff(old: Tree, new: Tree, depth: int = 0) -> Tree:
 def appended(length: int, items: list[Tree]) -> Tree:
     """The delta that adds items to a list of a known length."""
     return {"$parts": [[0, length], {"new": items}]}
+
+
+def continued(old: list[Tree], new: list[Tree], depth: int = 0) -> Tree | None:
+    """The delta of a list that has kept all its items, or all but the last. Neither list is serialised for it."""
+    shared = min(len(old), len(new)) - 1
+    if shared < max(1, len(old) - 2) or not all(map(is_, islice(old, shared), new)):
+        return None
+    shared += old[shared] is new[shared]
+    if size(new[shared - 1]) < _SMALL and size(new[: min(shared, _SMALL)]) < _SMALL:
+        return None
+    parts: list[Any] = [[0, shared]]
+    for place, item in enumerate(new[shared:], shared):
+        _add_item(parts, old, place, item, depth)
+    return {"$parts": parts}
+
+
+def edited(old: list[Tree], length: int, moved: dict[int, int], written: dict[int, Tree]) -> Tree:
+    """The delta to a list of this length. Its items stay, but for those `moved` from other places or `written`."""
+    parts: list[Any] = []
+    taken, reached = set(moved.values()), 0
+    for place in sorted([*moved, *written]):
+        _add_copy(parts, reached, place)
+        reached = place + 1
+        if place in moved:
+            _add_copy(parts, moved[place], moved[place] + 1)
+        else:
+            _add_item(parts, old, len(old) if place in taken else place, written[place], 0)
+    _add_copy(parts, reached, length)
+    return {"$parts": parts}
+
+
+def spliced(length: int, cuts: Iterable[tuple[int, int, list[Tree]]]) -> Tree:
+    """The delta to a list of this length. Each cut, in order, is a place, how many items go there and which come."""
+    parts: list[Any] = []
+    reached = 0
+    for start, count, items in cuts:
+        _add_copy(parts, reached, start)
+        reached = start + count
+        for item in items:
+            _add_item(parts, [], 0, item, 0)
+    _add_copy(parts, reached, length)
+    return {"$parts": parts}
+
+
+def within_tag(tag: str, delta: Tree) -> Tree:
+    """A delta of a tag's body as one of the tag. None stays None."""
+    return delta and {"$keys": {tag: delta}}
+
+
+def _add_copy(parts: list[Any], start: int, stop: int) -> None:
+    if start < stop and parts and type(parts[-1]) is list and parts[-1][1] == start:
+        parts[-1][1] = stop
+    elif start < stop:
+        parts.append([start, stop])
+
+
+def _add_item(parts: list[Any], old: list[Tree], at: int, item: Tree, depth: int) -> bool:
+    """By way of the old item at that place, if there is one and that is smaller. Says whether it used that."""
+    if at < len(old) and identical(old[at], item):
+        _add_copy(parts, at, at + 1)
+    elif at < len(old) and (edit := diff(old[at], item, depth + 1)) is not item:
+        parts.append({"at": at, "edit": edit})
+    else:
+        if not (parts and type(parts[-1]) is dict and "new" in parts[-1]):
+            parts.append({"new": []})
+        parts[-1]["new"].append(item)
+        return False
+    return True
 
 
 def shared_length(one: str, other: str) -> int:
@@ -77,23 +151,11 @@ def _list(old: list[Tree], new: list[Tree], depth: int) -> Tree:
     parts: list[Any] = []
     at = 0  # the place in the old list that the next item probably comes from
     for item, found in zip(new, sources, strict=True):
-        last: Any = parts[-1] if parts else None
         if found is not None:
-            if type(last) is list and last[1] == found:
-                last[1] += 1
-            else:
-                parts.append([found, found + 1])
-            at = found + 1
-            continue
-        edit = diff(old[at], item, depth + 1) if at < len(old) and at not in used else item
-        if edit is not item:
+            _add_copy(parts, found, found + 1)
+        elif _add_item(parts, old, len(old) if at in used else at, item, depth):
             used.add(at)
-            parts.append({"at": at, "edit": edit})
-        elif type(last) is dict and "new" in last:
-            cast(list[Tree], last["new"]).append(item)
-        else:
-            parts.append({"new": [item]})
-        at += 1
+        at = 1 + (at if found is None else found)
     return {"$parts": parts}
 
 
@@ -143,29 +205,23 @@ def patch(old: Tree, delta: Tree) -> Tree:
 
 def _from_parts(old: Any, parts: list[Any]) -> Tree:
     kind = old.__class__
-    pieces: list[Any] = []
-    reached, copies = 0, [part for part in parts if part.__class__ is list or "new" not in part]
-    for start, stop in sorted(p if p.__class__ is list else [p["at"], p["at"] + 1] for p in copies):
+    if kind is not list and kind is not str:
+        raise TypeError(kind)
+    reached = 0
+    for start, stop in sorted([p if p.__class__ is list else [p["at"], p["at"] + 1] for p in parts if "new" not in p]):
         if not reached <= start <= stop <= len(old):
             raise ValueError(start)
         reached = stop
+    pieces: list[Any] = []
     for part in parts:
         if part.__class__ is list:
-            start, stop = part
-            piece = old[start:stop]
+            piece = old[part[0] : part[1]]
         else:
-            piece = part["new"] if "new" in part else [patch(old[part["at"]], part["edit"])]
+            piece = part["new"][:] if "new" in part else [patch(old[part["at"]], part["edit"])]
         if piece.__class__ is not kind:
             raise ValueError(part)
         pieces.append(piece)
-    if kind is str:
-        return "".join(pieces)
-    if kind is not list:
-        raise TypeError(kind)
-    items: list[Tree] = []
-    for piece in pieces:
-        items += piece
-    return items
+    return "".join(pieces) if kind is str else reduce(iadd, pieces) if pieces else []
 
 
 def difference(one: Any, other: Any, path: str = "") -> tuple[str, Any, Any] | None:

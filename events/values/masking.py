@@ -69,6 +69,11 @@ class Secrets:
             for name, value in found:
                 self.add(value, name)
 
+    @property
+    def count(self) -> int:
+        """Rises whenever one is added."""
+        return len(self._names) + len(self._words)
+
     def knows(self, value: str) -> bool:
         return value in self._names or value in self._words
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Any, Generic, TypeVar, get_origin
+from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -42,12 +42,13 @@ class StateCodec(Generic[S]):
         clash = any(field.validation_alias in list(self.fields.keys() - {name}) for name, field in self.fields.items())
         self.by_name: Source = "log" if clash else "code"
         unchecked = not any(key.startswith(("str_", "allow_inf")) for key in config)
-        bare: dict[str, Any] = {name: field.annotation for name, field in self.fields.items() if not field.metadata}
-        self.plain: dict[str, Any] = {
-            name: kind for name, kind in bare.items() if unchecked and kind in (str, int, float, bool)
+        # The types that have no constraints, so that a container's items can be checked apart from the others.
+        self.bare: dict[str, Any] = {
+            name: field.annotation for name, field in self.fields.items() if not field.metadata
         }
-        # Where the container itself has no constraint, new items can be checked without the old ones.
-        self.growing = {name: get_origin(kind) or kind for name, kind in bare.items()}
+        self.plain: dict[str, Any] = {
+            name: kind for name, kind in self.bare.items() if unchecked and kind in (str, int, float, bool)
+        }
         self._codecs: dict[str, Codec] = {}
 
     @cached_property

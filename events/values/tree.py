@@ -314,9 +314,12 @@ def decode(tree: Tree) -> Any:
         raise ValueRefused(f"its {tag} cannot be read back ({error})") from None
 
 
+_sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+
+
 def canonical(tree: Tree) -> bytes:
     """The same bytes for equal trees, in any key order. Unlike orjson's, json's floats never change."""
-    return json.dumps(tree, sort_keys=True, separators=(",", ":")).encode()
+    return _sorted_json(tree).encode()
 
 
 def identical(one: Tree, other: Tree) -> bool:

@@ -1,0 +1,114 @@
+"""A list that calls share the beginning of is not worked through again, and nothing shows that but the time."""
+
+import random
+from copy import deepcopy
+
+import pytest
+from pydantic import BaseModel, SecretStr
+
+from loopledger.engine import BadInput, Ledger
+from loopledger.engine.calls.identity import digest_of
+from loopledger.engine.calls.prefixes import Prefixes
+from loopledger.engine.ledger import reader_of
+from loopledger.events.errors import ValueRefused
+from loopledger.events.values.masking import Secrets
+from loopledger.projections.arguments import Arguments
+
+from ..phases import doing, sound
+
+
+class Note(BaseModel):
+    text: str = ""
+
+
+def message(chance):
+    content = chance.choice(["x" * 120, 1, 1.0, True, ["a"], "é", 10] * 9 + [("a",), Note(), {"$a": 1}, "h://u:pw@h"])
+    return chance.choice([{"role": "user", "content": content}] * 8 + [{"content": content, "role": "user"}, content])
+
+
+def conversations(seed, got):
+    def model(*args, **kwargs):
+        got.append(repr((args, kwargs)))
+
+    def talk(ctx):
+        chance, chats = random.Random(seed), [[], []]
+        for _ in range(60):
+            chat = chance.choice(chats)
+            chat.append(message(chance))
+            if chance.random() < 0.2:
+                chat[chance.randrange(len(chat))] = message(chance)
+            if chance.random() < 0.1:
+                del chat[chance.randrange(len(chat)) :]
+            given = chance.choice([chat, chat, deepcopy(chat), [*chat, message(chance)]])
+            extra = chance.choice([{}] * 6 + [{"a": 1}, {"z": Note}, {"key": SecretStr(f"s3cr3t-{chance.random()}")}])
+            ctx.call(model, "m", given, **extra) if seed % 2 else ctx.call(model, messages=given, **extra)
+
+    with Ledger(":memory:") as ledger:
+        ledger.run(doing(talk), id="a")
+        arguments = Arguments()
+        calls = [event for event in reader_of(ledger).events("a") if event.kind == "call_finished"]
+        return [(event.key, event.secret, repr(event.arguments and arguments.whole(event))) for event in calls]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_keys_records_and_copies_are_those_of_the_long_way(monkeypatch, seed):
+    got, expected = [], []
+    record = conversations(seed, got)
+    monkeypatch.setattr(Prefixes, "split", lambda *_: None)
+    assert record == conversations(seed, expected)
+    assert got == expected
+
+
+def chatting(model, turns, before_turn=lambda turn: None):
+    def talk(ctx):
+        chat = []
+        for turn in range(turns):
+            before_turn(turn)
+            chat.append({"role": "user", "content": f"{turn:0200}"})
+            ctx.call(model, chat)
+
+    return doing(talk)
+
+
+def test_a_turn_masks_and_stores_only_its_new_message(ledger, monkeypatch):
+    texts, mask_text = [], Secrets.mask_text
+    monkeypatch.setattr(Secrets, "mask_text", lambda self, text: texts.append(text) or mask_text(self, text))
+    ledger.run(loop := chatting(lambda chat: None, 100, lambda turn: texts.clear()), id="a")
+    assert [text for text in texts if text.isdigit()] == [f"{99:0200}"]
+    last = [event for event in reader_of(ledger).events("a") if event.kind == "call_finished"][-1]
+    assert len(str(last.arguments)) < 400
+    chat = [{"role": "user", "content": f"{turn:0200}"} for turn in range(100)]
+    assert last.key == digest_of(last.name, {"args": [chat]}) + ".1"
+    sound(ledger, loop)
+
+
+def test_a_secret_that_is_learnt_later_is_masked_in_the_earlier_items(ledger, monkeypatch):
+    def talk(ctx):
+        chat = ["tok-93hf82jd02kd", "b", "c"]
+        ctx.call(len, chat)
+        monkeypatch.setenv("LATE_API_KEY", chat[0])
+        ctx.call(len, [*chat, "d"])
+
+    ledger.run(doing(talk), id="a")
+    assert list(ledger.calls("a"))[1]["arguments"]["args"][0][0] == "<secret:LATE_API_KEY>"
+
+
+def test_a_function_that_changes_an_early_item_is_caught_and_harms_nothing(ledger):
+    def model(chat):
+        if len(chat) == 5:
+            chat[0]["role"] = "system"
+
+    with pytest.raises(BadInput, match="changed its argument chat"):
+        ledger.run(chatting(model, 6))
+
+
+def test_a_refusal_counts_the_shared_items_in_its_path(ledger):
+    def talk(ctx):
+        ctx.call(len, [1, 2, 3])
+        deep = []
+        for _ in range(120):
+            deep = [deep]
+        ctx.call(len, [1, 2, 3, deep])
+
+    with pytest.raises(ValueRefused, match=r"args\[0\]\[3\]"):
+        ledger.run(doing(talk))
