@@ -17,9 +17,14 @@ _SMALL = 160  # bytes
 _Recent = list[tuple[int, Tree]]  # by seq, oldest first
 
 
+def _by_place(arguments: Tree) -> dict[int | str, Tree]:
+    args: list[Tree] = arguments["args"]
+    return dict(enumerate(args), **arguments.get("kwargs", {}))
+
+
 def _continuing(earlier: Tree, arguments: Tree) -> Tree | None:
     """The delta, if a list among the arguments goes on from the one in its place, as a chat does."""
-    old, new = (dict(enumerate(each["args"])) | each.get("kwargs", {}) for each in (earlier, arguments))
+    old, new = _by_place(earlier), _by_place(arguments)
     if list(old) != list(new) or not identical(earlier.get("bound"), arguments.get("bound")):
         return None
     lists = (key for key, value in new.items() if value.__class__ is list is old[key].__class__)

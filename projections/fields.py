@@ -32,10 +32,11 @@ def trees_of(fields: Fields) -> dict[str, Tree]:
 
 def patched(field: Any, delta: dict[str, Any]) -> Tree | Grown:
     match delta.get("$parts"):
-        case [[0, int(length)], {"new": list(items)}]:
-            if field.__class__ is Grown and field.length == length == len(field.shared):
+        case [[0, int(length)], {"new": items}]:
+            if field.__class__ is Grown and items.__class__ is list and field.length == length == len(field.shared):
                 field.shared += items
                 return Grown(field.shared)
-            return Grown(patch(tree_of(field), delta))
+            tree = patch(tree_of(field), delta)
+            return Grown(tree) if tree.__class__ is list else tree
         case _:
             return patch(tree_of(field), delta)

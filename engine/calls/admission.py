@@ -1,7 +1,7 @@
 """Lets a call begin once its reserve fits the budget and the accounts. Those that do not fit wait in line."""
 
 import time
-from collections import Counter, OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from itertools import pairwise
@@ -11,7 +11,7 @@ from ...events.errors import BadInput, LedgerError
 from ...events.models import Rule
 from ...events.storage.accounts import Balance, locked_balances
 from ...events.storage.sql import Execute
-from ...projections.endings import Ending, kept, over
+from ...projections.endings import Ending, kept, over, unaffordable
 from ...projections.spend import NOTHING, Spend
 from ..threads import wake
 from . import decisions
@@ -31,21 +31,21 @@ class _OverAccount(NamedTuple):
     balance: Balance
 
 
+_Start = Callable[[Call], None]  # adds the event that reserves a call
 _Verdict = Literal["go"] | Future[None] | Ending | frozenset[str] | _OverAccount
 
 
 class Admission:
-    def __init__(self, runtime: LiveRuntime, start: Callable[[Call], None]) -> None:
-        """`start` adds the event that reserves a call."""
-        self._runtime, self._view, self._start = runtime, runtime.view, start
+    def __init__(self, runtime: LiveRuntime) -> None:
+        self._runtime, self._view = runtime, runtime.view
         self.accounts = {str(rule.name): rule.per or "" for rule in self._view.rules if rule.kind == "account"}
         self.in_flight: dict[str, Call] = {}
-        self.changed: Future[None] = Future()
+        self.landed: Future[None] | None = None  # for whoever waits until none is in flight
         self._by_result: dict[tuple[str, str], Call] = {}  # those in flight whose result will be cached
         self._lines: tuple[OrderedDict[Call, Future[None]], ...] = OrderedDict(), OrderedDict()  # inner calls first
-        self._held_up: Counter[str] = Counter()  # the calls that have one inside them in line
+        self._held_up: defaultdict[str, int] = defaultdict(int)  # the calls that have one inside them in line
 
-    async def admit(self, branch: Branch, call: Call) -> bool:
+    async def admit(self, branch: Branch, call: Call, start: _Start) -> bool:
         """True if the call is now in flight. Otherwise it has waited, and things may have changed."""
         scope, io, _ = branch
         try:
@@ -53,9 +53,9 @@ class Admission:
         except BadInput as refusal:
             raise scope.halt(refusal) from None
         if self.accounts and call.reserve.amount and not call.child:
-            verdict = await io.offload(self._try_with_accounts, call)
+            verdict = await io.offload(self._try_with_accounts, call, start)
         else:
-            verdict = self._try(call, {})
+            verdict = self._try(call, start, {})
         if isinstance(verdict, Ending):
             raise scope.halt(Halt(verdict.event(call.reserve.amount)))
         if isinstance(verdict, frozenset):
@@ -67,7 +67,7 @@ class Admission:
             await (scope.pause(io, verdict) if isinstance(verdict, Future) else scope.pause(io, Future(), _POLL))
         return verdict == "go"
 
-    def _try(self, call: Call, balances: Mapping[str, Balance]) -> _Verdict:
+    def _try(self, call: Call, start: _Start, balances: Mapping[str, Balance]) -> _Verdict:
         view = self._view
         with self._runtime.lock:
             call.scope.check()
@@ -83,12 +83,14 @@ class Admission:
             for rule in view.rules if balances else ():
                 if rule.kind == "account" and self._over(rule, balances[str(rule.name)], call, NOTHING):
                     return _OverAccount(rule, balances[str(rule.name)])
-            self._start(call)
+            start(call)
             self.enter(call)
             return "go"
 
     def _by_budget(self, call: Call) -> _Verdict:
         view, takes_the_rest = self._view, False
+        if not (call.child or self._first_in_line() or unaffordable(view, call.reserve.amount)):
+            return "go"
         if (left := decisions.budget_left(view)) is None and not call.child:
             return "go"
         if call.child:
@@ -115,19 +117,21 @@ class Admission:
         held_back = Spend.exactly(*balance.kept) + kept(self._view)
         return over(rule, Spend.exactly(*balance.spent) - freed, held_back, call.reserve.amount)
 
-    def _try_with_accounts(self, call: Call, *, again: bool = False) -> _Verdict:
+    def _try_with_accounts(self, call: Call, start: _Start, *, again: bool = False) -> _Verdict:
         """The look and the reserve are one transaction, so that no other process comes between."""
         verdicts: list[_Verdict] = []
 
         def decide(execute: Execute) -> None:
-            verdicts.append(self._try(call, locked_balances(execute, self._view.id, self.accounts, now(), again)))
+            verdicts.append(
+                self._try(call, start, locked_balances(execute, self._view.id, self.accounts, now(), again))
+            )
 
         try:
             self._runtime.journal.commit_after(decide)
             verdict = verdicts[-1]
             if not isinstance(verdict, _OverAccount):
                 return verdict
-            return self._wait_or_end(call, verdict) if again else self._try_with_accounts(call, again=True)
+            return self._wait_or_end(call, verdict) if again else self._try_with_accounts(call, start, again=True)
         except BadInput:
             raise
         except LedgerError as error:
@@ -175,14 +179,14 @@ class Admission:
             while call.twins:
                 wake(call.twins.pop())
             self._wake_first()
-            if not self.in_flight:
-                wake(self.changed)
+            if self.landed and not self.in_flight:
+                wake(self.landed)
 
     def _join_line(self, call: Call) -> Future[None]:
         line = self._lines[not call.scope.outer]
         is_new, line[call] = call not in line, Future()
         if is_new and call.scope.outer:
-            self._held_up.update(_outer_keys(call.scope))
+            self._hold_up(call, 1)
             if self._first_in_line() is not call:
                 self._wake_first()  # it may now have nothing left to wait for
         return line[call]
@@ -190,8 +194,12 @@ class Admission:
     def leave_line(self, call: Call) -> None:
         with self._runtime.lock:
             if self._lines[not call.scope.outer].pop(call, None):
-                self._held_up.subtract(_outer_keys(call.scope))
+                self._hold_up(call, -1)
                 self._wake_first()
+
+    def _hold_up(self, call: Call, count: int) -> None:
+        for key in _outer_keys(call.scope):
+            self._held_up[key] += count
 
     def _first_in_line(self) -> Call | None:
         return next(iter(self._lines[0] or self._lines[1]), None)

@@ -104,7 +104,15 @@ def _invoke(fn: Callable[..., Any], args: Any, kwargs: Any, key: str, timeout: f
 
 
 async def _awaited(result: Awaitable[Any], key: str, timeout: float | None) -> Any:
-    token, limit = current_key.set(key), asyncio.timeout(timeout)
+    token = current_key.set(key)
+    try:
+        return await (result if timeout is None else _within(timeout, result))
+    finally:
+        current_key.reset(token)
+
+
+async def _within(timeout: float, result: Awaitable[Any]) -> Any:
+    limit = asyncio.timeout(timeout)
     try:
         async with limit:
             return await result
@@ -112,8 +120,6 @@ async def _awaited(result: Awaitable[Any], key: str, timeout: float | None) -> A
         if limit.expired():
             raise TimedOut(f"no result within {timeout:g} s") from None
         raise
-    finally:
-        current_key.reset(token)
 
 
 def _on_worker(invocation: Callable[[], Any], key: str, timeout: float | None) -> Any:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Protocol
@@ -55,7 +55,7 @@ class LiveRecorder(Recorder):
         self.serving = runtime.offer and Serving(runtime, runtime.offer)
 
     def _prepare_step(self) -> None:
-        self.admission = Admission(self.live, self._start)
+        self.admission = Admission(self.live)
         self._scopes: set[Scope] = set()  # of the functions that are running
         self._watched: set[Scope] = set()
         self._movable: set[str] = set()  # children
@@ -67,7 +67,7 @@ class LiveRecorder(Recorder):
             with self.live.lock:
                 if not self.admission.in_flight:
                     return
-                self.admission.changed = landed = Future[None]()
+                self.admission.landed = landed = Future[None]()
             await io.pause(landed)
 
     def interrupt(self) -> None:
@@ -144,10 +144,13 @@ class LiveRecorder(Recorder):
             await self._children.run(self, branch, call)
             return
         try:
-            if await self.admission.admit(branch, call):
+            if await self.admit(branch, call):
                 await self._attempt(branch, call, attempt)
         finally:
             self.end(branch, call, NOTHING, Ended("cut"))  # if it is still in flight, it never began
+
+    def admit(self, branch: Branch, call: Call) -> Awaitable[bool]:
+        return self.admission.admit(branch, call, self._start)
 
     async def _attempt(self, branch: Branch, call: Call, attempt: Attempt) -> None:
         scope, io, ticket = branch

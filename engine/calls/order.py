@@ -11,18 +11,17 @@ The clock here runs ahead of the real one by all the recorded time that a resume
 import asyncio
 import itertools
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextvars import Context
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from typing import Literal, NamedTuple
 
 from ...events.models import KEPT, TIMER, Mark
 from ..threads import wake
+from .settling import settling_of
 from .timers import Timer
 
-_SETTLE = 16  # turns of a busy event loop with no mark, after which the branches are taken to stand still
 _HORIZON = 5.0  # seconds since the last call or wait, within which a timer's branch counts as able to move
 _PATIENCE = {"ask": 10.0, "drop": 2.0, "hand": 2.0}  # seconds beyond the recorded time, for the phase to reach a mark
 _BRIEF_PATIENCE = 0.1  # where there is reason to think that it never will
@@ -70,18 +69,17 @@ class Sequencer:
         self._happened: dict[tuple[str, str], Mark] = {}
         self._diverged = self._surprised = False
         self._open: dict[str, Ticket] = {}
-        self._states: Counter[str] = Counter()  # of the open tickets that are no timers
+        self._states: defaultdict[str, int] = defaultdict(int)  # of the open tickets that are no timers
         self._results: _Queue = []
         self._timers: _Queue = []
-        self._timer_names: Counter[str] = Counter()
+        self._timer_names: dict[str, int] = {}
         self._numbers = itertools.count()
         self._skipped = 0.0
         self._recorded_until = -math.inf  # the last result on record is due then, so that time has passed once
         self._last_mark = self.now()
-        self._quiet, self._turning = 0, False
+        self._settling = settling_of(self.loop)
         self._stuck_since: float | None = None
         self._alarm: asyncio.TimerHandle | None = None
-        self._context = Context()
 
     def now(self) -> float:
         return self.loop.time() + self._skipped
@@ -129,7 +127,7 @@ class Sequencer:
         return loop is self.loop and not self.frozen
 
     def add_timer(self, timer: Timer) -> None:
-        self._timer_names[timer.name] += 1
+        self._timer_names[timer.name] = self._timer_names.get(timer.name, 0) + 1
         key = f"{TIMER}{timer.name}.{self._timer_names[timer.name]}"
         due = timer.when() + self._skipped
         ticket = self._open[key] = Ticket(key, self.now(), lambda: timer.fire(self.loop), bool, "ready", due, 0, timer)
@@ -165,6 +163,7 @@ class Sequencer:
         if completed and not self.frozen and not self.has_followed_record:
             self._diverge()
         self.frozen = True
+        self._settling.forget(self._look)
         self._set_alarm(None)
         left, self._open = self._open.values(), {}
         for ticket in left:
@@ -176,17 +175,10 @@ class Sequencer:
 
     def stir(self, *, anew: bool = True) -> None:
         """Look again, once the branches stand still."""
-        self._quiet *= not anew
-        if not (self._turning or self.frozen):
-            self._turning = True
-            self.loop.call_soon(self._turn, context=self._context)
+        if not self.frozen:
+            self._settling.after_settling(self._look) if anew else self._settling.soon(self._look)
 
-    def _turn(self) -> None:
-        self._quiet += 1
-        if self._quiet < _SETTLE and getattr(self.loop, "_ready", True):  # with nothing ready to run, it is certain
-            self.loop.call_soon(self._turn, context=self._context)
-            return
-        self._quiet, self._turning = _SETTLE, False
+    def _look(self) -> None:
         self._set_alarm(None)
         if not self.frozen and not self._follow_record():
             self._go_on()
@@ -305,7 +297,8 @@ class Sequencer:
 
     def _begin(self, ticket: Ticket) -> None:
         self._set(ticket, "running")
-        ticket.start()
+        start, ticket.start = ticket.start, bool  # which refers to the ticket, a cycle for the garbage collector
+        start()
 
     def _enqueue(self, ticket: Ticket) -> None:
         if ("hand", ticket.key) not in self._expected:

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import threading
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -42,7 +41,7 @@ class Parked(NamedTuple):
     woken: Future[None]
 
 
-_COLLECTIONS: dict[str, Any] = {"counts": Counter, "parked": dict} | dict.fromkeys(
+_COLLECTIONS: dict[str, Any] = {"counts": dict, "parked": dict} | dict.fromkeys(
     ["waiting_on", "work", "handovers", "_sleepers"], set
 )
 
@@ -67,7 +66,7 @@ class Scope:
     event_loop: asyncio.AbstractEventLoop | None = None  # on which its own code runs, if that is async
     _task: asyncio.Task[Any] | None = None
     _cancelled_task = False
-    counts: Counter[str]
+    counts: dict[str, int]
     waiting_on: set[str]  # when it stopped
     parked: dict[Ticket, Parked]
     work: set[asyncio.Task[Any]]  # the tasks that see its awaited calls through
@@ -99,8 +98,8 @@ class Scope:
         if self.within:
             name = inside(name, self.within)
         with self.runtime.lock:
-            self.counts[name] += 1
-            return f"{name}.{self.counts[name]}"
+            self.counts[name] = count = self.counts.get(name, 0) + 1
+            return f"{name}.{count}"
 
     def check(self) -> None:
         if self.stopping:
@@ -149,6 +148,11 @@ class Scope:
         self.closed = True
         if "_sleepers" in vars(self):
             self._wake_sleepers()
+
+    def release(self) -> None:
+        """After its step. This breaks the cycles that it is part of, and so spares the garbage collector."""
+        self.is_resolved = self.on_park = _nothing
+        self.order = None
 
     async def pause(self, io: Driver, until: Future[None], seconds: float | None = None) -> None:
         self._sleepers.add(until)

@@ -59,7 +59,7 @@ class Children:
             admission.enter(call)
             if view.open_step.calls[call.key].outdated:  # the limits may have changed
                 return await self._settle(recorder, branch, call, Ended("suspended"))
-        elif not await admission.admit(branch, call):
+        elif not await recorder.admit(branch, call):
             return None
         try:
             await self._see_through(recorder, branch, call)

@@ -72,6 +72,8 @@ async def perform(
         raise error
     if view.open_step.calls:
         unused = unused_money(view.open_step, recorder.asked if recorder.used else ())
+    if recorder.used or scope.order:
+        scope.release()
     table = view.definition.phases
     first = next(iter(table))
     following = view.phase if view.ending else first if decided.finish else decided.next or table[view.phase][0]

@@ -11,10 +11,8 @@ No item of the old value is used twice, so a value grows by no more than the siz
 
 from bisect import bisect
 from collections.abc import Iterable
-from functools import reduce
-from itertools import islice
-from operator import iadd, is_
-from typing import Any
+from operator import is_not
+from typing import Any, cast
 
 import orjson
 
@@ -51,9 +49,12 @@ def appended(length: int, items: list[Tree]) -> Tree:
 
 
 def continued(old: list[Tree], new: list[Tree], depth: int = 0) -> Tree | None:
-    """The delta of a list that has kept all its items, or all but the last. Neither list is serialised for it."""
+    """The delta of a list that has kept all its items, or all but the last. It is quick if they share those."""
     shared = min(len(old), len(new)) - 1
-    if shared < max(1, len(old) - 2) or not all(map(is_, islice(old, shared), new)):
+    if shared < max(1, len(old) - 2) or old[0] != new[0]:
+        return None
+    unsure = bytes(map(is_not, old, new)).rfind(1, 0, shared) + 1  # after which they are the very same objects
+    if unsure and not identical(old[:unsure], new[:unsure]):
         return None
     shared += old[shared] is new[shared]
     if size(new[shared - 1]) < _SMALL and size(new[: min(shared, _SMALL)]) < _SMALL:
@@ -113,7 +114,7 @@ def _add_item(parts: list[Any], old: list[Tree], at: int, item: Tree, depth: int
     else:
         if not (parts and type(parts[-1]) is dict and "new" in parts[-1]):
             parts.append({"new": []})
-        parts[-1]["new"].append(item)
+        cast(list[Tree], parts[-1]["new"]).append(item)
         return False
     return True
 
@@ -134,13 +135,17 @@ def _object(old: dict[str, Tree], new: dict[str, Tree], depth: int) -> Tree:
     kept = [key for key in old if key in new]
     if kept != list(new)[: len(kept)]:  # the keys changed their order
         return new
+    return with_keys(old, new, [key for key in old if key not in new], depth) or {"$keys": {}}
+
+
+def with_keys(old: dict[str, Tree], written: dict[str, Tree], dropped: list[str], depth: int = 0) -> Tree:
+    """The delta that sets some of an object's keys and drops others. None if that changes nothing."""
     edits = {
         key: diff(old[key], value, depth + 1) if key in old else value
-        for key, value in new.items()
+        for key, value in written.items()
         if key not in old or not identical(old[key], value)
     }
-    dropped = [key for key in old if key not in new]
-    return {"$keys": edits, "$drop": dropped} if dropped else {"$keys": edits}
+    return {"$keys": edits, "$drop": dropped} if dropped else {"$keys": edits} if edits else None
 
 
 def _list(old: list[Tree], new: list[Tree], depth: int) -> Tree:
@@ -221,7 +226,12 @@ def _from_parts(old: Any, parts: list[Any]) -> Tree:
         if piece.__class__ is not kind:
             raise ValueError(part)
         pieces.append(piece)
-    return "".join(pieces) if kind is str else reduce(iadd, pieces) if pieces else []
+    if kind is str:
+        return "".join(pieces)
+    items: list[Tree] = pieces[0] if pieces else []
+    for piece in pieces[1:]:
+        items += piece
+    return items
 
 
 def difference(one: Any, other: Any, path: str = "") -> tuple[str, Any, Any] | None:

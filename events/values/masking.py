@@ -201,24 +201,24 @@ def _within(text: str, name_for: Callable[[str, str], str | None]) -> str:
 
 def _changed(tree: Tree, change: Callable[[str, str], str], name: str = "") -> Tree:
     """Each text goes through `change`, with the name that it stands under. The very same tree if none changes."""
-
-    def walk(tree: Tree, name: str) -> Tree:
-        kind = tree.__class__
-        if kind is str:
-            return change(name, tree)
-        if kind is list:
-            if len(tree) == 2 and type(tree[0]) is type(tree[1]) is str and name == "$tuple":  # a header, or a login
-                return [change("", tree[0]), change(tree[0], tree[1])]
-            return [walk(item, name) for item in tree]
-        if kind is not dict:
-            return tree
-        if "$bytes" in tree:
-            text = change(name, b64decode(tree["$bytes"]).decode(errors="surrogateescape"))
-            return {"$bytes": b64encode(text.encode(errors="surrogateescape")).decode()}
-        return {change("", key): walk(value, key) for key, value in cast(dict[str, Any], tree).items()}
-
-    changed = walk(tree, name)
+    changed = _walked(tree, change, name)
     return tree if changed == tree else changed
+
+
+def _walked(tree: Tree, change: Callable[[str, str], str], name: str) -> Tree:
+    kind = tree.__class__
+    if kind is str:
+        return change(name, tree)
+    if kind is list:
+        if len(tree) == 2 and type(tree[0]) is type(tree[1]) is str and name == "$tuple":  # a header, or a login
+            return [change("", tree[0]), change(tree[0], tree[1])]
+        return [_walked(item, change, name) for item in tree]
+    if kind is not dict:
+        return tree
+    if "$bytes" in tree:
+        text = change(name, b64decode(tree["$bytes"]).decode(errors="surrogateescape"))
+        return {"$bytes": b64encode(text.encode(errors="surrogateescape")).decode()}
+    return {change("", key): _walked(value, change, key) for key, value in cast(dict[str, Any], tree).items()}
 
 
 def _texts(tree: Tree) -> Iterator[str]:

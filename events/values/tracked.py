@@ -11,9 +11,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple, get_args, get_origin
 
 from .codec import Codec
-from .delta import appended, diff, edited, spliced, within_tag
+from .delta import appended, edited, spliced, with_keys, within_tag
 from .mutation import MutationDetector, replaced, unequal
-from .tree import Tree, canonical, decode, encode, identical, tag_of
+from .tree import Tree, canonical, decode, encode, tag_of
 
 Stored = Callable[[], Tree]  # gives the field's tree before the step, which may take a copy
 
@@ -91,7 +91,7 @@ class _List(Tracked):
         left = {*self._replaced(value), *mutated, *range(len(value), length)}  # the places that lost their item
         if not left:
             trees, back = codec.write(value[length:])
-            self._take(len(value), dict(enumerate(back, length)))
+            self._take(len(value), dict(zip(range(length, len(value)), back, strict=True)))
             return Edit(appended(length, trees) if trees else None, trees)
         free = {id(old[place]): place for place in left.difference(mutated)}
         places = [*sorted(place for place in left if place < len(value)), *range(length, len(value))]
@@ -176,23 +176,16 @@ class _Dict(Tracked):
         if list(back) != [keys[place] for place in new]:  # a key was converted, and may now be another's
             return None
         moved = {place: moved[place] for place in moved.keys() - set(new)}
-        if tag_of(before := stored()):
-            if tag_of(tree) is None and new:
+        if tag_of(before := stored()):  # its keys are not all text, so it is stored as a list of pairs
+            if not (tag_of(tree) if new else any(type(key) is not str for key in keys)):
                 return None
-            delta = edited(before["$map"], len(keys), moved, dict(zip(new, tree.get("$map", ()), strict=True)))
-            delta = within_tag("$map", _edit(delta, length, tree).delta)
-            if not new and all(type(key) is str for key in keys):
-                return None
+            pairs = edited(before["$map"], len(keys), moved, dict(zip(new, tree.get("$map", ()), strict=True)))
+            delta = within_tag("$map", _edit(pairs, length, tree).delta)
         elif tag_of(tree):
             return None
         else:
-            edits = {key: each for key, each in tree.items() if key not in before or not identical(before[key], each)}
-            delta = {
-                "$keys": {key: diff(before[key], each, 1) if key in before else each for key, each in edits.items()}
-            }
-            if len(kept) < length:
-                delta["$drop"] = list(encode(dict.fromkeys(key for key in self._keys if key not in value)))
-            delta = delta if delta != {"$keys": {}} else None
+            dropped = [key for key in self._keys if key not in value] if len(kept) < length else []
+            delta = with_keys(before, tree, list(encode(dict.fromkeys(dropped))))
         items = {place: old[place] for place in moved} | dict(zip(new, back.values(), strict=True))
         self._detector.update(len(keys), items)
         self.value = value.copy()
