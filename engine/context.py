@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from copy import deepcopy
 from datetime import datetime, timedelta
 from random import Random
-from typing import Any, Generic, Literal, ParamSpec, overload
+from typing import Any, Generic, Literal, ParamSpec, cast, overload
 
 from pydantic import BaseModel, ValidationError
 from typing_extensions import TypeVar
@@ -588,7 +588,9 @@ class Context(Generic[S]):
         return self._recorder.read(scope, scope.numbered(name), look)
 
     def _begin(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        return self._recorder.begin(self._scope(), effect(fn), args, kwargs)
+        return self._recorder.begin(
+            self._scope(), cast(Any, fn) if isinstance(fn, Effect) else effect(fn), args, kwargs
+        )
 
     def _begin_child(self, loop: Loop[Any], initial: Any, budget: Amount | None) -> Call:
         check_is_loop(loop)

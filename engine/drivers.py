@@ -19,6 +19,7 @@ from .threads import call_on, result_of, wake, when_done
 
 T = TypeVar("T")
 A = TypeVarTuple("A")
+_Asked = tuple[Journal, "asyncio.Future[None]"]  # a commit, and who waits for it
 _READERS = 4  # threads of a ledger, besides its one writer
 
 
@@ -64,6 +65,7 @@ class LedgerThreads:
 
     def __init__(self, log: Log) -> None:
         self._log, self._pid = log, 0
+        self._asked: dict[asyncio.AbstractEventLoop, list[_Asked]] = {}
 
     def _start(self) -> None:
         with _making:
@@ -71,7 +73,7 @@ class LedgerThreads:
                 self._readers = ThreadPoolExecutor(_READERS, "loopledger-reader")
                 self._writer = ThreadPoolExecutor(1, "loopledger-writer")
                 self._lock, self._writing = threading.Lock(), False
-                self._waiting: list[tuple[Journal, asyncio.Future[None]]] = []
+                self._waiting: list[_Asked] = []
                 self._pid = os.getpid()
 
     def submit(self, work: Callable[[*A], T], *args: *A) -> Future[T]:
@@ -80,16 +82,22 @@ class LedgerThreads:
         return self._readers.submit(contextvars.copy_context().run, work, *args)
 
     def commit(self, journal: Journal) -> asyncio.Future[None]:
-        """All that is added while the writer is busy goes into its next commit, with one sync."""
+        """All that is asked for in one turn of an event loop, or while the writer is busy, shares one sync."""
+        loop = asyncio.get_running_loop()
+        if (asked := self._asked.get(loop)) is None:
+            asked = self._asked[loop] = []
+            loop.call_soon(self._hand_over, loop)
+        asked.append((journal, done := loop.create_future()))
+        return done
+
+    def _hand_over(self, loop: asyncio.AbstractEventLoop) -> None:
         if self._pid != os.getpid():
             self._start()
-        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         with self._lock:
-            self._waiting.append((journal, done))
+            self._waiting += self._asked.pop(loop)
             if not self._writing:
                 self._writer.submit(self._write)
                 self._writing = True
-        return done
 
     def _write(self) -> None:
         while True:

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from copy import copy
 
 from ..events.chain import Row, seal
@@ -183,9 +183,11 @@ class Journal:
 def commit_together(log: Log, journals: Iterable[Journal]) -> None:
     """With as few syncs as can be. An error is left as its journal's `failure`."""
     commits: dict[Journal, Commit] = {}
-    with ExitStack() as stack:
+    locked: list[Journal] = []
+    try:
         for journal in journals:
-            stack.enter_context(journal.writing)
+            journal.writing.acquire()
+            locked.append(journal)
             if not journal.failure and (commit := journal.prepared()):
                 commits[journal] = commit
         try:
@@ -199,3 +201,6 @@ def commit_together(log: Log, journals: Iterable[Journal]) -> None:
                 journal.stored(commit)
             except BaseException as failure:
                 journal.failure = failure
+    finally:
+        for journal in locked:
+            journal.writing.release()

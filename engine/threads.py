@@ -31,8 +31,10 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
 
 
 def wake(future: "Future[None] | asyncio.Future[None]") -> None:
-    with suppress(InvalidStateError, asyncio.InvalidStateError):
+    try:  # noqa: SIM105, as `suppress` takes longer than all the rest
         future.set_result(None)
+    except (InvalidStateError, asyncio.InvalidStateError):
+        pass
 
 
 def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> None:

@@ -1,7 +1,7 @@
 """What each kind of event holds. Money is in whole billionths of a dollar, and time in microseconds."""
 
 from functools import cache
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints
 
@@ -459,22 +459,27 @@ class Erased(Event):
     recalled_by: list[str] = []  # the runs that stay, and hold copies of its memories
 
 
-_STEP = {name: field.default for name, field in Step.model_fields.items()}
-_STEP_FIELDS = set(_STEP)
 _set_values, _set_fields, _set_extra, _set_private = (
     vars(BaseModel)[slot].__set__
     for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
 )
+_E = TypeVar("_E", bound=Event)
 
 
-def _unchecked_step(**fields: Any) -> Step:
-    step = object.__new__(Step)
-    _set_values(step, _STEP | fields)
-    _set_fields(step, _STEP_FIELDS)
-    _set_extra(step, None)
-    _set_private(step, None)
-    return step
+def _unchecked(model: type[_E]) -> type[_E]:
+    defaults = {name: field.default for name, field in model.model_fields.items()}
+    names = set(defaults)
+
+    def new(**fields: Any) -> _E:
+        event = object.__new__(model)
+        _set_values(event, defaults | fields)
+        _set_fields(event, names)
+        _set_extra(event, None)
+        _set_private(event, None)
+        return event
+
+    return cast(type[_E], new)
 
 
-# `Step` for the engine's own values, which the type checker has seen. Validating them would slow each step by a tenth.
-new_step = cast(type[Step], _unchecked_step)
+# For the engine's own values, which the type checker has seen. Validating them would slow each step by a tenth.
+new_step, new_call_started, new_call_finished = _unchecked(Step), _unchecked(CallStarted), _unchecked(CallFinished)

@@ -159,6 +159,7 @@ def _check(made: Effect[..., Any]) -> None:
             as_spend(amount)
     errors: tuple[Any, ...] = made.retry_on if isinstance(made.retry_on, tuple) else (made.retry_on,)
     problems = {
+        "name= must be text": not isinstance(terms.name, str),
         "retries= must be a whole number of 0 or more": not isinstance(terms.retries, int) or terms.retries < 0,
         "timeout= must be a number of seconds above 0": terms.timeout is not None
         and not (isinstance(terms.timeout, Real) and float(terms.timeout) > 0),

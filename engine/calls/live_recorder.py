@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from ...events.chain import check_fits
 from ...events.errors import BadInput, LedgerError, ValueRefused
-from ...events.models import Asked, CallFinished, CallStarted, Paused
+from ...events.models import Asked, Paused, new_call_finished, new_call_started
 from ...events.values.tree import Tree
 from ...projections.endings import kept
 from ...projections.open_step import CallRecord, Resolution
@@ -228,14 +228,14 @@ class LiveRecorder(Recorder):
             return
         amount, closing = call.reserve.amount, kept(self.view)
         accounts = self.admission.accounts if (closing if call.child else amount) else {}
-        started = CallStarted(
+        started = new_call_started(
             **self._about(call),
             nanos=amount.nanos,
             tokens=amount.tokens,
             metered=call.reserve.is_unknown,
             accounts=accounts,
             kept=[closing.nanos, closing.tokens] if accounts and closing else [],
-            at_most_once=call.effect.at_most_once,
+            at_most_once=bool(call.effect.at_most_once),
             child=self._children.new_id(call) if call.child else None,
         )
         self.live.record(call.scope, started)
@@ -247,7 +247,7 @@ class LiveRecorder(Recorder):
         scope, _, ticket = branch
         cost, fingerprint = call.reserve.amount if reported is None else reported, call.fingerprint
         with self.live.lock:
-            finished = CallFinished(
+            finished = new_call_finished(
                 **self._about(call),
                 nanos=cost.nanos,
                 tokens=cost.tokens,

@@ -1,5 +1,6 @@
 """What a call reserves and what it cost, from its effect's terms. These are pure functions."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ...events.errors import BadInput
@@ -56,12 +57,21 @@ def reserve_for(terms: Effect[..., Any], args: Any, kwargs: Any) -> Reserve:
         return FREE
     declared = terms.reserve(*args, **kwargs) if callable(terms.reserve) else terms.reserve
     fixed = None if callable(terms.cost) else terms.cost  # a fixed price is its own reserve
+    are_numbers = declared.__class__ in _NUMBERS and fixed.__class__ in _NUMBERS
+    return (_reserve_of_numbers if are_numbers else _reserve)(declared, fixed, callable(terms.cost))
+
+
+def _reserve(declared: Any, fixed: Any, reports_cost: bool) -> Reserve:
     amounts = [as_spend(amount) for amount in (declared, fixed) if amount is not None]
     known = {unit for amount in amounts for unit in units_of(amount)}
-    if known and not callable(terms.cost):
+    if known and not reports_cost:
         known.add("tokens")  # tokens cost money, but money need not buy tokens, and nothing here will report any
     usd, tokens = (next((each for each in amounts if unit in units_of(each)), NOTHING) for unit in ("usd", "tokens"))
     return Reserve(Spend.exactly(usd.nanos, tokens.tokens), frozenset({"usd", "tokens"} - known))
+
+
+_NUMBERS = (int, float, type(None))
+_reserve_of_numbers = lru_cache(maxsize=256)(_reserve)
 
 
 def check_bounded(name: str, reserve: Reserve, rules: list[Rule]) -> None:

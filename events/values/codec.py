@@ -7,7 +7,8 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import count
 from numbers import Number
-from typing import Any, Literal, cast
+from types import UnionType
+from typing import Any, Literal, Union, cast, get_args, get_origin
 
 import orjson
 from pydantic import BaseModel, ConfigDict, PydanticSchemaGenerationError, RootModel, TypeAdapter, ValidationError
@@ -19,7 +20,7 @@ from .frames import pandas_kind
 from .paths import keyed, shown, step_into
 from .schemas import nodes
 from .shapes import schema_in
-from .tree import Tree, UnknownType, decode, encode, fields_of
+from .tree import MAX_DEPTH, Tree, UnknownType, decode, encode, fields_of
 
 # Where a value comes from. The log holds plain data, whatever is declared, and a person may write `"3"` for `3`.
 Source = Literal["code", "log", "person"]
@@ -45,7 +46,7 @@ class Codec:
                 raise
         self._classes = Classes(self._adapter.core_schema, _validated_as)
         self._lazy = any(nodes(self._adapter.core_schema, "generator"))
-        self._lenient = _builds_itself(annotation)
+        self._lenient, self._is_of_json = _builds_itself(annotation), _is_of_json(annotation)
 
     @cached_property
     def schema(self) -> Tree:
@@ -61,6 +62,8 @@ class Codec:
         if value is not plain:
             valid = put_back(value, valid)
         _check_nothing_lost(value, valid, parse=source == "person")
+        if self._is_of_json and _is_json(valid, MAX_DEPTH - self._depth):  # it has nothing to lose on the way
+            return (tree := encode(valid, self._depth)), decode(tree)
         try:
             return self._write_plainly(valid)
         except ValueRefused:
@@ -184,6 +187,22 @@ def _check_json(value: Any, tagged: bool = False) -> bool:
         what = "dict with keys that are not strings" if kind is dict else value if kind is float else kind.__name__
         raise ValueRefused(f"{what} is not a JSON value, and no type is declared for it")
     return found
+
+
+def _is_of_json(annotation: Any) -> bool:
+    """Whether it is made of JSON's own types, with no validator or constraint."""
+    if get_origin(annotation) in (list, dict, Union, UnionType):
+        return all(map(_is_of_json, get_args(annotation)))
+    return annotation is Any or annotation in _JSON_SCALARS
+
+
+def _is_json(value: Any, levels: int) -> bool:
+    kind = value.__class__
+    if kind is dict and all(key.__class__ is str for key in value):
+        value = value.values()
+    elif kind is not list:
+        return kind in _JSON_SCALARS
+    return levels > 0 and all(item.__class__ in _JSON_SCALARS or _is_json(item, levels - 1) for item in value)
 
 
 def _builds_itself(annotation: Any) -> bool:

@@ -212,6 +212,11 @@ def _from_parts(old: Any, parts: list[Any]) -> Tree:
     kind = old.__class__
     if kind is not list and kind is not str:
         raise TypeError(kind)
+    match parts:
+        case [[0, int(stop)], {"new": added}] if stop == len(old) and added.__class__ is kind:  # the usual, and quick
+            return old + added
+        case _:
+            pass
     reached = 0
     for start, stop in sorted([p if p.__class__ is list else [p["at"], p["at"] + 1] for p in parts if "new" not in p]):
         if not reached <= start <= stop <= len(old):

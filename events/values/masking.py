@@ -141,7 +141,9 @@ class Secrets:
         """Also masks whatever stands as a credential. `name` is that of the parameter that the tree is given for."""
 
         def masked(name: str, text: str) -> str:
-            text = self.mask_text(text)
+            text = self.mask_text(text) if self.values else text
+            if not (certainty(name) or credentials.may_hold_one(text)):
+                return text
             if (credential := credential_in(name, text)) and not PLACEHOLDER.search(credential):
                 found(name, credential)
                 return text.replace(credential, placeholder(name))

@@ -59,6 +59,7 @@ class StateCodec(Generic[S]):
         if name not in self._codecs:
             field = self.fields[name]
             declared: Any = Annotated[field.annotation, *field.metadata, Field(discriminator=field.discriminator)]  # pyright: ignore
+            declared = declared if field.metadata or field.discriminator else field.annotation
             self._codecs[name] = Codec(declared, ConfigDict(**self.model.model_config))
         return self._codecs[name]
 
