@@ -7,19 +7,19 @@ import asyncio
 import contextvars
 import os
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, Protocol, TypeVar, TypeVarTuple
 
 from ..events.storage.log import Log
+from .batches import Batches
 from .journal import Journal, commit_together
-from .threads import call_on, result_of, wake, when_done
+from .threads import result_of, wake, when_done
 
 T = TypeVar("T")
 A = TypeVarTuple("A")
-_Asked = tuple[Journal, "asyncio.Future[None]"]  # a commit, and who waits for it
 _READERS = 4  # threads of a ledger, besides its one writer
 
 
@@ -31,6 +31,10 @@ class Driver(Protocol):
     async def result(self, future: Future[T]) -> T: ...
 
     async def commit(self, journal: Journal) -> None: ...
+
+    async def is_undisturbed(self, run_id: str) -> bool:
+        """True if a look that it shares with other runs finds the run still held, and nothing asked of it."""
+        ...
 
     async def pause(self, until: Future[None], seconds: float | None = None) -> None: ...
 
@@ -44,6 +48,9 @@ class Blocking:
 
     async def commit(self, journal: Journal) -> None:
         journal.commit()
+
+    async def is_undisturbed(self, run_id: str) -> bool:
+        return False
 
     async def pause(self, until: Future[None], seconds: float | None = None) -> None:
         futures.wait([until], seconds)
@@ -65,15 +72,14 @@ class LedgerThreads:
 
     def __init__(self, log: Log) -> None:
         self._log, self._pid = log, 0
-        self._asked: dict[asyncio.AbstractEventLoop, list[_Asked]] = {}
 
     def _start(self) -> None:
         with _making:
             if self._pid != os.getpid():
                 self._readers = ThreadPoolExecutor(_READERS, "loopledger-reader")
                 self._writer = ThreadPoolExecutor(1, "loopledger-writer")
-                self._lock, self._writing = threading.Lock(), False
-                self._waiting: list[_Asked] = []
+                self._commits = Batches[Journal](self._writer, partial(commit_together, self._log))
+                self._looks = Batches[str](self._writer, self._log.holds.undisturbed)
                 self._pid = os.getpid()
 
     def submit(self, work: Callable[[*A], T], *args: *A) -> Future[T]:
@@ -81,37 +87,17 @@ class LedgerThreads:
             self._start()
         return self._readers.submit(contextvars.copy_context().run, work, *args)
 
-    def commit(self, journal: Journal) -> asyncio.Future[None]:
-        """All that is asked for in one turn of an event loop, or while the writer is busy, shares one sync."""
-        loop = asyncio.get_running_loop()
-        if (asked := self._asked.get(loop)) is None:
-            asked = self._asked[loop] = []
-            loop.call_soon(self._hand_over, loop)
-        asked.append((journal, done := loop.create_future()))
-        return done
-
-    def _hand_over(self, loop: asyncio.AbstractEventLoop) -> None:
+    def commit(self, journal: Journal) -> asyncio.Future[bool]:
+        """With one sync for all the runs that ask together."""
         if self._pid != os.getpid():
             self._start()
-        with self._lock:
-            self._waiting += self._asked.pop(loop)
-            if not self._writing:
-                self._writer.submit(self._write)
-                self._writing = True
+        return self._commits.ask(journal)
 
-    def _write(self) -> None:
-        while True:
-            with self._lock:
-                batch, self._waiting = self._waiting, []
-                if not batch:
-                    self._writing = False
-                    return
-            commit_together(self._log, dict.fromkeys(journal for journal, _ in batch))
-            by_loop: defaultdict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = defaultdict(list)
-            for _, done in batch:
-                by_loop[done.get_loop()].append(done)
-            for loop, waiting in by_loop.items():
-                call_on(loop, _wake_all, waiting)
+    def is_undisturbed(self, run_id: str) -> asyncio.Future[bool]:
+        """With one query for all the runs that ask together."""
+        if self._pid != os.getpid():
+            self._start()
+        return self._looks.ask(run_id)
 
     def close(self) -> None:
         """Whatever is submitted afterwards gets new threads, and the ledger's own refusal."""
@@ -124,11 +110,6 @@ class LedgerThreads:
 _making = threading.Lock()
 
 
-def _wake_all(waiting: list[asyncio.Future[None]]) -> None:
-    for done in waiting:
-        wake(done)
-
-
 class Awaiting:
     """With `on_cancel`, a cancellation calls that. Without, it is raised once the work in hand is done."""
 
@@ -139,24 +120,28 @@ class Awaiting:
         return await self.result(self._threads.submit(work, *args))
 
     async def result(self, future: Future[T]) -> T:
-        await self._see_through(lambda: when_done(future))
+        await self._see_through(partial(when_done, future))
         return result_of(future)
 
     async def commit(self, journal: Journal) -> None:
         if journal.committed < journal.view.seq:
-            await self._see_through(lambda: self._threads.commit(journal))
+            await self._see_through(partial(self._threads.commit, journal))
         journal.check()
 
-    async def _see_through(self, begin: Callable[[], asyncio.Future[None]]) -> None:
+    async def is_undisturbed(self, run_id: str) -> bool:
+        return await self._see_through(partial(self._threads.is_undisturbed, run_id))
+
+    async def _see_through(self, begin: Callable[[], asyncio.Future[T]]) -> T:
         cancellation = None
         while True:
             try:
-                await begin()
+                result = await begin()
                 break
             except asyncio.CancelledError as error:
                 cancellation = self._on_cancel() if self._on_cancel else error
         if cancellation:
             raise cancellation
+        return result
 
     async def pause(self, until: Future[None], seconds: float | None = None) -> None:
         done = when_done(until)

@@ -17,7 +17,7 @@ LAYERS = [
     "events",
     "projections",
     "engine.loop engine.machine engine.stop engine.store engine.run engine.questions"
-    " engine.journal engine.drivers engine.threads engine.chunk_writer",
+    " engine.journal engine.drivers engine.batches engine.threads engine.chunk_writer",
     "engine.calls engine.context",
     "engine.execution",
     "engine.history",

@@ -26,12 +26,12 @@ class LiveRuntime(Runtime):
         deps: Any,
         home: asyncio.AbstractEventLoop | None,
         requested: Callable[[], Event | None],
-        is_undisturbed: Callable[[bool], bool],
+        is_left_alone: Callable[[], bool],
     ) -> None:
-        """`requested` gives the halt that someone asked for. `is_undisturbed` may say at once that there is none."""
+        """`requested` gives the halt that someone asked for. With `is_left_alone`, only the ledger could hold one."""
         super().__init__(journal.view, store, secrets, deps, home)
         self.journal, self.lock = journal, journal.lock
-        self.requested, self.is_undisturbed = requested, is_undisturbed
+        self._requested, self._is_left_alone = requested, is_left_alone
         self.offer: Offer | None = None  # what a fork may be served
         self.described: set[str] = set()  # the functions whose results' schema this runner has recorded
         self._collecting = threading.Lock()
@@ -61,19 +61,29 @@ class LiveRuntime(Runtime):
         except LedgerError as error:
             raise scope.halt(error) from error.__cause__
 
+    def is_undisturbed(self, *, files: bool) -> bool:
+        """True if it is plain at once that nobody has asked for a halt, and with `files`, that the run is held."""
+        return self._is_left_alone() and self.store.log.holds.is_undisturbed(self.view.id, files=files)
+
+    async def request(self, io: Driver, *, files: bool) -> Event | None:
+        """The halt that someone has asked for. With `files`, it also confirms the hold."""
+        if await io.is_undisturbed(self.view.id) and self._is_left_alone():
+            return None
+        return await io.offload(self._confirmed_request if files else self._requested)
+
     async def check_may_go_on(self, scope: Scope, io: Driver) -> None:
         """Before money is spent. A call in flight finishes, with the calls inside it, and so does a closing phase."""
-        if self.is_undisturbed(True):
+        if self.is_undisturbed(files=True):
             return
         try:
-            event = await io.offload(self._confirmed_request)
+            event = await self.request(io, files=True)
         except LedgerError as error:
             raise scope.halt(error) from None
         if event and not (scope.outer or self.view.ending):
             raise scope.halt(Halt(event))
 
     def _confirmed_request(self) -> Event | None:
-        event = self.requested()
+        event = self._requested()
         self.store.log.holds.confirm(self.view.id)
         return event
 

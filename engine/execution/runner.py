@@ -178,7 +178,7 @@ class Runner(Generic[S]):
 
     async def _drive(self, journal: Journal, state: S, on_step: OnStep | None) -> None:
         runtime = LiveRuntime(
-            journal, self._store, self._secrets, self.deps, self._home, self._requested, self._is_undisturbed
+            journal, self._store, self._secrets, self.deps, self._home, self._requested, self._is_left_alone
         )
         children = Children(self._store, journal.view, self._run_child, self._requested)
         self._stepper = stepper = Stepper(self.io, self._loop, state, runtime, children, self.recorder_class)
@@ -200,10 +200,11 @@ class Runner(Generic[S]):
         child.recorder_class = self.recorder_class
         await child.run(start)
 
-    def _is_undisturbed(self, files: bool) -> bool:
-        if self._stopping or (self._caller and not self._caller._is_undisturbed(False)):
-            return False
-        return self._log.holds.is_undisturbed(self._id, files=files)
+    def _is_left_alone(self) -> bool:
+        """True if it is plain at once that neither this runner nor a caller's has been told to stop."""
+        if self._stopping or not (caller := self._caller):
+            return not self._stopping
+        return caller._is_left_alone() and self._log.holds.is_undisturbed(caller._id, files=False)
 
     def _requested(self) -> Event | None:
         """The halt that someone has asked for, if any. Whatever stops a caller stops its child."""

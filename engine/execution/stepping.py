@@ -100,7 +100,7 @@ class Stepper(Generic[S]):
         io, view, runtime = self._io, self._view, self._runtime
         while not (ending := due(view)):
             if not view.ending:
-                if not runtime.is_undisturbed(False) and (asked := await io.offload(runtime.requested)):
+                if not runtime.is_undisturbed(files=False) and (asked := await runtime.request(io, files=False)):
                     return asked
                 if last_step is not None and view.steps >= last_step:
                     return Paused()

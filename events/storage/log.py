@@ -113,6 +113,10 @@ class Holds(Protocol):
         """True if it is plain at once that `requested` has nothing, and with `files`, that `confirm` would pass."""
         ...
 
+    def undisturbed(self, run_ids: Collection[str]) -> set[str]:
+        """Those of these held runs for which `requested` has nothing and `confirm` would pass. It raises nothing."""
+        ...
+
 
 class Listener(Protocol):
     def wait(self, seconds: float) -> bool:

@@ -59,6 +59,9 @@ class NoThreads:
         commit_together(self._log, [journal])
         return asyncio.sleep(0)
 
+    def is_undisturbed(self, run_id):
+        return asyncio.sleep(0, False)
+
     def close(self):
         pass
 

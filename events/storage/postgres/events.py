@@ -15,7 +15,7 @@ from ..runs import ERASED, IS_ERASED
 from ..sql import Execute
 from . import index
 from .database import WAKE, Database
-from .rows import Spool, insert, insert_all, is_stored, select
+from .rows import Spool, insert, insert_all, is_stored, pages, select
 from .server import Connection, executing, transaction
 
 _SNAPSHOT = "INSERT INTO snapshots VALUES (%s, %s) ON CONFLICT (run_id) DO UPDATE SET body = excluded.body"
@@ -65,7 +65,9 @@ class PostgresEvents:
     def _append(self, parts: Sequence[_Part], imported: bool = False) -> None:
         database, sent = self._database, False
         first = parts[0]
-        alone = len(parts) == 1 and first.rows == [first.last] and not (first.snapshot or imported)
+        is_plain = not (imported or any(part.snapshot or not isinstance(part.rows, list) for part in parts))
+        paged = list(pages(row for part in parts for row in part.rows)) if is_plain else []
+        is_one_statement = len(paged) == 1 and all(map(tables.changes_none, paged[0]))
 
         def work(db: Connection) -> None:
             nonlocal sent
@@ -74,8 +76,8 @@ class PostgresEvents:
                 sent = True
                 for hold, part in zip(holds, parts, strict=True):
                     hold.writing = part.last.hash
-                if alone and tables.changes_none(first.last):
-                    insert(db, first.last)
+                if is_one_statement:
+                    insert(db, paged[0])
                 else:
                     with transaction(db):
                         self._write(db, parts, imported)

@@ -1,5 +1,10 @@
 """Who runs each run of a PostgreSQL ledger, and the requests that wait for them."""
 
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+
+from ...errors import LedgerError
 from ..log import Request
 from .database import Database
 from .server import Connection
@@ -67,3 +72,17 @@ class PostgresHolds:
 
     def is_undisturbed(self, run_id: str, *, files: bool) -> bool:
         return False  # only the server knows
+
+    def undisturbed(self, run_ids: Collection[str]) -> set[str]:
+        """One query on each connection that holds any, which also shows whether that is alive."""
+        database, found = self._database, set[str]()
+        by_session: defaultdict[object, list[str]] = defaultdict(list)
+        for run_id in run_ids:
+            by_session[database.holders.get(run_id)].append(run_id)
+        for held in by_session.values():
+            with suppress(LedgerError):
+                asked = database.optional("SELECT run_id FROM requests WHERE run_id = ANY(%b)", held, run_id=held[0])
+                for run_id in held:
+                    database.hold_of(run_id)
+                found |= set(held).difference(run_id for (run_id,) in asked)
+        return found

@@ -1,7 +1,7 @@
 """Rows into and out of the table of events, byte for byte."""
 
 import marshal
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, LiteralString
 
 from psycopg import errors
@@ -16,30 +16,33 @@ _INSERT = """INSERT INTO events (run_id, seq, kind, version, at, active, iterati
     RETURNING pos"""
 
 
-def insert(db: Connection, row: Row) -> int:
-    """Gives the row's position in the ledger."""
+_INSERT_MANY = """INSERT INTO events (run_id, seq, kind, version, at, active, iteration, phase, payload, hash)
+    SELECT run_id, seq, kind, version, at, active, iteration, phase, convert_from(payload, 'UTF8'), hash
+    FROM unnest(%b::text[], %b::bigint[], %b::text[], %b::bigint[], %b::bigint[], %b::bigint[], %b::bigint[],
+        %b::text[], %b::bytea[], %b::bytea[])
+    WITH ORDINALITY AS new (run_id, seq, kind, version, at, active, iteration, phase, payload, hash, place)
+    ORDER BY place RETURNING pos"""
+
+
+def insert(db: Connection, rows: Sequence[Row]) -> list[int]:
+    """In one statement. Gives the rows' positions in the ledger."""
+    statement, values = (
+        (_INSERT, rows[0]) if len(rows) == 1 else (_INSERT_MANY, list(map(list, zip(*rows, strict=True))))
+    )
     try:
-        return db.execute(_INSERT, row).fetchall()[0][0]
-    except errors.UniqueViolation:
-        raise refusals.taken(row) from None
+        return sorted(position for (position,) in db.execute(statement, values).fetchall())
+    except errors.UniqueViolation as error:
+        said = error.diag.message_detail or ""
+        raise refusals.taken(next((row for row in rows if f"({row.run_id}, {row.seq})" in said), rows[0])) from None
 
 
 def insert_all(db: Connection, rows: Iterable[Row]) -> Iterator[list[tuple[int, Row]]]:
     """Gives the rows with their positions, a page at a time. Each page is one trip to the server."""
-    for page in _pages(rows):
-        cursor, placed = db.cursor(), list[tuple[int, Row]]()
-        try:
-            cursor.executemany(_INSERT, page, returning=True)
-        except errors.UniqueViolation as error:
-            said = error.diag.message_detail or ""
-            raise refusals.taken(next((row for row in page if f"({row.run_id}, {row.seq})" in said), page[0])) from None
-        for row in page:
-            placed.append((cursor.fetchall()[0][0], row))
-            cursor.nextset()
-        yield placed
+    for page in pages(rows):
+        yield list(zip(insert(db, page), page, strict=True))
 
 
-def _pages(rows: Iterable[Row]) -> Iterator[list[Row]]:
+def pages(rows: Iterable[Row]) -> Iterator[list[Row]]:
     page, room = list[Row](), PAGE_BYTES
     for row in rows:
         page.append(row)

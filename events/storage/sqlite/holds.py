@@ -1,8 +1,10 @@
 """Who runs each run of a SQLite ledger, and the requests that wait for them."""
 
 import sqlite3
+from collections.abc import Collection
+from contextlib import suppress
 
-from ...errors import RunHeld
+from ...errors import LedgerError, RunHeld
 from ..log import Request
 from . import index
 from .database import REQUESTS, Database
@@ -63,6 +65,12 @@ class SqliteHolds:
     def is_undisturbed(self, run_id: str, *, files: bool) -> bool:
         database = self._database
         return self._own.get(run_id) == database.last_signal(REQUESTS) and (not files or database.is_plainly_in_place())
+
+    def undisturbed(self, run_ids: Collection[str]) -> set[str]:
+        with suppress(LedgerError):
+            if self._database.is_plainly_in_place():
+                return {run_id for run_id in run_ids if not self.requested(run_id)}
+        return set()
 
     def requested(self, run_id: str) -> Request | None:
         signal = self._database.last_signal(REQUESTS)
