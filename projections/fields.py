@@ -17,6 +17,12 @@ class Grown:
     def tree(self) -> list[Tree]:
         return self.shared[: self.length]
 
+    def __eq__(self, other: object) -> bool:
+        return self.tree == tree_of(other)
+
+    def __repr__(self) -> str:
+        return repr(self.tree)
+
 
 Fields: TypeAlias = dict[str, Any]  # each a tree or a `Grown`
 

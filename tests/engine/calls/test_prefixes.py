@@ -11,7 +11,7 @@ from loopledger.engine.calls.identity import digest_of
 from loopledger.engine.calls.prefixes import Prefixes
 from loopledger.engine.ledger import reader_of
 from loopledger.events.errors import ValueRefused
-from loopledger.events.values.masking import Secrets
+from loopledger.events.values import credentials
 from loopledger.projections.arguments import Arguments
 
 from ..phases import doing, sound
@@ -71,8 +71,8 @@ def chatting(model, turns, before_turn=lambda turn: None):
 
 
 def test_a_turn_masks_and_stores_only_its_new_message(ledger, monkeypatch):
-    texts, mask_text = [], Secrets.mask_text
-    monkeypatch.setattr(Secrets, "mask_text", lambda self, text: texts.append(text) or mask_text(self, text))
+    texts = []
+    monkeypatch.setattr(credentials, "may_hold_one", texts.append)
     ledger.run(loop := chatting(lambda chat: None, 100, lambda turn: texts.clear()), id="a")
     assert [text for text in texts if text.isdigit()] == [f"{99:0200}"]
     last = [event for event in reader_of(ledger).events("a") if event.kind == "call_finished"][-1]
