@@ -6,6 +6,7 @@ from typing import NamedTuple, cast
 
 from .chain import GENESIS, Row, payload_of, unseal
 from .errors import BadInput, Damaged, RunErased, near
+from .lifecycle import KINDS
 from .models import Erased, Event, Parent
 from .storage.log import Log
 
@@ -91,13 +92,18 @@ class EventReader:
                 if before[0].seq != seq:
                     raise Damaged(segment.run_id, seq, "it is missing")
                 previous = before[0].hash
+            row = None
             while seq < stop and (page := self.log.events.read(segment.run_id, seq, min(_PAGE, stop - seq))):
+                if page[0].kind == "erased":
+                    self.check_not_erased(run_id)
                 for row in page:
                     seq += 1
                     if row.seq != seq:
                         raise Damaged(segment.run_id, seq, "it is missing")
                     yield row, unseal(row, previous)
                     previous = row.hash
+            if seq < stop and (segment.upto != LAST or (row and not KINDS[row.kind].halts)):
+                self.check_not_erased(run_id)  # while it was being read
             if seq < stop and segment.upto != LAST:
                 raise Damaged(segment.run_id, seq + 1, "it is missing")
             reached = previous

@@ -287,6 +287,15 @@ def test_a_fork_that_races_with_an_erasure_never_loses_its_past(ledger, monkeypa
     assert "late" not in ids(ledger.list())
 
 
+def test_a_reader_is_told_of_an_erasure_that_cuts_it_short(ledger, monkeypatch):
+    monkeypatch.setattr("loopledger.events.reader._PAGE", 4)
+    events = ledger.events("a")
+    next(events)
+    ledger.erase("a")
+    with pytest.raises(BadInput, match="run 'a' was erased"):
+        list(events)
+
+
 def test_nothing_that_comes_late_is_stored(ledger, where):
     log = reader_of(ledger).log
     ledger.erase("a")

@@ -17,7 +17,7 @@ from ..typed_values import tags_of
 
 def command(
     run_ids: Annotated[
-        list[str] | None, typer.Argument(metavar="[ID]...", help="The runs' ids.", autocompletion=known_ids)
+        list[str] | None, typer.Argument(metavar="ID", help="The runs' ids.", autocompletion=known_ids)
     ] = None,
     tag: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only runs with all these tags.")] = None,
     before: Annotated[
@@ -47,7 +47,7 @@ def command(
             erased = ledger.erase([each.id for each in shown], by=by, why=why, cancel=cancel)  # and no newer match
     for each in erased:
         emit(tombstone_object(each)) if as_json else say(one_line(f"erased  {each.id}"))
-    note(f"Erased {_totals(erased)}." if erased else "No run matches, so nothing was erased.", *_copies(erased))
+    note(f"Erased {_totals(erased)}." if erased else "There was no run to erase.", *_copies(erased))
 
 
 def _confirm(ledger: Ledger, shown: Sequence[Tombstone]) -> None:

@@ -69,10 +69,10 @@ def command(
                 else:
                     held += report.ok
                 outcome.worsen(0 if report.ok else FAILED)
-                if as_json:
-                    emit({**vars(report), "erased": tombstone_object(tombstone)} if tombstone else report)
+                if tombstone:
+                    _print_erased(report, tombstone, bool(sealed and each not in sealed.tombstones), as_json)
                 else:
-                    say(_line(report, tombstone))
+                    emit(report) if as_json else say(_line(report))
     if run_id is None and not as_json:
         against = f" against the seal of {sealed.at:%Y-%m-%d %H:%M} UTC" if sealed else ""
         more = f" {len(erased):,} more {'was' if len(erased) == 1 else 'were'} erased." * bool(erased)
@@ -106,9 +106,15 @@ def _checked(
     return replace(report, ok=False, seq=problem[0], problem=problem[1]) if problem else report, erased
 
 
-def _line(report: Verification, erased: Tombstone | None) -> Text:
-    if erased:
-        return verdict(report.id, report.ok, f"{f'{report.problem}: ' * (not report.ok)}{erasure(erased)}")
+def _print_erased(report: Verification, erased: Tombstone, since_seal: bool, as_json: bool) -> None:
+    if as_json:
+        emit({**vars(report), "erased": tombstone_object(erased), "since_seal": since_seal})
+    else:
+        what = report.problem or _ERASED * since_seal
+        say(verdict(report.id, report.ok, f"{what}: {erasure(erased)}" if what else erasure(erased)))
+
+
+def _line(report: Verification) -> Text:
     if report.ok:
         return verdict(report.id, True, f"{count(report.events, 'event')}, head {report.head}")
     return verdict(report.id, False, f"at event {report.seq}: {report.problem}")

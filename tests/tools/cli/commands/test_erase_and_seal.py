@@ -114,7 +114,8 @@ def test_an_erasure_since_the_seal_is_listed_and_fails_unless_allowed(ledger, wh
     ledger.erase("a", by="dana")
     assert list(problems()) == ["a", "a/helper-1"] and problems("--allow-erased") == {}
     for flags in ([], ["--allow-erased"]):
-        assert cli("verify", "--seal", "seal.json", *flags).out.count("UTC by dana") == 2
+        said = cli("verify", "--seal", "seal.json", *flags)
+        assert said.out.count("UTC by dana") == said.out.count("gone since the seal") == 2
     tamper(where, "DELETE FROM events WHERE run_id IN ('a', 'b')")
     assert problems("--allow-erased") == {
         "a": "it was removed since the seal, and left no tombstone",
