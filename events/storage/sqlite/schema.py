@@ -1,19 +1,42 @@
-"""The tables of a SQLite ledger. sqlite-utils is slow to import, so it is loaded only to make them."""
+"""The tables of a SQLite ledger."""
 
 import sqlite3
-from typing import Any, Literal
+from typing import Literal
 
 from ...errors import BadInput
-from ...lifecycle import FIRST_KINDS
 from .. import refusals, tables
 from ..log import COLUMNS, SCHEMA
+from ..runs import IS_FIRST
 from . import index
 
 Condition = Literal["empty", "old", "incomplete", "unguarded", "ready"]
 
 INSERT_AT = "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, CAST(? AS TEXT), ?)"
-IS_FIRST = " OR ".join(f"kind = '{kind}'" for kind in FIRST_KINDS)
 
+# What a migration keeps, by name, with the statement that makes it.
+_KEPT = {
+    "events": """CREATE TABLE events (
+        pos integer PRIMARY KEY, run_id text NOT NULL, seq integer NOT NULL, kind text NOT NULL,
+        version integer NOT NULL, at integer NOT NULL, active integer NOT NULL, iteration integer NOT NULL,
+        phase text NOT NULL, payload text NOT NULL, hash blob NOT NULL)""",
+    "events_by_run": "CREATE UNIQUE INDEX events_by_run ON events (run_id, seq)",
+    "events_openings": f"CREATE INDEX events_openings ON events (pos) WHERE {IS_FIRST}",
+    "snapshots": "CREATE TABLE snapshots (run_id text PRIMARY KEY, body blob)",
+    "_sqlite_migrations": """CREATE TABLE _sqlite_migrations (
+        id integer PRIMARY KEY, migration_set text, name text, applied_at text)""",
+}
+_BANK = {
+    "tallies": """CREATE TABLE tallies (
+        bank text, strategy text, tried integer, succeeded integer, latest integer, PRIMARY KEY (bank, strategy))""",
+    "bank_counts": "CREATE TABLE bank_counts (scope, name, amount, latest, PRIMARY KEY (scope, name)) WITHOUT ROWID",
+    "memories": """CREATE TABLE memories (
+        id integer PRIMARY KEY, scope text, part text, run_id text, seq integer, number integer, body text, words text,
+        size integer, model text, vector blob)""",
+    "memories_by_run": "CREATE INDEX memories_by_run ON memories (run_id, number)",
+    "memories_by_model": "CREATE INDEX memories_by_model ON memories (scope, model) WHERE model IS NOT NULL",
+    # Contentless, since a memory's tokens follow from its row in `memories`.
+    "memories_fts": "CREATE VIRTUAL TABLE memories_fts USING fts5(tokens, content='', detail=none, tokenize=ascii)",
+}
 _GUARDS = {
     "events_no_update": "BEFORE UPDATE ON events",
     "events_no_delete": "BEFORE DELETE ON events",
@@ -36,18 +59,12 @@ _INDEX_EDITS = {
 }
 _SEARCH_PARTS = [f"memories_fts_{part}" for part in ("data", "idx", "docsize", "config")]
 _INDEX = ["tallies", "bank_counts", "memories", "memories_fts", *_SEARCH_PARTS, "index_seal"]
-_NAMES = {
-    "_sqlite_migrations",
-    "events",
-    "events_by_run",
-    "events_openings",
-    *tables.TABLES,
-    "snapshots",
-    *_INDEX,
-}
+_NAMES = {*_KEPT, *tables.TABLES, *_INDEX}
 # An older version that has the file open can set `user_version` back, but it leaves these names, and the next one to
 # open the file refuses a name that it does not know.
 _MIGRATIONS = ["events_table", "schema_2"]
+_NOTE_MIGRATION = """INSERT INTO _sqlite_migrations SELECT NULL, 'loopledger', ?1, datetime()
+    WHERE NOT EXISTS (SELECT 1 FROM _sqlite_migrations WHERE name = ?1)"""
 
 
 def condition(connection: sqlite3.Connection, location: str) -> Condition:
@@ -84,34 +101,24 @@ def migrate(connection: sqlite3.Connection) -> None:
     Every table but `events` may have been dropped, so each statement is safe to run again. The snapshots are kept: they
     are the evidence if a run's last events were deleted.
     """
-    from sqlite_utils import Database, Migrations
-
-    db: Any = Database(connection, execute_plugins=False)
-    types = dict.fromkeys(COLUMNS, int) | {"run_id": str, "kind": str, "phase": str, "payload": str, "hash": bytes}
-    db["events"].create(types, pk="pos", not_null=COLUMNS[1:], if_not_exists=True)
-    db["events"].create_index(["run_id", "seq"], "events_by_run", unique=True, if_not_exists=True)
-    db.execute(f"CREATE INDEX IF NOT EXISTS events_openings ON events (pos) WHERE {IS_FIRST}")
-    for name, statement in tables.TABLES.items():
-        if name in tables.CACHES:
-            db.execute(f"DROP TABLE IF EXISTS {name}")
-        statement = statement.format(text="text", bytes="blob", serial="integer PRIMARY KEY")
-        db.execute(statement.replace(f" {name} ", f" IF NOT EXISTS {name} ", 1))
     if _columns(connection, "snapshots") != ["run_id", "body"]:
-        db["snapshots"].create({"run_id": str, "body": bytes}, pk="run_id", replace=True)
-    _make_index(db, connection)
+        connection.execute("DROP TABLE IF EXISTS snapshots")
+    for name in tables.CACHES:
+        connection.execute(f"DROP TABLE IF EXISTS {name}")
+    for name, statement in (_KEPT | tables.TABLES).items():
+        statement = statement.format(text="text", bytes="blob", serial="integer PRIMARY KEY")
+        connection.execute(statement.replace(f" {name} ", f" IF NOT EXISTS {name} ", 1))
+    _make_index(connection)
     guard(connection)
-    migrations: Any = Migrations("loopledger")
-    for name in _MIGRATIONS:
-        migrations(name=name)(id)  # the work is done above, so these only go on record
-    migrations.apply(db)
-    db.execute(f"PRAGMA user_version = {SCHEMA}")
+    connection.executemany(_NOTE_MIGRATION, zip(_MIGRATIONS))
+    connection.execute(f"PRAGMA user_version = {SCHEMA}")
 
 
 def _columns(connection: sqlite3.Connection, table: str) -> list[str]:
     return [column[1] for column in connection.execute(f"PRAGMA table_info({table})")]
 
 
-def _make_index(db: Any, connection: sqlite3.Connection) -> None:
+def _make_index(connection: sqlite3.Connection) -> None:
     for name in _INDEX:
         try:
             connection.execute(f"DROP TABLE IF EXISTS {name}")
@@ -122,14 +129,7 @@ def _make_index(db: Any, connection: sqlite3.Connection) -> None:
             connection.execute("PRAGMA writable_schema = ON")
             connection.execute("DELETE FROM sqlite_master WHERE name = 'memories_fts'")
             connection.execute("PRAGMA writable_schema = RESET")
-    tally = {"bank": str, "strategy": str, "tried": int, "succeeded": int, "latest": int}
-    db["tallies"].create(tally, pk=("bank", "strategy"))
-    db.execute("CREATE TABLE bank_counts (scope, name, amount, latest, PRIMARY KEY (scope, name)) WITHOUT ROWID")
-    place = {"id": int, "scope": str, "part": str, "run_id": str, "seq": int, "number": int}
-    db["memories"].create(place | {"body": str, "words": str, "size": int, "model": str, "vector": bytes}, pk="id")
-    db["memories"].create_index(["run_id", "number"])
-    db.execute("CREATE INDEX memories_by_model ON memories (scope, model) WHERE model IS NOT NULL")
-    # Contentless, which sqlite-utils cannot ask for: a memory's tokens follow from its row in `memories`.
-    db.execute("CREATE VIRTUAL TABLE memories_fts USING fts5(tokens, content='', detail=none, tokenize=ascii)")
+    for statement in _BANK.values():
+        connection.execute(statement)
     index.add_all(connection)
-    db.execute("CREATE TABLE index_seal AS SELECT 1 AS intact")
+    connection.execute("CREATE TABLE index_seal AS SELECT 1 AS intact")

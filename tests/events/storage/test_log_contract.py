@@ -398,7 +398,7 @@ from loopledger.events.chain import Row
 if "://" in where:
     import loopledger.events.storage.postgres.log
 else:
-    import sqlite_utils
+    import loopledger.events.storage.sqlite.log
 gate, opening = os.pipe()
 for number in range(8):
     if os.fork() == 0:
