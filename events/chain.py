@@ -2,16 +2,17 @@
 
 import struct
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from hashlib import sha256
 from typing import Any, NamedTuple, cast
 
 import orjson
-from pydantic import ValidationError
+from pydantic_core import SchemaValidator, ValidationError, core_schema
 
+from .core_schemas import CONFIG, schema_for
 from .errors import BadInput, Damaged, ValueRefused
 from .lifecycle import KINDS
-from .models import Event, Record
+from .models import Event, Record, event_of
 from .upgrades import upgraded
 from .values.delta import size
 from .values.tree import Tree
@@ -81,18 +82,41 @@ def unseal(row: Row, previous: bytes | None) -> Event:
             intact = False
         if not intact:
             raise Damaged(row.run_id, row.seq, "its hash does not match its contents")
-    fields = payload_of(row)
-    _fill_columns(fields, row)
+    payload = payload_of(row)
+    model, validate, defaults, containers = _reading(row.kind)
     try:
-        return KINDS[row.kind].model.__pydantic_validator__.validate_python(fields)
+        fields = defaults | validate(payload)
     except (ValidationError, ValueRefused, TypeError):
         raise _not_of_its_kind(row) from None
+    for name in containers:
+        if name not in payload:
+            fields[name] = fields[name].copy()
+    _fill_columns(fields, row)
+    return event_of(model, fields)
+
+
+@cache
+def _reading(kind: str) -> tuple[type[Event], Callable[[Any], dict[str, Any]], dict[str, Any], list[str]]:
+    """A kind's model, what validates its payload, its defaults, and which of those are lists or dicts.
+
+    Most of an event's fields are columns or at their defaults, so validating only the payload takes a quarter as long.
+    """
+    model = KINDS[kind].model
+    payload = {
+        name: core_schema.typed_dict_field(schema_for(field.rebuild_annotation()), required=field.is_required())
+        for name, field in model.model_fields.items()
+        if name not in Row._fields
+    }
+    validator = SchemaValidator(core_schema.typed_dict_schema(payload, config=CONFIG))
+    defaults = {name: field.default for name, field in model.model_fields.items()}
+    containers = [name for name, default in defaults.items() if isinstance(default, list | dict)]
+    return model, validator.validate_python, defaults, containers
 
 
 def payload_of(row: Row) -> dict[str, Any]:
     """A row's payload in today's shape, whichever version wrote it. Its hash and its fields are not checked."""
     kind = KINDS.get(row.kind)
-    if kind is None or row.version not in range(1, kind.version + 1):
+    if kind is None or (row.version != kind.version and row.version not in range(1, kind.version)):
         what = f"has format version {row.version}" if kind else f"is of the unknown kind {row.kind!r}"
         raise BadInput(
             f"event {row.seq} of run {row.run_id!r} {what}. A newer loopledger wrote it: upgrade to read it."

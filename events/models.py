@@ -42,6 +42,8 @@ class Rule(Record):
         per: The period after which an account is renewed.
     """
 
+    model_config = ConfigDict(defer_build=False)  # every run needs it, as it does `Definition`
+
     kind: RuleKind
     limit: int | float | None = None
     tokens: int | None = None
@@ -75,6 +77,8 @@ class Definition(Record):
         source: A ready-made loop's name, `file.py:name` or `module:name`.
         config: What a ready-made loop needs to be built again.
     """
+
+    model_config = ConfigDict(defer_build=False)
 
     name: str
     version: int
@@ -222,6 +226,19 @@ class Event(Record):
 
     also: str | None = None  # the kind of halt that it was too, in a format that had no event for that
     snapshot: str | None = None  # the digest of a snapshot of the events before this one
+
+
+def event_of(model: type[Event], values: dict[str, Any]) -> Event:
+    """From a value for each field, which is not validated. It takes a fifth of the time of `model_construct`."""
+    event = object.__new__(model)
+    _set_values(event, values)
+    _set_fields(event, _NO_NAMES)
+    _set_extra(event, None)
+    _set_private(event, None)
+    return event
+
+
+_NO_NAMES: set[str] = set()
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from operator import itemgetter
 from typing import NamedTuple, cast
 
 from .chain import GENESIS, Row, payload_of, unseal
@@ -109,7 +110,7 @@ class EventReader:
             reached = previous
 
     def events(self, run_id: str, after: int = 0, upto: int = LAST) -> Iterator[Event]:
-        return (event for _, event in self.rows(run_id, after, upto))
+        return map(itemgetter(1), self.rows(run_id, after, upto))
 
     def event(self, run_id: str, seq: int) -> Event:
         for event in self.events(run_id, seq - 1, seq):

@@ -8,8 +8,9 @@ from hashlib import sha256
 from typing import Any
 
 import orjson
-from pydantic import TypeAdapter
+from pydantic_core import SchemaSerializer, SchemaValidator
 
+from ..events.core_schemas import CONFIG, schema_for
 from ..events.errors import ValueRefused
 from .loop_state import LoopState
 
@@ -18,12 +19,17 @@ _VERSION = _MARK + b"5"  # raise it whenever `LoopState` changes: older snapshot
 
 
 @cache
-def _adapter() -> TypeAdapter[LoopState]:
-    return TypeAdapter(LoopState)
+def _serializer() -> SchemaSerializer:
+    return SchemaSerializer(schema_for(LoopState), CONFIG)
+
+
+@cache
+def _validator() -> SchemaValidator:
+    return SchemaValidator(schema_for(LoopState), CONFIG)
 
 
 def pack(view: LoopState) -> bytes:
-    return _framed(_VERSION, _adapter().dump_json(view, warnings=False))
+    return _framed(_VERSION, _serializer().to_json(view, warnings=False))
 
 
 def count_only(events: int) -> bytes:
@@ -60,6 +66,6 @@ def unpack(snapshot: bytes) -> LoopState | None:
         return None
     fields["head"] = bytes.fromhex(fields["head"])
     try:
-        return _adapter().validate_python(fields)
+        return _validator().validate_python(fields)
     except ValueRefused as refusal:
         raise ValueError(refusal.why) from None

@@ -37,8 +37,9 @@ def made_whole(event: Event, view: LoopState) -> Event:
 
 
 def _is_partial(event: Event) -> bool:
-    if isinstance(event, Step | Revised):
-        return any(map(_edits_text, (event.changes or {}).values()))
+    if type(event) is Step or type(event) is Revised:
+        deltas = (event.changes or {}).values()
+        return dict in map(type, deltas) and any(map(_edits_text, deltas))
     return isinstance(event, CallEvent) and event.base is not None
 
 

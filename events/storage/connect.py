@@ -2,16 +2,18 @@
 
 import os
 import sys
-from importlib.util import find_spec
 
 from ..errors import BadInput
 from .log import Log
 from .url import is_url, parse
 
+if sys.platform != "win32":
+    from .sqlite.log import SqliteLog
+
 
 def open_log(where: str | os.PathLike[str], *, readonly: bool = False, create: bool = True) -> Log:
     """The log at a path, at `:memory:` or at a `postgresql://` URL."""
-    if sys.platform == "win32" or find_spec("fcntl") is None:
+    if sys.platform == "win32":
         raise BadInput("loopledger needs a POSIX system. On Windows, run it in WSL.")
     where, create = os.fspath(where), create and not readonly
     if is_url(where):
@@ -19,6 +21,4 @@ def open_log(where: str | os.PathLike[str], *, readonly: bool = False, create: b
         from .postgres.log import PostgresLog
 
         return PostgresLog(url, readonly=readonly, create=create)
-    from .sqlite.log import SqliteLog
-
     return SqliteLog(where, readonly=readonly, create=create)

@@ -133,7 +133,7 @@ class SqliteEvents:
             cursor.close()
             return rows
 
-        return self._database.use(read)
+        return self._database.use(lambda db: file.with_strict_text(db, read))
 
 
 def _insert(db: sqlite3.Connection, row: Row) -> None:

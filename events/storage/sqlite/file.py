@@ -3,12 +3,16 @@
 import os
 import sqlite3
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from ...errors import BadInput, LedgerError, StorageFailed
 from ..log import BUSY_TIMEOUT
+
+T = TypeVar("T")
 
 _text = partial(bytes.decode, errors="replace")  # so that damage is the chain's to report
 
@@ -72,6 +76,19 @@ def connect(path: str, *, readonly: bool, immutable: bool = False) -> sqlite3.Co
         connection.close()
         raise
     return connection
+
+
+def with_strict_text(connection: sqlite3.Connection, read: Callable[[sqlite3.Connection], T]) -> T:
+    """sqlite3's own decoding is much faster. Only where that fails is the reading done again, as it usually is."""
+    connection.text_factory = str
+    try:
+        return read(connection)
+    except sqlite3.OperationalError as error:
+        if not str(error).startswith("Could not decode"):
+            raise
+    finally:
+        connection.text_factory = _text
+    return read(connection)
 
 
 def temporary() -> sqlite3.Connection:
