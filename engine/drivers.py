@@ -7,7 +7,7 @@ import asyncio
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -16,10 +16,11 @@ from typing import Any, Protocol, TypeVar, TypeVarTuple
 from ..events.storage.log import Log
 from .batches import Batches
 from .journal import Journal, commit_together
-from .threads import result_of, wake, when_done
+from .threads import caught, on_loop, outcome_of, result_of, wake, when_done
 
 T = TypeVar("T")
 A = TypeVarTuple("A")
+_LoopToUse = Callable[[], asyncio.AbstractEventLoop]
 _READERS = 4  # threads of a ledger, besides its one writer
 
 
@@ -29,6 +30,10 @@ class Driver(Protocol):
         ...
 
     async def result(self, future: Future[T]) -> T: ...
+
+    async def in_task(self, awaitable: Awaitable[T], loop: _LoopToUse) -> T:
+        """Await it in a task of its own. Plain code has that done on `loop`."""
+        ...
 
     async def commit(self, journal: Journal) -> None: ...
 
@@ -45,6 +50,9 @@ class Blocking:
 
     async def result(self, future: Future[T]) -> T:
         return result_of(future)
+
+    async def in_task(self, awaitable: Awaitable[T], loop: _LoopToUse) -> T:
+        return result_of(on_loop(loop(), awaitable))
 
     async def commit(self, journal: Journal) -> None:
         journal.commit()
@@ -120,22 +128,27 @@ class Awaiting:
         return await self.result(self._threads.submit(work, *args))
 
     async def result(self, future: Future[T]) -> T:
-        await self._see_through(partial(when_done, future))
+        await self._see_through(when_done, future)
         return result_of(future)
+
+    async def in_task(self, awaitable: Awaitable[T], loop: _LoopToUse) -> T:
+        task = asyncio.get_running_loop().create_task(caught(awaitable))
+        await self._see_through(when_done, task)
+        return outcome_of(task, awaitable)
 
     async def commit(self, journal: Journal) -> None:
         if journal.committed < journal.view.seq:
-            await self._see_through(partial(self._threads.commit, journal))
+            await self._see_through(self._threads.commit, journal)
         journal.check()
 
     async def is_undisturbed(self, run_id: str) -> bool:
-        return await self._see_through(partial(self._threads.is_undisturbed, run_id))
+        return await self._see_through(self._threads.is_undisturbed, run_id)
 
-    async def _see_through(self, begin: Callable[[], asyncio.Future[T]]) -> T:
+    async def _see_through(self, begin: Callable[[*A], asyncio.Future[T]], *args: *A) -> T:
         cancellation = None
         while True:
             try:
-                result = await begin()
+                result = await begin(*args)
                 break
             except asyncio.CancelledError as error:
                 cancellation = self._on_cancel() if self._on_cancel else error

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -46,12 +47,15 @@ def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *a
             loop.call_soon_threadsafe(callback, *args)
 
 
-def when_done(future: Future[Any]) -> asyncio.Future[None]:
-    """Cancelling this leaves the thread's future alone."""
-    loop = asyncio.get_running_loop()
-    done: asyncio.Future[None] = loop.create_future()
-    future.add_done_callback(lambda _: call_on(loop, wake, done))
+def when_done(future: "Future[Any] | asyncio.Future[Any]") -> asyncio.Future[None]:
+    """Cancelling this leaves the other future alone."""
+    done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    future.add_done_callback(partial(_tell, done))
     return done
+
+
+def _tell(done: asyncio.Future[None], _: object) -> None:
+    call_on(done.get_loop(), wake, done)
 
 
 def result_of(future: Future[T]) -> T:
@@ -60,31 +64,47 @@ def result_of(future: Future[T]) -> T:
     return future.result()
 
 
+_Outcome = tuple[Any, BaseException | None]
+
+
+async def caught(awaitable: Awaitable[Any]) -> _Outcome:
+    """For a task, out of which a `KeyboardInterrupt` would stop the whole event loop."""
+    try:
+        return await awaitable, None
+    except BaseException as error:
+        return None, error
+
+
+def outcome_of(task: asyncio.Task[_Outcome], awaitable: Awaitable[T]) -> T:
+    """Of a task of `caught(awaitable)` that is done."""
+    if task.cancelled():  # before it began
+        getattr(awaitable, "close", bool)()
+    result, error = task.result()
+    if error is not None:
+        raise error
+    return result
+
+
 def on_loop(loop: asyncio.AbstractEventLoop, awaitable: Awaitable[T]) -> Future[T]:
     """Await it in a task of its own, which sees the caller's context variables."""
-    done = Future[T]()
+    done: Future[T] = Future()
 
-    async def run() -> None:
+    def ended(task: asyncio.Task[_Outcome]) -> None:
+        _tasks.discard(task)
         try:
-            done.set_result(await awaitable)
-        except BaseException as error:  # a KeyboardInterrupt out of a task would stop the whole event loop
+            done.set_result(outcome_of(task, awaitable))
+        except BaseException as error:
             done.set_exception(error)
 
-    def ended(task: asyncio.Task[None]) -> None:
-        _tasks.discard(task)
-        if not done.done():  # cancelled before it began
-            getattr(awaitable, "close", bool)()
-            done.set_exception(asyncio.CancelledError())
-
     def start() -> None:
-        _tasks.add(task := loop.create_task(run()))
+        _tasks.add(task := loop.create_task(caught(awaitable)))
         task.add_done_callback(ended)
 
     start() if running_loop() is loop else loop.call_soon_threadsafe(start)
     return done
 
 
-_tasks: set[asyncio.Task[None]] = set()  # an event loop keeps only weak references to them
+_tasks: set[asyncio.Task[_Outcome]] = set()  # an event loop keeps only weak references to them
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:

@@ -1,7 +1,7 @@
 """Lets a call begin once its reserve fits the budget and the accounts. Those that do not fit wait in line."""
 
 import time
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from itertools import pairwise
@@ -43,7 +43,7 @@ class Admission:
         self.landed: Future[None] | None = None  # for whoever waits until none is in flight
         self._by_result: dict[tuple[str, str], Call] = {}  # those in flight whose result will be cached
         self._lines: tuple[OrderedDict[Call, Future[None]], ...] = OrderedDict(), OrderedDict()  # inner calls first
-        self._held_up: defaultdict[str, int] = defaultdict(int)  # the calls that have one inside them in line
+        self._held_up: Counter[str] = Counter()  # the calls that have one inside them in line
 
     async def admit(self, branch: Branch, call: Call, start: _Start) -> bool:
         """True if the call is now in flight. Otherwise it has waited, and things may have changed."""
@@ -73,7 +73,7 @@ class Admission:
             call.scope.check()
             if call.fingerprint:
                 if twin := self._by_result.get((call.digest, call.fingerprint.digest)):
-                    twin.twins.append(landed := Future[None]())
+                    twin.twins += (landed := Future[None](),)
                     return landed
                 if call.fingerprint.digest in view.open_step.cache.get(call.digest, ()):
                     wake(landed := Future[None]())
@@ -176,8 +176,9 @@ class Admission:
                 return
             if call.fingerprint:
                 del self._by_result[call.digest, call.fingerprint.digest]
-            while call.twins:
-                wake(call.twins.pop())
+            twins, call.twins = call.twins, ()
+            for twin in twins:
+                wake(twin)
             self._wake_first()
             if self.landed and not self.in_flight:
                 wake(self.landed)
@@ -186,7 +187,7 @@ class Admission:
         line = self._lines[not call.scope.outer]
         is_new, line[call] = call not in line, Future()
         if is_new and call.scope.outer:
-            self._hold_up(call, 1)
+            self._held_up.update(_outer_keys(call.scope))
             if self._first_in_line() is not call:
                 self._wake_first()  # it may now have nothing left to wait for
         return line[call]
@@ -194,12 +195,8 @@ class Admission:
     def leave_line(self, call: Call) -> None:
         with self._runtime.lock:
             if self._lines[not call.scope.outer].pop(call, None):
-                self._hold_up(call, -1)
+                self._held_up -= Counter(_outer_keys(call.scope))
                 self._wake_first()
-
-    def _hold_up(self, call: Call, count: int) -> None:
-        for key in _outer_keys(call.scope):
-            self._held_up[key] += count
 
     def _first_in_line(self) -> Call | None:
         return next(iter(self._lines[0] or self._lines[1]), None)

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -61,7 +61,7 @@ class Call:
     not_before: float = 0.0
     waiting_since: float = 0.0
     lost_workers: int = 0
-    twins: list[Future[None]] = field(default_factory=list[Future[None]])  # equal calls that wait for its result
+    twins: tuple[Future[None], ...] = ()  # equal calls that wait for its result
     error: BaseException | None = None
 
     @property

@@ -10,15 +10,17 @@ from typing import Any
 
 from ...events.errors import BadInput
 from ..drivers import BLOCKING, Awaiting, run_blocking
-from ..threads import in_thread, on_loop, result_of, running_loop, when_done
+from ..threads import in_thread, on_loop, result_of, running_loop, wake, when_done
 from . import pools, timers
 from .call import Call
 from .cluster import Cluster, cluster_of
 from .failure import CallFailed, ExecutorFault
+from .order import Sequencer, Ticket
 from .recorder import Recorder
 from .reruns import DELAY
 from .scope import Branch, Outcome, Scope, current_scope
 
+_NO_OUTCOME = Outcome()
 Work = Callable[[Branch], Coroutine[Any, Any, Outcome]]
 
 
@@ -33,43 +35,53 @@ def blocking(recorder: Recorder, scope: Scope, key: str, work: Work) -> Any:
     return _deliver(recorder, key, outcome)
 
 
+class _Job:
+    """The work of one awaited call or wait."""
+
+    __slots__ = ("_context", "_order", "_scope", "_work", "outcome", "task")
+
+    def __init__(self, scope: Scope, order: Sequencer, work: Work) -> None:
+        self._scope, self._order, self._work, self._context = scope, order, work, contextvars.copy_context()
+        self._context.run(timers.keeper.set, None)
+        self.task: asyncio.Task[None] | None = None
+        self.outcome = _NO_OUTCOME
+
+    def start(self, ticket: Ticket) -> None:
+        # Never eager, whatever the host's factory.
+        self.task = asyncio.Task(self._see_through(ticket), loop=self._order.loop, context=self._context)
+        self._scope.work.add(self.task)
+        self.task.add_done_callback(self._scope.work.discard, context=self._context)
+
+    async def _see_through(self, ticket: Ticket) -> None:
+        scope = self._scope
+        try:
+            self.outcome = await self._work(Branch(scope, Awaiting(scope.runtime.store.threads), ticket))
+        except Exception as error:
+            self.outcome = Outcome(error=error)
+        except BaseException as error:
+            if ticket.state != "dropped" and not (scope.stopping or scope.closed):
+                scope.halt(error)
+            return
+        self._order.finish(ticket, self.outcome.took, self.outcome.seq)
+
+
 async def awaited(recorder: Recorder, scope: Scope, key: str, work: Work) -> Any:
     """The work has a task of its own, so that a halt can cancel the phase and yet let a paid call finish."""
     scope.check()
     order = scope.sequencer()
     handed: asyncio.Future[None] = order.loop.create_future()
-    context, task, outcome = contextvars.copy_context(), None, Outcome()
-    context.run(timers.keeper.set, None)
-
-    async def see_through() -> None:
-        nonlocal outcome
-        try:
-            outcome = await work(Branch(scope, Awaiting(scope.runtime.store.threads), ticket))
-        except Exception as error:
-            outcome = Outcome(error=error)
-        except BaseException as error:
-            if ticket.state != "dropped" and not (scope.stopping or scope.closed):
-                scope.halt(error)
-            return
-        order.finish(ticket, outcome.took, outcome.seq)
-
-    def start() -> None:
-        nonlocal task
-        task = asyncio.Task(see_through(), loop=order.loop, context=context)  # never eager, whatever the host's factory
-        scope.work.add(task)
-        task.add_done_callback(scope.work.discard)
-
+    job = _Job(scope, order, work)
     scope.handovers.add(handed)
-    ticket = order.ask(key, handed, start)
+    ticket = order.ask(key, partial(wake, handed), job.start)
     try:
         await handed
     except asyncio.CancelledError:
-        if not scope.stopping and order.drop(ticket) and task:
-            task.cancel()
+        if not scope.stopping and order.drop(ticket) and job.task:
+            job.task.cancel()
         raise
     finally:
         scope.handovers.discard(handed)
-    return _deliver(recorder, key, outcome)
+    return _deliver(recorder, key, job.outcome)
 
 
 def _deliver(recorder: Recorder, key: str, outcome: Outcome) -> Any:
@@ -93,7 +105,7 @@ def call_blocking(recorder: Recorder, call: Call) -> Any:
 def _prepared(recorder: Recorder, call: Call, attempt: Callable[[Call, Scope], Awaitable[Any]]) -> Any:
     if call.refusal:
         raise call.refusal
-    return blocking(recorder, call.scope, call.key, lambda branch: recorder.outcome(branch, call, attempt))
+    return blocking(recorder, call.scope, call.key, partial(recorder.outcome, call, attempt))
 
 
 async def call_awaited(recorder: Recorder, call: Call) -> Any:
@@ -103,9 +115,7 @@ async def call_awaited(recorder: Recorder, call: Call) -> Any:
     recorder.prepare(call, awaited=True)
     if call.refusal:
         raise call.refusal
-    return await awaited(
-        recorder, call.scope, call.place, lambda branch: recorder.outcome(branch, call, _attempt_awaited)
-    )
+    return await awaited(recorder, call.scope, call.place, partial(recorder.outcome, call, _attempt_awaited))
 
 
 async def _due_after(seconds: float, _: Branch) -> Outcome:

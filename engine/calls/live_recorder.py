@@ -49,13 +49,12 @@ class Children(Protocol):
 class LiveRecorder(Recorder):
     embeds = True  # if the loop has a function for that
 
-    def __init__(self, runtime: LiveRuntime, children: Children) -> None:
+    def __init__(self, runtime: LiveRuntime, admission: Admission, children: Children) -> None:
         super().__init__(runtime)
-        self.live, self._children = runtime, children
+        self.live, self.admission, self._children = runtime, admission, children
         self.serving = runtime.offer and Serving(runtime, runtime.offer)
 
     def _prepare_step(self) -> None:
-        self.admission = Admission(self.live)
         self._scopes: set[Scope] = set()  # of the functions that are running
         self._watched: set[Scope] = set()
         self._movable: set[str] = set()  # children

@@ -11,14 +11,12 @@ The clock here runs ahead of the real one by all the recorded time that a resume
 import asyncio
 import itertools
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from ...events.models import KEPT, TIMER, Mark
-from ..threads import wake
 from .settling import settling_of
 from .timers import Timer
 
@@ -28,13 +26,17 @@ _BRIEF_PATIENCE = 0.1  # where there is reason to think that it never will
 _REPLAY_PATIENCE = 2.0
 
 
+_State = Literal["held", "running", "parked", "ready", "handed", "dropped"]
+_NONE_OPEN = dict.fromkeys(get_args(_State), 0)
+
+
 @dataclass(eq=False, slots=True)
 class Ticket:
     key: str
     asked: float
     hand_over: Callable[[], object]
-    start: Callable[[], object] = bool
-    state: Literal["held", "running", "parked", "ready", "handed", "dropped"] = "held"
+    start: Callable[["Ticket"], object] = bool
+    state: _State = "held"
     due: float = math.inf
     rank: int = 0
     timer: Timer | None = None
@@ -69,7 +71,7 @@ class Sequencer:
         self._happened: dict[tuple[str, str], Mark] = {}
         self._diverged = self._surprised = False
         self._open: dict[str, Ticket] = {}
-        self._states: defaultdict[str, int] = defaultdict(int)  # of the open tickets that are no timers
+        self._states = _NONE_OPEN.copy()  # of the open tickets that are no timers
         self._results: _Queue = []
         self._timers: _Queue = []
         self._timer_names: dict[str, int] = {}
@@ -105,9 +107,9 @@ class Sequencer:
 
     # What the branches do
 
-    def ask(self, key: str, handed: asyncio.Future[None], start: Callable[[], object]) -> Ticket:
+    def ask(self, key: str, hand_over: Callable[[], object], start: Callable[[Ticket], object]) -> Ticket:
         """`start` begins the work, unless the phase gave it up before, and so is about to again."""
-        ticket = self._open[key] = Ticket(key, self.now(), lambda: wake(handed), start)
+        ticket = self._open[key] = Ticket(key, self.now(), hand_over, start)
         self._states["held"] += 1
         self._surprised |= ("ask", key) not in self._expected
         self._mark("ask", key, ticket.asked - self._last_mark)
@@ -297,8 +299,8 @@ class Sequencer:
 
     def _begin(self, ticket: Ticket) -> None:
         self._set(ticket, "running")
-        start, ticket.start = ticket.start, bool  # which refers to the ticket, a cycle for the garbage collector
-        start()
+        start, ticket.start = ticket.start, bool  # or the two would be a cycle, for the garbage collector to find
+        start(ticket)
 
     def _enqueue(self, ticket: Ticket) -> None:
         if ("hand", ticket.key) not in self._expected:
@@ -306,7 +308,7 @@ class Sequencer:
                 self._timers if ticket.timer else self._results, (ticket.due, ticket.rank, next(self._numbers), ticket)
             )
 
-    def _set(self, ticket: Ticket, state: Literal["running", "parked", "ready", "handed", "dropped"]) -> None:
+    def _set(self, ticket: Ticket, state: _State) -> None:
         if not ticket.timer:
             self._states[ticket.state] -= 1
             self._states[state] += 1

@@ -42,7 +42,8 @@ class Prefixes:
 
     def split(self, effect: Effect[..., Any], args: Any, kwargs: Any, secrets: int) -> "Split | None":
         """For the longest list among the arguments, if that is JSON. `secrets` is how many are known."""
-        place, items = 0, list[Any]()
+        items: list[Any] = []
+        place = 0
         for key, value in (*enumerate(args), *kwargs.items()):
             if value.__class__ is list and len(value) > len(items):
                 place, items = key, value

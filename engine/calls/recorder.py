@@ -47,7 +47,6 @@ class Recorder:
                 self.supplied = SuppliedSecrets(self.runtime.secrets, self.view)
                 self.failures = Failures()
                 self.asked: set[str] = set()  # the keys of the calls and waits that the phase has asked for
-                self._naming = threading.RLock()
                 self._forerunners: dict[str, dict[str, deque[str]]] = {}  # by scope and function
                 self._marked: dict[str, set[str]] = {}
                 self._had_calls = bool(self.view.open_step.calls)
@@ -78,7 +77,7 @@ class Recorder:
         if not self.used:
             self._first_use()
         _ = effect.result_type  # refused now, before any money is spent
-        with self._naming:
+        with self.runtime.naming:
             clear, arguments, hidden, split = self.supplied.split_arguments(effect, args, kwargs, self.runtime.prefixes)
             if effect.key:
                 digest = digest_of(
@@ -119,7 +118,7 @@ class Recorder:
     def _find_forerunner(self, call: Call, awaited: bool) -> None:
         """The recorded call that this one has drifted from, if the phase should have asked for that by now."""
         step, scope = self.view.open_step, call.scope
-        with self._naming:
+        with self.runtime.naming:
             groups, name = self._forerunners.setdefault(scope.within, {}), call.effect.name
             if name not in groups:
                 found = decisions.forerunners(step, scope.within, name)
@@ -128,7 +127,7 @@ class Recorder:
         deadline = time.monotonic() + _GRACE * (not (awaited or scope.outer) and scope.thread != threading.get_ident())
         while any(key not in self.asked for key in list(left)) and time.monotonic() < deadline:
             time.sleep(0.01)
-        with self._naming:
+        with self.runtime.naming:
             while left and left[0] in self.asked:
                 left.popleft()
             unclaimed = (key for key in left if key not in self.asked)
@@ -162,7 +161,7 @@ class Recorder:
     def is_answered(self, call: Call) -> bool:
         return decisions.standing(self.view.open_step, call.key) == "answered" or bool(self._cached_at(call))
 
-    async def outcome(self, branch: Branch, call: Call, attempt: Attempt) -> Outcome:
+    async def outcome(self, call: Call, attempt: Attempt, branch: Branch) -> Outcome:
         """The call's result as the log gives it back, or its failure."""
         was_on_record = decisions.standing(self.view.open_step, call.key) == "answered"
         while True:

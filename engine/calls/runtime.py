@@ -25,6 +25,7 @@ class Runtime:
         self.view, self.store, self.secrets, self.deps, self.home = view, store, secrets, deps, home
         self.pid = os.getpid()
         self.lock = threading.RLock()  # never held while the disk is used
+        self.naming = threading.RLock()  # around working out which call it is that a phase has begun
         self.matcher = CallMatcher(view, store, secrets)
         self.prefixes = Prefixes()
         # These are not yet on record. They go with the next event, which is soon enough: nothing lasts that hangs on

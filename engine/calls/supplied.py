@@ -41,7 +41,8 @@ class SuppliedSecrets:
 
     def arguments(self, effect: Effect[..., Any], args: Any, kwargs: Any) -> tuple[Tree, Tree, list[str] | None]:
         """A call's arguments before and after masking, and the secrets that they held, if any."""
-        secrets, held = self._secrets, list[tuple[str, str]]()
+        secrets = self._secrets
+        held: list[tuple[str, str]] = []
 
         def declared(name: str, value: str) -> None:
             secrets.add(value, name)

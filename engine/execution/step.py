@@ -15,9 +15,8 @@ from ..calls.embedding import Embedder, joined, text_of
 from ..calls.recorder import Recorder
 from ..calls.scope import Halt, current_scope
 from ..context import Context, Decisions
-from ..drivers import BLOCKING, Driver
+from ..drivers import Driver
 from ..run import Run
-from ..threads import on_loop
 from .live_state import LiveState
 
 S = TypeVar("S", bound=BaseModel)
@@ -47,8 +46,7 @@ async def perform(
     try:
         returned = await aside(phase, state.value, context) if aside else phase(state.value, context)
         if type(returned) is not dict and isawaitable(returned):
-            loop = recorder.runtime.loop_for_plain_code() if io is BLOCKING else asyncio.get_running_loop()
-            returned = await io.result(on_loop(loop, scope.run(returned)))
+            returned = await io.in_task(scope.run(returned), recorder.runtime.loop_for_plain_code)
     except (KeyboardInterrupt, SystemExit):
         raise  # at once, without waiting for calls in flight
     except BaseException as raised:

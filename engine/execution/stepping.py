@@ -13,7 +13,7 @@ from ...events.models import Closing, Event, Failed, Finished, Paused, Queued, R
 from ...events.values.tree import identical
 from ...projections.endings import due, unaffordable
 from ...projections.spend import Spend
-from ..calls.admission import CHILD
+from ..calls.admission import CHILD, Admission
 from ..calls.embedding import Embedder
 from ..calls.failure import failure_of
 from ..calls.live_recorder import LiveRecorder
@@ -45,7 +45,8 @@ class Stepper(Generic[S]):
         self._journal, self._view, self._store = runtime.journal, runtime.view, runtime.store
         self._state = LiveState(codec_of(loop), state, runtime.secrets)
         self._run = Run(self._view, self._store, typed_reader(loop, self._view))
-        self._recorder = kind(runtime, children)
+        self._admission = Admission(runtime)
+        self._recorder = kind(runtime, self._admission, children)
         self._embedder = Embedder(loop.embed) if loop.embed and kind.embeds else None
         self._thread: ThreadPoolExecutor | None = None
         self._is_aside = False
@@ -106,7 +107,7 @@ class Stepper(Generic[S]):
                     return Paused()
             if runtime.offer:
                 self._set_as_before(runtime.offer)
-            self._recorder = recorder = self._recorder_class(runtime, self._children)
+            self._recorder = recorder = self._recorder_class(runtime, self._admission, self._children)
             phase = function_of(self._loop, view.phase)
             aside = None if io is BLOCKING or iscoroutinefunction(phase) else self._aside
             try:
