@@ -1,19 +1,29 @@
-"""The size of a long run's report, and the time and memory that it takes to build and to open.
+"""How long a page deep in a long run takes to open, and the size, time and memory of that run's report.
 
 python benchmarks/report.py [EVENTS ...]
 """
 
+import random
 import shutil
+import statistics
 import sys
 import tempfile
+import threading
 import time
 import tracemalloc
+import urllib.request
+from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 
+from playwright.sync_api import Page, sync_playwright
 from pydantic import BaseModel
 
 from loopledger.engine import Context, Ledger, Loop, effect, stop
 from loopledger.tools import report
+from loopledger.tools.pages.server import Server
+
+PAGES = 20
 
 
 class Search(BaseModel):
@@ -41,29 +51,45 @@ def judge(state: Search, ctx: Context[Search]) -> dict[str, object]:
     return {"recent": [*state.recent[-9:], score]}
 
 
-def opening(page: Path) -> str:
-    program = shutil.which("chromium")
-    if not program:
-        return "no Chromium"
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        tab = playwright.chromium.launch(executable_path=program).new_page()
-        tab.goto(page.as_uri())
-        tab.screenshot()  # so that it has been drawn
-        session = tab.context.new_cdp_session(tab)
-        session.send("Performance.enable")
-        metrics = {metric["name"]: metric["value"] for metric in session.send("Performance.getMetrics")["metrics"]}
-        return f"{metrics['ProcessTime']:.2f} s of the renderer's CPU"
+def seconds_of(action: Callable[[str], object], url: str, clock: Callable[[], float]) -> float:
+    """The least of three tries, since other work on the machine only ever adds to it."""
+    tries: list[float] = []
+    for _ in range(3):
+        began = clock()
+        action(url)
+        tries.append(clock() - began)
+    return min(tries)
 
 
-def measure(events: int, folder: Path) -> None:
+def compare(what: str, action: Callable[[str], object], clock: Callable[[], float], url: str, last: int) -> None:
+    """The first pages of the run by turns with as many from all over its last tenth."""
+    deep = random.Random(0).sample(range(last * 9 // 10, last), PAGES)
+    pairs = [[seconds_of(action, f"{url}{n}", clock) for n in pair] for pair in zip(count(1), deep)]
+    early, late = (statistics.median(side) for side in zip(*pairs, strict=True))
+    print(
+        f"  {what}: {early * 1e3:.1f} ms near the start, {late * 1e3:.1f} ms deep in the run ({late / early:.2f} ×); "
+        f"the slowest deep page {max(pair[1] for pair in pairs) / early:.2f} ×"
+    )
+
+
+def measure(events: int, folder: Path, tab: Page) -> None:
+    path, page = folder / f"{events}.db", folder / "report.html"
     with Ledger(":memory:") as ledger:
-        run = ledger.run(loop, stop=[stop.max_iterations(events // 4)])
+        run = ledger.run(loop, id="long", stop=[stop.max_iterations(events // 4)])
+        ledger.backup(path)
+    print(f"{run.seq:,} events")
+    with Server(lambda: Ledger(path, readonly=True), 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"{server.url}iteration?id=long&n="
+        fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+        compare("An iteration, until Chromium has loaded it", tab.goto, time.perf_counter, url, run.iterations)
+        tab.goto("about:blank")
+        compare("An iteration, the server's CPU", lambda url: fetch(url).read(), time.process_time, url, run.iterations)
+        server.shutdown()
+    with Ledger(path, readonly=True) as ledger:
         began = time.process_time()
         ledger.verify(run.id)
         verifying = time.process_time() - began
-        page = folder / "report.html"
         page.write_text(report(ledger, run.id), encoding="utf-8")
         building = time.process_time() - began - verifying
         tracemalloc.start()
@@ -71,12 +97,13 @@ def measure(events: int, folder: Path) -> None:
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     print(
-        f"{run.seq:>9,} events: {page.stat().st_size / 1e6:.2f} MB, built in {building:.1f} s of CPU "
-        f"({building / verifying:.1f} × verify) with a peak of {peak / 1e6:.1f} MB, opens in {opening(page)}"
+        f"  The report: {page.stat().st_size / 1e6:.2f} MB, built in {building:.1f} s of CPU "
+        f"({building / verifying:.1f} × verify) with a peak of {peak / 1e6:.1f} MB"
     )
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for size in sys.argv[1:] or (10_000, 100_000):
-            measure(int(size), Path(scratch))
+            measure(int(size), Path(scratch), browser.new_page())

@@ -6,15 +6,16 @@ terms that its answers come in. A tool that needs more gets a method here, and n
 
 import json
 import os
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from itertools import islice
+from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from ..events import lifecycle, models
-from ..events.errors import BadInput, Damaged, LedgerError
+from ..events.errors import BadInput, Damaged, LedgerError, RunErased
 from ..events.export_file import Header, line_of, message_line, open_export
-from ..events.reader import LAST, check_id
+from ..events.reader import LAST, Segment, check_id
 from ..events.storage.chunks import Stored
 from ..events.storage.url import is_url, without_password
 from ..events.values.delta import difference
@@ -32,6 +33,7 @@ from .execution.children import DEEPEST
 from .execution.definition import definition_of
 from .execution.finished import AlreadyFinished, check_same_terms
 from .execution.origin import began_here
+from .execution.sending import chosen_question
 from .execution.source import loading
 from .execution.worker import Worker
 from .history.attempts import Attempt, CallQuery, Outcome, attempts, holds
@@ -46,9 +48,10 @@ from .history.whole_values import made_whole
 from .ledger import Ledger, reader_of
 from .loop import Loop, checked_rules
 from .machine import machine_of
+from .questions import Question
 from .run import Run, live_view_of, unsettled, view_of
 
-__all__ = ["AlreadyFinished", "Choice", "Records", "Unfinished", "rule_text"]
+__all__ = ["AlreadyFinished", "Choice", "Fork", "Records", "RunErased", "Unfinished", "rule_text"]
 __all__ += ["lifecycle", "models"]  # the table of what each kind of event does, and the typed events
 __all__ += ["live_view_of", "machine_of", "view_of"]  # the fold behind a `Run`, and its machine
 __all__ += ["Tree", "decode", "difference", "dollars", "identical", "jsonable", "step_into", "tag_of"]  # stored values
@@ -60,6 +63,13 @@ __all__ += ["Unquoted", "check_id", "imported_loop", "shown_url"]  # what a user
 class LastEvent(NamedTuple):
     seq: int
     status: lifecycle.Status | None  # that it leads to
+    hash: bytes
+
+
+class Fork(NamedTuple):
+    id: str
+    iteration: int  # in which it parts from its parent
+    shared: int  # events
 
 
 class Unfinished(NamedTuple):
@@ -87,20 +97,16 @@ class Records:
             else self._log.events.run_ids()
         )
 
+    def candidates(self, status: str | None, tags: Mapping[str, str], reason: str | None = None) -> Iterator[str]:
+        """The ids of the runs that may match, newest first."""
+        return candidates(self._log, RunQuery(status, tags, reason))
+
     def runs(
-        self,
-        status: str | None = None,
-        tags: Mapping[str, str] | None = None,
-        search: str = "",
-        skip: int = 0,
-        reason: str | None = None,
+        self, status: str | None = None, tags: Mapping[str, str] | None = None, reason: str | None = None
     ) -> Iterator[Run | Unreadable]:
-        """Those that match, newest first, with any that cannot be read. `search` is a part of the id."""
+        """Those that match, newest first, with any that cannot be read."""
         query = RunQuery(status, tags, reason)
-        ids = (id for id in candidates(self._log, query) if search.lower() in id.lower())
-        if not query.is_for_all:
-            return islice(read_each(self._ledger.get, ids, query), skip, None)
-        return read_each(self._ledger.get, islice(ids, skip, None))  # all match, so those skipped need not be read
+        return read_each(self._ledger.get, candidates(self._log, query), query)
 
     def attempts(
         self, query: CallQuery, on_error: Callable[[LedgerError], object], *, arguments: bool = True
@@ -112,7 +118,27 @@ class Records:
         """A quick look, which checks nothing and so works on a damaged run. None if there is no such run."""
         row = self._log.events.last(id)
         kind = row and lifecycle.KINDS.get(row.kind)
-        return row and LastEvent(row.seq, kind.status if kind else None)
+        return row and LastEvent(row.seq, kind.status if kind else None, row.hash)
+
+    def iteration_at(self, id: str, seq: int = LAST) -> int:
+        """Of an event, by default the last. As quick a look as `last`."""
+        last = self._log.events.last(id)
+        return self._iteration(self._reader.segments(id), min(seq, last.seq if last else 1))
+
+    def iteration_span(self, id: str, number: int) -> range:
+        """The seqs of an iteration's events, found by bisection. It is empty if the run has no such iteration."""
+        segments, last = self._reader.segments(id), self._log.events.last(id)
+        seqs, key = range(1, (last.seq if last else 0) + 1), partial(self._iteration, segments)
+        return seqs[bisect_left(seqs, number, key=key) : bisect_left(seqs, number + 1, key=key)]
+
+    def _iteration(self, segments: list[Segment], seq: int) -> int:
+        """A run's end counts with the event before it, so that the numbers never fall."""
+        owner = next(segment.run_id for segment in segments if seq <= segment.upto)
+        for row in self._log.events.read(owner, seq - 1, 1):
+            if row.kind == "finished" and seq > 1:
+                return self._iteration(segments, seq - 1)
+            return row.iteration if row.iteration.__class__ is int else 0
+        return 0
 
     def hash_at(self, id: str, seq: int | None = None) -> tuple[int, str] | None:
         """The seq and stored hash of one of a run's own rows, by default its last. It checks nothing."""
@@ -143,13 +169,18 @@ class Records:
         """Whether a pause or a cancel is waiting for the run's runner."""
         return self._log.holds.requested(id) is not None
 
+    def question(self, id: str, named: str | None) -> Question:
+        """The one that an answer would be for. Where there is none, it raises what `Ledger.answer` would."""
+        listed, asker, wait = chosen_question(self._reader, self._reader.load(id), named)
+        return Question(listed, wait.text, decode(wait.schema), decode(wait.data), None, asker.id)
+
     def view(self, id: str, at: int | None = None) -> LoopState:
         """The fold of a run's events up to `at`, by default all."""
         return LoopState() if at == 0 else self._reader.load(id, at)
 
-    def stored_events(self, id: str, upto: int) -> Iterator[models.Event]:
+    def stored_events(self, id: str, upto: int, after: int = 0) -> Iterator[models.Event]:
         """With their changes as they are stored, for a tool that folds them itself or needs no values."""
-        return self._reader.events(id, 0, upto)
+        return self._reader.events(id, after, upto)
 
     def advance(self, id: str, view: LoopState, upto: int = LAST) -> Iterator[models.Event]:
         """The events that follow `view`. Each is folded into it before it is given."""
@@ -191,6 +222,10 @@ class Records:
     def imported(self, run: Run) -> bool:
         """Whether any of its events, or of those that it inherits, came from an export."""
         return any(map(self._log.events.has_imported, [run.id, *(past.run_id for past in view_of(run).ancestors)]))
+
+    def forks(self, id: str) -> list[Fork]:
+        """Those that were made straight from the run, oldest first."""
+        return [Fork(*found) for found in self._log.runs.forks_of(id)]
 
     def fork_points(self) -> Iterator[tuple[str, int]]:
         """Each run that a readable fork descends from, with the last event that the fork has from it."""

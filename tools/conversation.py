@@ -1,10 +1,9 @@
 """Reads a call to a model as turns of a conversation."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..engine.records import Tree
-from .wording import preview
+from .outline import outline
 
 
 class Turn(NamedTuple):
@@ -12,48 +11,72 @@ class Turn(NamedTuple):
     text: str
 
 
-def new_turns(name: str, arguments: Tree, limit: int) -> list[Turn]:
-    """What a request has added since the model last spoke. Empty for any other call."""
-    match arguments:
-        case {"args": [[{"role": str()}, *_] as messages]} if name.startswith("chat:"):
-            turns = [_turn(message, limit) for message in _since_the_reply(messages)]
-            return turns or [_turn(messages[-1], limit)]
-        case {"args": [str() as prompt], **rest} if name.startswith("chat:") and not rest:
-            return [Turn("prompt", prompt)]
-        case _:
-            return []
+class Request(NamedTuple):
+    """A call's arguments. It has no `messages` unless it is a chat."""
+
+    messages: list[Tree]
+    others: list[tuple[str, Tree]]  # each with its keyword, if it has one
+
+    @property
+    def answered(self) -> int:
+        """How many of the messages come before what was added since the model last spoke."""
+        spoke = [at for at, message in enumerate(self.messages[:-1], 1) if _get(message, "role") == "assistant"]
+        return max(spoke, default=0)
+
+    def labelled(self) -> list[tuple[str, Tree]]:
+        """The others, each under its keyword or its number."""
+        several = sum(not name for name, _ in self.others) > 1
+        return [(name or "argument" + f" {at}" * several, value) for at, (name, value) in enumerate(self.others, 1)]
+
+    def reply(self, result: Tree) -> Turn | None:
+        return reply_of(result) if self.messages else None
 
 
-def reply_turn(name: str, result: Tree, limit: int) -> Turn | None:
+def request_of(name: str, arguments: Tree) -> Request:
+    """A chat is any call that is given a list of messages with roles, or one that `chat` made."""
+    given: dict[str, Any] = arguments or {}
+    named = [*(("", value) for value in given.get("args", [])), *given.get("kwargs", {}).items()]
+    for place, (_, value) in enumerate(named):
+        match value:
+            case [{"role": str(), "content": _}, *_]:
+                messages: list[Tree] = [*value]
+            case str() if place == 0 and name.startswith("chat:"):
+                messages = [{"role": "prompt", "content": value}]
+            case _:
+                continue
+        return Request(messages, named[:place] + named[place + 1 :])
+    return Request([], named)
+
+
+def reply_of(result: Tree) -> Turn | None:
+    """A chat's result as a turn, if it has the look of one."""
     match result:
-        case {"text": str(), "tool_calls": list()} if name.startswith("chat:"):
-            return _turn({"role": "assistant", "content": result["text"], "tool_calls": result["tool_calls"]}, limit)
+        case {"text": str(), "tool_calls": list()}:
+            return turn_of({"role": "assistant", "content": result["text"], "tool_calls": result["tool_calls"]})
+        case {"role": str(), "content": _}:
+            return turn_of(result)
+        case str():
+            return Turn("assistant", result)
         case _:
             return None
 
 
-def _since_the_reply(messages: Sequence[Tree]) -> Sequence[Tree]:
-    start = len(messages)
-    while start and _get(messages[start - 1], "role") != "assistant":
-        start -= 1
-    return messages[start:]
-
-
-def _turn(message: Tree, limit: int) -> Turn:
+def turn_of(message: Tree) -> Turn:
     content, calls = _get(message, "content"), _get(message, "tool_calls")
+    if _get(message, "role") is None:
+        return Turn("other", outline(message))
     parts: list[Tree] = content if content.__class__ is list else [content] if content else []
-    lines = [_part(part, limit) for part in parts]
+    lines = [*map(_part, parts)]
     for call in calls if calls.__class__ is list else ():
         function = _get(call, "function")
-        lines.append(f"calls {_get(function, 'name')}({str(_get(function, 'arguments'))[:limit]})")
-    return Turn(
-        " ".join(str(word) for word in (_get(message, "role"), _get(message, "name")) if word), "\n".join(lines)
-    )
+        lines.append(f"calls {_get(function, 'name')}({_get(function, 'arguments')})" if function else outline(call))
+    speaker = " ".join(str(word) for word in (_get(message, "role"), _get(message, "name")) if word)
+    return Turn(speaker, "\n".join(lines))
 
 
-def _part(part: Tree, limit: int) -> str:
+def _part(part: Tree) -> str:
     text = _get(part, "text") or part
-    return text if isinstance(text, str) else "[image]" if _get(part, "image_url") else preview(part, limit)
+    return text if isinstance(text, str) else "[image]" if _get(part, "image_url") else outline(part)
 
 
 def _get(tree: Tree, key: str) -> Tree:

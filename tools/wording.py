@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from difflib import get_close_matches
 from typing import Any, cast
@@ -127,6 +127,43 @@ def about_wait(event: models.Event) -> str | None:
             return None
 
 
+def error_text(error: models.Failure) -> str:
+    """All of it: the traceback, which ends with the message unless that was cut short there."""
+    said, trace = f"{error.type}: {error.message}", error.traceback.rstrip()
+    return trace if trace and error.message.strip() in trace else f"{trace}\n{said}".lstrip()
+
+
+def event_values(event: models.Event, spell: Callable[[Tree], str]) -> Iterator[tuple[str, str]]:
+    """The values in an event, each with a label, but for a call's arguments and result, and changes to the state."""
+    match event:
+        case models.Step() | models.Finished():
+            for seen in getattr(event, "observations", None) or ():
+                is_long = len(preview(seen.candidate, 200)) >= 120
+                yield (
+                    "measured",
+                    spell(measured(seen.model_copy(update={"candidate": None}) if is_long else seen, None)),
+                )
+                yield from [("candidate", spell(seen.candidate))] * is_long
+            for memory in event.memories or ():
+                yield memory.kind, spell(f"{memory.title}\n{memory.text}".strip())
+        case models.Started() if event.definition.config:
+            yield "settings", spell(event.definition.config)
+        case models.Asked():
+            yield "question", spell(event.text)
+            yield from [("data", spell(event.data))] * (event.data is not None)
+        case models.Answered():
+            yield from (("answer", spell(event.value)), ("by", spell(event.by)))
+            yield from [("why", spell(event.why))] * bool(event.why)
+        case models.Received():
+            yield "message", spell(event.value)
+        case models.Listened() if event.refused:
+            yield "refused", spell(event.refused)
+        case models.Failed() | models.CallFinished() if event.error:
+            yield "error", spell(error_text(event.error))
+        case _:
+            pass
+
+
 def origin(served: models.Served) -> str:
     """Where a result came from that a fork did not pay for."""
     source = f"{served.run_id}, event {served.seq:,}"
@@ -179,12 +216,13 @@ def loop_text(name: str, version: int) -> str:
     return name if version == 1 else f"{name}, version {version}"
 
 
-def measured(seen: models.Observation) -> str:
+def measured(seen: models.Observation, limit: int | None = 400) -> str:
     parts = [] if seen.score is None else [f"score {figure(seen.score)}"]
     parts += [f"{name} {figure(value)}" for name, value in (seen.objectives or {}).items()]
     if seen.candidate is not None:
         parts.append(f"candidate {preview(seen.candidate, 120)}")
-    return shortened(", ".join(parts + ["baseline"] * seen.baseline + ["not eligible"] * (not seen.eligible)), 400)
+    text = ", ".join(parts + ["baseline"] * seen.baseline + ["not eligible"] * (not seen.eligible))
+    return text if limit is None else shortened(text, limit)
 
 
 def duration(microseconds: float) -> str:

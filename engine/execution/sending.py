@@ -25,7 +25,7 @@ from .schema_check import check_against, tree_of
 
 
 def answer(store: RunStore, run_id: str, value: Any, question: str | None, by: str | None, why: str) -> None:
-    listed, asker, wait = _chosen(store, store.load(run_id), question)
+    listed, asker, wait = chosen_question(store, store.load(run_id), question)
     secrets = Secrets()
     tree = _checked(value, wait.schema, f"the answer to question {listed}", secrets)
     given = {"value": tree, "by": secrets.mask_text(by or user()), "why": secrets.mask_text(why)}
@@ -41,7 +41,7 @@ def answer(store: RunStore, run_id: str, value: Any, question: str | None, by: s
         raise BadInput(f"the time for question {listed} of run {run_id!r} ran out before this answer came.")
 
 
-def _chosen(store: RunStore, view: LoopState, named: str | None) -> OpenQuestion:
+def chosen_question(store: RunStore, view: LoopState, named: str | None) -> OpenQuestion:
     asked = open_questions(store, view, check_inbox=True)
     in_time = [each for each in asked if each.wait.expires is None or each.wait.expires > now()]
     found = [each for each in in_time if named in (None, each.id)]

@@ -28,6 +28,7 @@ _PAGE = 1000
 _EVENT = "FROM events WHERE run_id = ? AND seq = ? ON CONFLICT DO NOTHING"
 _TAG = f"INSERT INTO tags SELECT run_id, ?, pos {_EVENT}"
 _BEGIN = f"INSERT INTO run_statuses SELECT run_id, pos, seq, ?, NULL {_EVENT}"
+_FORKS = f"SELECT run_id, iteration, seq, payload FROM events WHERE {IS_FIRST} AND kind = 'forked' ORDER BY pos"
 _MOVE = "UPDATE run_statuses SET seq = ?, status = ?, reason = ? WHERE run_id = ?"
 
 
@@ -131,6 +132,13 @@ class RunIndex:
         """None to a reader who cannot have the table. A run that is not in it has the seq 0."""
         query = "SELECT coalesce(max(seq), 0), max(status), max(reason) FROM run_statuses WHERE run_id = ?"
         return next(map(Standing._make, self._select(query, run_id)), None)
+
+    def forks_of(self, run_id: str) -> Iterator[tuple[str, int, int]]:
+        """Each with the iteration that it begins in, and how many events it inherits."""
+        for fork, iteration, seq, payload in self._select(_FORKS):
+            with suppress(ValueError, LookupError, TypeError):  # a damaged event is for `verify` to report
+                if json.loads(payload)["parent"]["run_id"] == run_id:
+                    yield fork, int(iteration), seq - 1
 
     def _count(self, condition: _Condition) -> int | None:
         """Up to a page. None to a reader who cannot have the table."""

@@ -241,7 +241,7 @@ def test_it_is_stored_in_linear_space_and_reads_as_a_conversation(ledger, kit, t
     main(["log", "10", "--db", str(tmp_path / "runs.db")])
     lines = [line.strip()[:26] for line in capsys.readouterr().out.splitlines() if line.startswith("     ")]
     assert lines[:4] == ["system: Help.", "user: Go", 'assistant: calls look({"th', "tool look: a 0000000000000"]
-    assert "<dt>user</dt><dd>Go</dd><dt>assistant</dt><dd>calls look(" in report(ledger, "10")
+    assert '<dd>Go</dd></div><div class="assistant"><dt>assistant</dt><dd>calls look(' in report(ledger, "10")
 
 
 def test_an_agent_can_be_the_refiner(ledger, kit):

@@ -10,17 +10,20 @@ from rich.text import Text
 from ...engine import Spend
 from ...engine.records import Tree, lifecycle, models, rule_text
 from ...projections import LoopState
-from ..conversation import Turn, new_turns, reply_turn
+from ..conversation import Turn, reply_of, request_of, turn_of
 from ..wording import about_wait, count, loop_text, measured, money, one_line, origin, particulars, preview, safe
 from .views import colour_of
 
-_VALUE = 60  # characters of each value; `--json` and `--field` give the whole
+_VALUE = 60  # characters of each value; `--full` gives the whole
 _TURN = 200  # characters of each turn of a conversation
+_ALL_VALUES = "step", "failed"  # kinds whose line has little else
 _UNFINISHED = "was cut off", "was suspended"
 
 
 class EventLines:
-    def __init__(self, now: LoopState) -> None:
+    def __init__(self, now: LoopState, full: bool) -> None:
+        """With `full`, a line leaves the values to what is printed beneath it."""
+        self._full = full
         self._id, self._seq = now.id, max(len(str(now.seq)), 3)
         self._before = self._reserves = dict[str, Spend]()
         self._phase = max(
@@ -37,13 +40,14 @@ class EventLines:
         if detail is None and event.kind == "resumed":
             detail = self._cut_off()
         if detail is None:
-            turns = _turns(event, view)
-            detail = " · ".join(one_line(part) for part in _details(event, view, bool(turns)) if part)
+            turns = [] if self._full else _turns(event, view)
+            parts = () if self._full and event.kind in _ALL_VALUES else _details(event, view, self._full or bool(turns))
+            detail = " · ".join(one_line(part) for part in parts if part)
             detail += "".join(f"\n     {one_line(who)}: {one_line(text, _TURN)}" for who, text in turns)
             if isinstance(event, models.CallEvent) and event.run_id != self._id and (event.nanos or event.tokens):
                 first, newline, rest = detail.partition("\n")
                 detail = f"{first} (inherited){newline}{rest}"
-        if isinstance(event, models.Failed):
+        if isinstance(event, models.Failed) and not self._full:
             detail += "\n" + indent(safe(event.error.traceback.rstrip()), "    ")
         columns = self._columns(event.seq, clock, event.iteration, one_line(event.phase))
         kind = f"{event.kind:13}  " if detail else event.kind
@@ -69,9 +73,10 @@ class EventLines:
 def _turns(event: models.Event, view: LoopState) -> list[Turn]:
     if not isinstance(event, models.CallEvent):
         return []
-    sent = [] if event.arguments is None else new_turns(event.name, view.arguments.latest(event.name), _TURN)
-    reply = isinstance(event, models.CallFinished) and reply_turn(event.name, event.result, _TURN)
-    return sent + ([reply] if reply else [])
+    request = request_of(event.name, view.arguments.latest(event.name) if event.arguments is not None else None)
+    is_chat = bool(request.messages) or event.name.startswith("chat:")
+    reply = is_chat and isinstance(event, models.CallFinished) and event.outcome == "ok" and reply_of(event.result)
+    return [*map(turn_of, request.messages[request.answered :]), *([reply] if reply else [])]
 
 
 def _details(event: models.Event, view: LoopState, has_turns: bool) -> Iterator[str]:

@@ -72,7 +72,7 @@ class JobRunner:
                 self.report(run)
             finally:  # Ctrl-C also ends whatever was reading standard output
                 if not self._again or run.question:
-                    note(*next_step(run, self._db, request.reference))
+                    note(*next_step(self._ledger, run, self._db, request.reference))
 
     @contextmanager
     def offering_a_fork(self, run_id: str) -> Generator[None]:

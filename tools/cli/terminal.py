@@ -26,6 +26,7 @@ from rich.text import Text
 
 from ...engine import Ledger, LedgerError
 from ...engine.records import Records, jsonable, shown_url
+from ..offers import command_line
 from ..wording import one_line, safe
 
 DEFAULT_DB = "loopledger.db"
@@ -75,27 +76,8 @@ def expanded(db: str) -> str:
 
 
 def shell_line(*words: str, db: str | None = None) -> str:
-    """A loopledger command to paste into a shell. A URL's password is left out."""
-    if db is not None and db != (os.environ.get("LOOPLEDGER_DB") or DEFAULT_DB):
-        words = (words[0], "--db", db, *words[1:]) if "--" in words else (*words, "--db", db)
-    shown = ["loopledger"]
-    for word in words:
-        if word.startswith("--db="):
-            shown.append("--db=" + _without_password(word.removeprefix("--db=")))
-        else:
-            shown.append(_without_password(word) if shown[-1] == "--db" else word)
-    return " ".join(map(_quoted, shown))
-
-
-def _without_password(db: str) -> str:
-    return shown_url(db) or db
-
-
-def _quoted(word: str) -> str:
-    if one_line(word) == word:
-        return shlex.quote(word)
-    spelt = (chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}" for byte in os.fsencode(word))
-    return f"$'{''.join(spelt)}'"
+    """A loopledger command to paste into this shell, where a ledger that is the default need not be named."""
+    return command_line(*words, db=None if db == (os.environ.get("LOOPLEDGER_DB") or DEFAULT_DB) else db)
 
 
 class _Console(Console):

@@ -10,8 +10,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ...engine import Best, Run, Spend
+from ...engine import Best, Ledger, Run, Spend
 from ...engine.records import lifecycle, rule_text, view_of
+from ..offers import Offer, answer_offers, next_offers, words_for
 from ..wording import brief, count, duration, loop_text, money, one_line, other_waits, safe, spent_text
 from .errors import described
 from .shipped import hook
@@ -212,30 +213,16 @@ def grid(rows: Iterable[tuple[str, str]]) -> Table:
     return made
 
 
-def command_for(
-    command: str, run_id: str, *flags: str, db: str, loop: str | None = None, value: str | None = None
-) -> str:
+def command_for(command: str, run_id: str, *flags: str, db: str, loop: str | None = None) -> str:
     """The command line that does something to a run."""
-    flags += ("--loop", loop) if loop else ()
-    given = [run_id] if value is None else [run_id, value]
-    return shell_line(command, *((*flags, "--", *given) if run_id.startswith("-") else (*given, *flags)), db=db)
+    return shell_line(*words_for(command, [run_id], *flags, *(("--loop", loop) if loop else ())), db=db)
 
 
-def next_step(run: Run, db: str, loop: str | None = None) -> list[str]:
+def next_step(ledger: Ledger, run: Run, db: str, loop: str | None = None) -> list[str]:
     """How to go on with a run that has halted."""
-    view = view_of(run)
-    resume = command_for("resume", view.caller[0] if view.caller else run.id, db=db, loop=loop)
-    if run.question:
-        answers = [
-            command_for("answer", run.id, "--question", each.id, db=db, value="ANSWER") for each in run.questions
-        ]
-        return [*(f"To answer: {answer}" for answer in answers[:_QUESTIONS]), f"To resume: {resume}"]
-    if run.status in lifecycle.WAITS:
-        return [f"To wait for it, unless a worker does: {command_for('resume', run.id, '--wait', db=db, loop=loop)}"]
-    if run.error:
-        traceback = command_for("log", run.id, "--kind", "failed", db=db)
-        return [f"For the traceback: {traceback}", f"Mend the cause, then: {resume}"]
-    return [f"To resume: {resume}"] if run.status in (*lifecycle.HALTED, "interrupted") else []
+    traceback = [Offer("For the traceback", words_for("log", [run.id], "--kind", "failed"))] * bool(run.error)
+    offers = [*answer_offers(run), *traceback, *next_offers(ledger, run, loop)]
+    return [f"{label}: {shell_line(*words, db=db)}" if words else label for label, words in offers]
 
 
 def verdict(run_id: str, ok: bool, detail: str) -> Text:

@@ -1,238 +1,180 @@
-"""One line of the timeline: a step or a turn in the run's life, with its change of state and its calls."""
+"""What is said of each call and each moment of an iteration, with so much room for every value."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import NamedTuple, TypeVar
 
-from ...engine.records import Tree, Unfinished, models, rule_text
-from ...projections import LoopState, Spend
-from ..conversation import Turn, new_turns, reply_turn
-from ..wording import about_wait, clip, count, measured, origin, particulars, preview, prose, shortened
-from .changes import Change, changes
+from ...engine.records import Unfinished, models, rule_text
+from ..changes import Change, changes
+from ..conversation import Request, Turn, request_of, turn_of
+from ..outline import WHOLE, Cutter
+from ..wording import about_wait, duration, error_text, event_values, origin, particulars, preview, shortened
+from .iterations import Attempt, Call, Moment, Step
 
-_CALLS = 20  # shown for a step, and as many again that went wrong
-_NOTES = 8
-_TEXT = 1200
-_SEARCHED = 100_000  # characters of a call's arguments, for what is new in them
+_VALUES = 8  # with the next two, how many are shown on a tight page
+_TURNS = 12
+_ATTEMPTS = 12
+_TITLES = {"slept": "Sleeps", "listened": "Listens", "expired": "Wakes", "waiting": "Halts", "sleeping": "Halts"}
 
-
-@dataclass(slots=True)
-class _Attempts:
-    name: str
-    place: tuple[int, str]
-    arguments: Tree = None
-    neighbour: Tree = None  # those of the function's call before or after, or else its own
-    cost: Spend = field(default_factory=Spend)
-    last: models.CallFinished | None = None
-    errors: list[models.Failure] = field(default_factory=list[models.Failure])
+T = TypeVar("T")
+Fact = tuple[str, str]
 
 
-@dataclass(slots=True)
-class Calls:
-    """The calls made since the last entry."""
-
-    kept: dict[str, _Attempts] = field(default_factory=dict[str, _Attempts])
-    made: int = 0
-    troubled: bool = False
-    cost: Spend = field(default_factory=Spend)
-
-    def add(self, event: models.CallEvent, view: LoopState, cost: Spend) -> None:
-        finished = event if isinstance(event, models.CallFinished) else None
-        error = finished.error if finished else None
-        first = event.arguments is not None
-        stands_out = error is not None or bool(finished and finished.served and finished.served.replaced)
-        self.made += first
-        self.cost += cost
-        self.troubled = self.troubled or stands_out
-        among_served = first and view.rerun_at and not (finished and finished.served)
-        if event.key not in self.kept and len(self.kept) < _CALLS * (2 if stands_out or among_served else 1):
-            recent = [arguments for _, arguments in view.arguments.recent[event.name][-2:]] if first else [None]
-            self.kept[event.key] = _Attempts(event.name, (view.steps, event.key), recent[-1], recent[0])
-            for other in self.kept.values():
-                if other.name == event.name and other.neighbour is other.arguments and first:
-                    other.neighbour = recent[-1]
-        if attempts := self.kept.get(event.key):
-            attempts.cost += cost
-            attempts.last = finished
-            if error and len(attempts.errors) < 3:
-                attempts.errors.append(error)
-
-
-class EntrySource(NamedTuple):
-    """All that an entry is made from. It is cheap to make, where an entry is not."""
-
-    event: models.Event
-    first: int  # the seq of its first call, or its own
-    took: int
-    before: dict[str, Tree]
-    after: dict[str, Tree]
-    calls: Calls
-    improved: bool
-
-
-class Call(NamedTuple):
-    name: str
+class CallEntry(NamedTuple):
     outcome: str
-    cost: Spend
     took: int
-    details: list[tuple[str, str]]
-    place: tuple[int, str]  # its step and its key
+    repeated: int  # how many messages an earlier request had, which are not among `turns`
+    earlier: list[Turn]  # those, where they are shown
     turns: list[Turn]
-    served: bool
+    facts: list[Fact]
+    is_cut: bool
 
 
-class Entry(NamedTuple):
-    kind: str
-    first: int
-    seq: int
-    at: int
-    iteration: int
+class MomentEntry(NamedTuple):
     title: str
     summary: str
-    took: int
-    cost: Spend
-    scores: list[tuple[bool, float]]  # each with whether it is eligible
-    improved: bool
-    closes: bool
-    notes: list[tuple[str, str]]
+    facts: list[Fact]
     changes: list[Change]
-    calls: list[Call]
-    calls_made: int
+    is_cut: bool
 
 
-def entry(source: EntrySource) -> Entry:
-    event, calls = source.event, source.calls
-    step = event if isinstance(event, models.Step) else None
-    changed = changes(source.before, source.after)
-    summary, notes = _summary_and_notes(event)
-    return Entry(
-        kind=event.kind,
-        first=source.first,
-        seq=event.seq,
-        at=event.at,
-        iteration=event.iteration,
-        title=shortened(event.phase) if step or isinstance(event, models.CallEvent) else event.kind.capitalize(),
-        summary=shortened(summary, 200),
-        took=source.took,
-        cost=calls.cost,
-        scores=[(seen.eligible, seen.score) for seen in (step and step.observations) or () if seen.score is not None],
-        improved=source.improved,
-        closes=bool(step and step.closes),
-        notes=notes,
-        changes=changed,
-        calls=[_call(attempts, min(_TEXT, 10 * _TEXT // len(calls.kept))) for attempts in calls.kept.values()],
-        calls_made=max(calls.made, len(calls.kept)),
-    )
+class Bar(NamedTuple):
+    """An attempt on its step's time axis, in per cent."""
+
+    left: float
+    width: float
+    went_wrong: bool
 
 
-def _summary_and_notes(event: models.Event) -> tuple[str, list[tuple[str, str]]]:
-    """An event in a few words, and its labelled particulars."""
+class Entries:
+    def __init__(self, outputs: Sequence[Unfinished], is_running: bool, room: int = WHOLE) -> None:
+        self.room, self._is_running = room, is_running
+        self._outputs: dict[tuple[int, str], list[Unfinished]] = {}
+        for output in outputs:
+            self._outputs.setdefault((output.step, output.call), []).append(output)
+
+    def call(self, call: Call) -> CallEntry:
+        cutter, end = Cutter(self.room), call.end
+        request = request_of(call.first.name, call.arguments)
+        repeated = 0 if self.room == WHOLE else _repeated(request, request_of(call.first.name, call.previous))
+        repeated += len(request.messages[repeated:]) - len(_last(request.messages[repeated:], _TURNS, cutter))
+        cutter.has_cut |= call.arguments is None
+        earlier = request.messages[:repeated] if call.went_wrong and cutter.fits(repeated, _TURNS) else []
+        cutter.has_cut |= len(earlier) < repeated
+        turns = [*map(turn_of, request.messages[repeated:])]
+        others = [] if call.child and request.others == [("", None)] else request.labelled()
+        facts = [(label, cutter.value(value)) for label, value in _first(others, cutter)]
+        for attempt in _last(call.attempts, _ATTEMPTS, cutter):
+            label = f"attempt {call.attempts.index(attempt) + 1}" if call.attempts[1:] else "error"
+            if attempt.end and attempt.end.error:
+                facts.append((label, cutter.text(error_text(attempt.end.error))))
+            elif attempt.went_wrong:
+                facts.append((label, "It was cut off, and is charged what was reserved for it."))
+        outcome = self._outcome(call)
+        outputs = _last(self._outputs.get((call.step, call.first.key), []), _ATTEMPTS, cutter)
+        for output in outputs:
+            is_going = outcome == "running" and output is outputs[-1] and output.attempt >= len(call.attempts)
+            label = "streaming" if is_going else f"attempt {output.attempt} got as far as"
+            facts.append((label, cutter.text(output.text)))
+        if end and (end.outcome == "ok" or end.returned) and not call.child:
+            if reply := request.reply(end.result):
+                turns.append(reply)
+            else:
+                facts.append(("result", cutter.value(end.result)))
+        if end and end.served:
+            facts.append(("origin", origin(end.served)))
+        took = sum(attempt.end.took for attempt in call.attempts if attempt.end)
+        shown = (
+            [Turn(shortened(who), cutter.text(text)) for who, text in part] for part in (map(turn_of, earlier), turns)
+        )
+        return CallEntry(outcome, took, repeated, next(shown), next(shown), facts, cutter.has_cut)
+
+    def _outcome(self, call: Call) -> str:
+        if not (end := call.end):
+            return "cut off" if call.attempts[-1].is_lost else "running" if self._is_running else "no result"
+        if call.is_replaced or (end.outcome == "ok" and call.went_wrong):
+            return "replaced" if call.is_replaced else "retried"
+        return {"retry": "failed", "cut": "cut off"}.get(end.outcome, end.outcome)
+
+    def moment(self, moment: Moment) -> MomentEntry:
+        event, cutter = moment.event, Cutter(self.room)
+        facts = [*_first([*event_values(event, cutter.value)], cutter), *_limits(event, cutter)]
+        changed = changes(moment.before, moment.after, cutter) if moment.before is not moment.after else []
+        title = _TITLES.get(event.kind, event.kind.capitalize())
+        return MomentEntry(title, shortened(_summary(event), 200), facts, changed, cutter.has_cut)
+
+    @staticmethod
+    def in_order(step: Step) -> Iterator[tuple[int, Call | Moment]]:
+        """By when they began, each with its depth: a call inside a call comes beneath the outer."""
+        inside: dict[str, list[Call | Moment]] = {"": [*step.moments]}
+        for call in step.calls.values():
+            outer = call.first.within.partition("#")[0]
+            inside.setdefault(outer if outer in step.calls else "", []).append(call)
+
+        def beneath(key: str, depth: int) -> Iterator[tuple[int, Call | Moment]]:
+            for item in sorted(inside.pop(key, ()), key=_start):
+                yield depth, item
+                yield from beneath(item.first.key, depth + 1) if isinstance(item, Call) else ()
+
+        return beneath("", 0)
+
+    @staticmethod
+    def bars(step: Step, call: Call) -> list[Bar]:
+        def bar(attempt: Attempt) -> Bar:
+            ends = attempt.began, step.ended if attempt.ended is None else attempt.ended
+            left, right = (100 * max(0, time - step.began) / max(1, step.ended - step.began) for time in ends)
+            return Bar(round(min(left, 99), 1), round(right - left, 1), attempt.went_wrong)
+
+        return [*map(bar, call.attempts[-_ATTEMPTS:])]
+
+
+def _start(item: Call | Moment) -> tuple[int, int]:
+    return (item.attempts[0].began, item.first.seq) if isinstance(item, Call) else (item.event.active, item.event.seq)
+
+
+def _repeated(request: Request, previous: Request) -> int:
+    """The messages of the request before, and the reply to it."""
+    pairs = zip(previous.messages, request.messages, strict=False)
+    same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    return min(same + (same == len(previous.messages) > 0), request.answered)
+
+
+def _first(items: list[T], cutter: Cutter) -> list[T]:
+    return items if cutter.fits(len(items), _VALUES) else items[: cutter.most(_VALUES)]
+
+
+def _last(items: list[T], most: int, cutter: Cutter) -> list[T]:
+    return items if cutter.fits(len(items), most) else items[-cutter.most(most) :]
+
+
+def _summary(event: models.Event) -> str:
     match event:
         case models.Step():
-            notes = _some("Measured", [measured(seen) for seen in event.observations or ()])
-            notes += _some("Remembered", [clip(memory.text, 300) for memory in event.memories or ()])
-            if event.finish:
-                notes.append(("Ended the run", shortened(event.finish)))
-            return ", ".join(event.changes or ()) or "no change of state", notes
+            return f"changes {', '.join(event.changes)}" if event.changes else "no change of state"
         case models.Started():
-            return f"with seed {event.seed}", _limits(event)
+            return f"with seed {event.seed}"
         case models.Forked():
-            return f"from {event.parent.run_id} at event {event.parent.seq:,}", _limits(event)
+            return f"from {event.parent.run_id} at event {event.parent.seq:,}"
         case models.Revised():
-            return "the loop changed" if event.definition else "limits or fields changed", _limits(event)
+            return "the loop changed" if event.definition else "limits or fields changed"
         case models.Asked():
-            return event.text, [("Question", clip(event.text, _TEXT))]
+            return event.text
         case models.Answered():
-            notes = [
-                ("Answer", prose(event.value, _TEXT)),
-                ("By", shortened(event.by)),
-                ("Why", clip(event.why, _TEXT)),
-            ]
-            return preview(event.value, 200), [note for note in notes if note[1]]
-        case models.Received():
-            return about_wait(event) or "", [("Message", prose(event.value, _TEXT))]
+            return preview(event.value, 200)
+        case models.Slept():
+            return f"for {duration(max(0, event.expires - event.at))}, {about_wait(event)}"
         case models.Failed():
-            return f"in {event.phase}: {failure(event.error)}", [("Error", traceback(event.error))]
+            return f"{event.error.type}: {event.error.message}"
         case models.Finished():
-            return event.explanation, []
-        case models.CallEvent():
-            return "the step has not completed", []
+            return event.explanation
         case _:
-            return about_wait(event) or ": ".join(filter(None, [f"at {event.phase}", particulars(event)])), []
+            return about_wait(event) or ": ".join(filter(None, [f"at {event.phase}", particulars(event)]))
 
 
-def _some(label: str, texts: list[str]) -> list[tuple[str, str]]:
-    shown = texts if len(texts) <= _NOTES else [*texts[: _NOTES - 1], f"… and {len(texts) - _NOTES + 1:,} more"]
-    return [(label, "\n".join(shown))] if shown else []
-
-
-def _limits(event: models.Started | models.Forked | models.Revised) -> list[tuple[str, str]]:
-    own = event.definition.stop if not isinstance(event, models.Forked) and event.definition else []
-    return _some("The loop's limits", [*map(rule_text, own)]) + _some(
-        "This run's limits", [*map(rule_text, event.overrides)]
-    )
-
-
-def add_unfinished_output(entries: list[Entry], outputs: list[Unfinished]) -> None:
-    """Beside each call, the end of what its last attempts had emitted when they stopped."""
-    calls = {call.place: call for made in entries for call in made.calls}
-    for output in outputs[-10 * _CALLS :]:
-        if call := calls.get((output.step, output.call)):
-            text = output.text if len(output.text) <= _TEXT else f"…{output.text[-_TEXT:]}"
-            call.details.append((f"Attempt {output.attempt} got as far as", text))
-
-
-def failure(error: models.Failure) -> str:
-    return clip(f"{error.type}: {error.message}", _TEXT)
-
-
-def traceback(error: models.Failure) -> str:
-    """Its end, where the cause is."""
-    text = error.traceback.rstrip() or failure(error)
-    return text if len(text) <= 4000 else f"({count(len(text) - 4000, 'earlier character')}) …{text[-4000:]}"
-
-
-def _call(attempts: _Attempts, room: int) -> Call:
-    last = attempts.last
-    given: dict[str, Tree] = attempts.arguments or {}
-    arguments = [prose(value, room // 2) for value in given.get("args", [])[:_NOTES]]
-    arguments += [f"{name}={preview(value, room // 2)}" for name, value in given.get("kwargs", {}).items()]
-    sent = new_turns(attempts.name, given, room)
-    reply = last and reply_turn(attempts.name, last.result, room)
-    turns = [Turn(shortened(who), clip(text, room)) for who, text in [*sent[-_NOTES:], *filter(None, [reply])]]
-    details = [("Arguments", shortened("\n".join(arguments), room))] if arguments and not sent else []
-    if new := _left_out(attempts, turns if sent else details, room):
-        details.append(("Also sent", new))
-    details += [("Error", shortened(failure(error), room // 2)) for error in attempts.errors]
-    if last and last.outcome == "ok" and not reply:
-        details.append(("Result", prose(last.result, room)))
-    outcome = {"retry": "failed", "cut": "cut off"}.get(last.outcome, last.outcome) if last else "no result"
-    outcome = "retried" if outcome == "ok" and attempts.errors else outcome
-    if served := last and last.served:
-        outcome = "replaced" if served.replaced else outcome
-        details.append(("Origin", shortened(origin(served), 300)))
-    about = shortened(attempts.name), outcome, attempts.cost, last.took if last else 0
-    return Call(*about, details, attempts.place, turns, bool(served and not served.replaced))
-
-
-def _left_out(attempts: _Attempts, shown: Sequence[tuple[str, str]], room: int) -> str:
-    """Prompts from one template differ in a few words, which may lie past the part that is shown.
-
-    For a call that has nothing to differ from, it is the end of the arguments.
-    """
-    seen = "\n".join(text for _, text in shown)
-    if "…" not in seen:
-        return ""
-    words = _words(attempts.arguments)
-    if attempts.neighbour is attempts.arguments:
-        return "…" + " ".join(words)[len(seen) // 2 :][-4 * room :]
-    known = {*_words(attempts.neighbour), *seen.split()}
-    near = {place for at, word in enumerate(words) if word not in known for place in range(at - 3, at + 4)}
-    kept = (("…" if at - 1 not in near else "") + word for at, word in enumerate(words) if at in near)
-    return shortened(" ".join(islice(kept, room)), room // 2)
-
-
-def _words(arguments: Tree) -> list[str]:
-    parts = (preview(part, _SEARCHED)[1:-1] for part in arguments.values()) if arguments else ()
-    return " ".join(parts).replace("\\n", " ").split()
+def _limits(event: models.Event, cutter: Cutter) -> Iterator[Fact]:
+    if isinstance(event, models.Finished):
+        yield event.reason, cutter.text(event.explanation)
+    if isinstance(event, models.Started | models.Revised) and event.definition and event.definition.stop:
+        yield "the loop's limits", cutter.text("\n".join(map(rule_text, event.definition.stop)))
+    if isinstance(event, models.Started | models.Revised | models.Forked) and event.overrides:
+        yield "this run's limits", cutter.text("\n".join(map(rule_text, event.overrides)))

@@ -1,31 +1,34 @@
-"""Fills the templates. Every value passes through `safe` and is then escaped, so recorded text stays text."""
+"""A run's own page, which `report` writes and `ui` serves."""
 
-import shlex
-from functools import cache
+from collections.abc import Collection
 from itertools import islice
-from typing import TYPE_CHECKING, Any
-
-from markupsafe import Markup
+from typing import Any, NamedTuple
 
 from ...engine import Ledger, Run, Verification
 from ...engine.records import Records, Tree, check_id, lifecycle
 from .. import wording
+from ..offers import answer_offers, next_offers
+from ..outline import Cutter
 from .charts import Front, score_chart, spend_chart
 from .diagram import Diagram
-from .entries import add_unfinished_output, failure, traceback
+from .entries import Entries
 from .history import history_table
 from .limits import limits_used
+from .standing import failed_call, recent_answers, streaming
 from .summary import RunSummary
-from .timeline import rows
-
-if TYPE_CHECKING:
-    from jinja2 import Environment
+from .templating import Site, fill, url
+from .timeline import Timeline
 
 _CITED = 3  # experiences quoted under a lesson
 _FIELDS = 60
-_LISTED = 10  # open questions, and other waits
-_CHILDREN = 100
-_STATE = 30_000  # characters, shared among a state's fields
+_LISTED = 10  # waits
+_RELATIVES = 100  # children, and forks
+_STATE = 100_000  # characters, shared among a state's fields
+
+
+class _Fields(NamedTuple):
+    facts: list[tuple[str, str]]
+    is_cut: bool
 
 
 def report(ledger: Ledger, id: str) -> str:
@@ -33,35 +36,43 @@ def report(ledger: Ledger, id: str) -> str:
     return run_page(ledger, id)[0]
 
 
-def run_page(ledger: Ledger, id: str, start: int = 1, live: str | None = None) -> tuple[str, Verification]:
-    """`start` is the event that the timeline opens at. A page that is served has a `live` mark of what it shows."""
+def run_page(ledger: Ledger, id: str, live: str | None = None, kept: Collection[int] = ()) -> tuple[str, Verification]:
+    """A page that is served has a `live` mark of what it shows. Its timeline has the iterations `kept`."""
     check_id(id)
     records = Records(ledger)
+    site = Site(records.location, served=live is not None)
     held = records.held(id)  # asked before the events are read, since a runner may leave meanwhile
     verification = ledger.verify(id)
     # Only what was verified is shown: nothing past a fault, and nothing that a runner has added since.
-    page: dict[str, Any] = {"id": id, "verification": verification, "live": live}
+    page: dict[str, Any] = {"id": id, "verification": verification, "live": live, "site": site}
     if not verification.events:
         return fill("unreadable.html", **page), verification
-    unsettled = records.unsettled(records.view(id, verification.events)) if verification.ok else {}
-    summary = RunSummary(verification.events, start, id, unsettled)
-    for event in records.stored_events(id, verification.events):
-        summary.apply(event)
-    view = summary.view
+    view = records.view(id, verification.events)
     status: str = view.status
     if (verification.seq or 0) > view.seq:
         status = "damaged"
     elif status == "running" and not (held or records.held(id)):
         status = "interrupted"
     run = records.run_at(view)
-    if verification.ok and status in ("ready", *lifecycle.WAITS) and (latest := ledger.get(id)).seq == view.seq:
+    if verification.ok and status not in ("finished", "failed") and (latest := ledger.get(id)).seq == view.seq:
         run, status = latest, latest.status
-    entries = summary.timeline.entries()
-    add_unfinished_output(entries, records.unfinished_output(id))
+    outputs, forks = records.unfinished_output(id), records.forks(id)
+    unsettled = records.unsettled(view) if verification.ok else {}
+    summary = RunSummary(
+        view.seq, id, Timeline(view, site, Entries(outputs, status == "running"), forks, unsettled, kept)
+    )
+    for event in records.stored_events(id, view.seq):
+        summary.apply(event)
+    view, timeline = summary.view, summary.timeline
     search = _search_card(run) if view.state.keys() >= {"evaluations", "seeds", "purse"} else None
     best_state = view.best_state
     if view.stall.best and best_state is None and verification.ok:
         best_state = records.view(id, view.stall.best.seq).state
+    children = list(islice(records.descendants(run), _RELATIVES + 1)) if verification.ok else []
+
+    def link(number: int, _kind: str = "") -> str:
+        return url("iteration", id=id, n=max(1, number)) if site.served else timeline.anchor(number)
+
     html = fill(
         "run.html",
         **page,
@@ -69,38 +80,44 @@ def run_page(ledger: Ledger, id: str, start: int = 1, live: str | None = None) -
         status=status,
         halted=status in lifecycle.HALTED,
         summary=summary,
-        questions=run.questions[:_LISTED] if verification.ok else [],
+        timeline=timeline,
+        link=link,
+        questions=list(zip(run.questions, answer_offers(run), strict=False)) if verification.ok else [],
+        more_questions=len(run.questions) - len(answer_offers(run)) if verification.ok else 0,
+        answers=list(islice(recent_answers(records, [run, *(child for _, child in children)]), _LISTED)),
+        offers=next_offers(ledger, run) if verification.ok else [],
+        failed_call=failed_call(timeline.gatherer.current) if status == "failed" else None,
+        streaming=streaming(view, outputs) if status == "running" else [],
         other_waits=list(islice(wording.other_waits(view), _LISTED)),
         unread=run.unread,
-        children=list(islice(records.descendants(run), _CHILDREN + 1)) if verification.ok else [],
-        most_children=_CHILDREN,
+        parted_in=records.iteration_at(id, view.ancestors[-1].seq + 1) if view.ancestors else None,
+        children=children,
+        forks=forks,
+        most_relatives=_RELATIVES,
         score=score_chart(summary),
         spend=spend_chart(summary),
-        front=Front(view.pareto) if view.pareto.leading else None,
+        front=Front(view, search and search.winner) if view.pareto.leading else None,
         diagram=Diagram(summary, halted=status != "running"),
         limits_used=limits_used(view, summary.spent),
         best_state=None if best_state is None else _fields(best_state),
         last_state=_fields(view.state),
         search=search,
         history=None if search else history_table(view.state),
-        timeline=list(rows(entries)),
-        shown={entry.seq for entry in entries},
-        left_out=view.seq - sum(entry.seq - entry.first + 1 for entry in entries),
         evidence=_evidence(ledger, summary) if verification.ok else {},
     )
     return html, verification
 
 
-def _search_card(run: Run) -> object:
+def _search_card(run: Run) -> Any:
     from .search import search_card  # which imports numpy
 
     return search_card(run)
 
 
-def _fields(state: dict[str, Tree]) -> list[tuple[str, str]]:
-    room = min(8000, _STATE // max(1, min(len(state), _FIELDS)))
-    fields = [(wording.shortened(name), wording.prose(value, room)) for name, value in islice(state.items(), _FIELDS)]
-    return fields + [("…", wording.count(len(state) - _FIELDS, "more field"))] * (len(state) > _FIELDS)
+def _fields(state: dict[str, Tree]) -> _Fields:
+    cutter = Cutter(min(20_000, _STATE // max(1, min(len(state), _FIELDS))))
+    fields = [(wording.shortened(name), cutter.value(value)) for name, value in islice(state.items(), _FIELDS)]
+    return _Fields(fields, cutter.has_cut or len(state) > _FIELDS)
 
 
 def _evidence(ledger: Ledger, summary: RunSummary) -> dict[int, str]:
@@ -108,35 +125,3 @@ def _evidence(ledger: Ledger, summary: RunSummary) -> dict[int, str]:
     cited = {number for lesson in summary.lessons for number in lesson.evidence[:_CITED]}
     earlier = islice(ledger.bank(summary.view.bank).trajectory(summary.view.id), max(cited | {0}))
     return {memory.number: wording.shortened(memory.text, 200) for memory in earlier if memory.number in cited}
-
-
-def fill(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
-
-
-def _option(value: object) -> str:
-    return wording.shortened(value) if isinstance(value, str) else wording.brief(value, 60)
-
-
-def _shown(value: object) -> object:
-    return wording.safe(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-
-@cache
-def _environment() -> "Environment":
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    environment = Environment(
-        loader=PackageLoader(__name__.rpartition(".")[0]),
-        autoescape=True,
-        finalize=_shown,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    words = ("clip", "clock", "duration", "figure", "prose", "round_dollars", "shortened")
-    filters: dict[str, Any] = {word: getattr(wording, word) for word in words}
-    filters.update(counted=wording.count, commas="{:,}".format, failure=failure, traceback=traceback, quote=shlex.quote)
-    filters["spelt"] = _option
-    environment.filters.update(filters)
-    return environment

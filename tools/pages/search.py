@@ -23,9 +23,11 @@ class Bar(NamedTuple):
 
 
 class SearchCard(NamedTuple):
-    answer: str
+    winner: dict[str, object]
+    changed: dict[str, object]  # the options of the start that it does not have
     guess: str | None  # where it is not the answer
     gain: Gain | None
+    kept: int  # how many changes, of which the gain is the last one's
     warnings: list[str]
     iterations: list[Iteration]
     bars: list[Bar]
@@ -49,4 +51,7 @@ def search_card(run: Run) -> SearchCard | None:
     ]
     changed = [past for past in search.history if past.decision.changed or past.outcome != "MAINTAINED"]
     guess = spelt(search.guess) if key(search.guess) != key(search.candidate) else None
-    return SearchCard(spelt(search.candidate), guess, confirmed_gain(search), warned[:_ROWS], changed[-_ROWS:], bars)
+    start, kept = search.evaluations[0].candidate, sum(past.decision.kept for past in search.history)
+    winner = dict(search.candidate)
+    replaced = {name: option for name, option in start.items() if option != winner.get(name)}
+    return SearchCard(winner, replaced, guess, confirmed_gain(search), kept, warned[:_ROWS], changed[-_ROWS:], bars)

@@ -4,17 +4,16 @@ import re
 import secrets
 import socketserver
 import sys
+import time
 from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import Any, cast, get_args
-from urllib.parse import parse_qsl
+from typing import Any, cast
 
 from ...engine import BadInput, Ledger, LedgerError
-from ...engine.records import Records, lifecycle
-from ..wording import did_you_mean
-from .listing import list_page
-from .render import fill, run_page
+from .listing import Listing
+from .routes import PARAMETERS, BadQuery, Query, Reply, answer, problem
+from .templating import fill
 
 # Another site can point a name of its own at this machine, but a browser then sends that name as the Host.
 # Any port passes, so that a forwarded one works.
@@ -29,8 +28,6 @@ _HEADERS = {
     "Allow": "GET, HEAD",
 }
 
-_Reply = tuple[HTTPStatus, str, str]  # with its media type and body
-
 
 class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = sys.platform != "win32"  # where it would let two servers share a port
@@ -40,7 +37,7 @@ class Server(socketserver.ThreadingTCPServer):
     def __init__(self, open_ledger: Callable[[], Ledger], port: int) -> None:
         """Port 0 takes any free one."""
         open_ledger().close()
-        self.open_ledger = open_ledger
+        self.open_ledger, self.listing = open_ledger, Listing()
         self.token = secrets.token_urlsafe(24)  # any user of the machine can reach the port
         try:
             super().__init__(("127.0.0.1", port), _Handler)
@@ -62,11 +59,14 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 30
 
     def do_GET(self) -> None:
-        status, media, text = self._reply()
+        began = time.thread_time()
+        status, text, media, is_complete = self._reply()
         body = text.encode()
         self.send_response(status)
         for name, value in {"Content-Type": f"{media}; charset=utf-8", "Content-Length": len(body), **_HEADERS}.items():
             self.send_header(name, str(value))
+        # A long run takes a while to draw, and is asked for less often.
+        self.send_header("X-Wait", f"{max(1.0, 4 * (time.thread_time() - began)) * is_complete:.1f}")
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(body)
@@ -76,57 +76,26 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         """Open pages ask every few seconds, which would fill the terminal."""
 
-    def _reply(self) -> _Reply:
-        hosts = self.headers.get_all("Host", [])
+    def _reply(self) -> Reply:
+        server, hosts = cast(Server, self.server), self.headers.get_all("Host", [])
         if len(hosts) != 1 or not _OWN_HOST.fullmatch(hosts[0].strip()):
-            return HTTPStatus.FORBIDDEN, "text/plain", "These pages are served only as 127.0.0.1 or localhost.\n"
+            return Reply(HTTPStatus.FORBIDDEN, "These pages are served only as 127.0.0.1 or localhost.\n", "text/plain")
         if self.command not in ("GET", "HEAD"):
-            return HTTPStatus.METHOD_NOT_ALLOWED, "text/plain", "These pages are read-only.\n"
-        path, _, query = self.path.partition("?")
+            return Reply(HTTPStatus.METHOD_NOT_ALLOWED, "These pages are read-only.\n", "text/plain")
+        path, _, text = self.path.partition("?")
         token, slash, page = path[1:].partition("/")
-        if not (slash and secrets.compare_digest(token.encode(), cast(Server, self.server).token.encode())):
-            return HTTPStatus.FORBIDDEN, "text/plain", "Open the whole address that `loopledger ui` printed.\n"
-        path = "/" + page
-        if path == "/live.js":
-            return HTTPStatus.OK, "text/javascript", fill("live.js")
-        if path not in ("/", "/run"):
-            return _problem(HTTPStatus.NOT_FOUND, "there is no such page.")
+        if not (slash and secrets.compare_digest(token.encode(), server.token.encode())):
+            return Reply(HTTPStatus.FORBIDDEN, "Open the whole address that `loopledger ui` printed.\n", "text/plain")
+        if page == "live.js":
+            return Reply(HTTPStatus.OK, fill("live.js"), "text/javascript")
+        if page not in PARAMETERS:
+            return problem(HTTPStatus.NOT_FOUND, "there is no such page.")
+        kept = [int(number) for number in re.findall("[0-9]{1,12}", self.headers.get("X-Kept", ""))]
         try:
-            with cast(Server, self.server).open_ledger() as ledger:
-                return (self._list if path == "/" else self._run)(ledger, dict(parse_qsl(query)))
-        except _BadQuery as error:
-            return _problem(HTTPStatus.BAD_REQUEST, str(error))
+            query = Query(page, text)
+            with server.open_ledger() as ledger:
+                return answer(ledger, server.listing, query, self.headers.get("X-Shown"), kept)
+        except BadQuery as error:
+            return problem(HTTPStatus.BAD_REQUEST, str(error))
         except LedgerError as error:
-            return _problem(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
-
-    def _list(self, ledger: Ledger, query: dict[str, str]) -> _Reply:
-        if (status := query.get("status", "")) not in ("", *get_args(lifecycle.Status)):
-            raise _BadQuery(f"there is no status {status!r:.40}.")
-        page = list_page(ledger, query.get("search", "").strip(), status, _number(query, "page"))
-        return HTTPStatus.OK, "text/html", page
-
-    def _run(self, ledger: Ledger, query: dict[str, str]) -> _Reply:
-        records, id = Records(ledger), query.get("id", "")
-        last = None if "\0" in id else records.last(id)
-        if last is None:
-            hint = did_you_mean(id, records.ids())
-            return _problem(HTTPStatus.NOT_FOUND, f"there is no run {id!r} in {records.location}.{hint}")
-        mark = f"{last.seq!a}-{records.held(id):d}"
-        if self.headers.get("X-Shown") == mark:
-            return HTTPStatus.NO_CONTENT, "text/html", ""
-        return HTTPStatus.OK, "text/html", run_page(ledger, id, _number(query, "from"), mark)[0]
-
-
-class _BadQuery(BadInput):
-    pass
-
-
-def _number(query: dict[str, str], name: str) -> int:
-    text = query.get(name, "1")
-    if not re.fullmatch("[1-9][0-9]{0,11}", text):
-        raise _BadQuery(f"{name} must be a whole number of 1 or more, not {text!r:.40}.")
-    return int(text)
-
-
-def _problem(status: HTTPStatus, message: str) -> _Reply:
-    return status, "text/html", fill("problem.html", live="", title=status.phrase, message=message)
+            return problem(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))

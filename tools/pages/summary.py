@@ -63,11 +63,9 @@ class Usage:
 
 
 class RunSummary:
-    def __init__(self, events: int, start: int, id: str, unsettled: dict[int, Spend]) -> None:
-        """`unsettled` is what unfinished children have spent, by the event that runs each."""
+    def __init__(self, events: int, id: str, timeline: Timeline) -> None:
         self.view, self.spent = LoopState(), _FREE
-        self.timeline = Timeline(events, start)
-        self._id, self._unsettled = id, unsettled
+        self.timeline, self._id = timeline, id
         self.scores, self.best, self.nanos, self.tokens = Curve(), Curve(), Curve(), Curve()
         self.moves = Counter[tuple[str, str]]()
         self.visits = Counter[str]()
@@ -84,14 +82,11 @@ class RunSummary:
 
     def apply(self, event: models.Event) -> None:
         view = self.view
-        before, active = view.spending.charged, view.active
+        active = view.active
         view.apply(event)
-        after = view.spending.charged
-        cost = _FREE if after is before else after - before
-        if event.seq in self._unsettled:
-            cost += self._unsettled[event.seq]
+        self.timeline.apply(event, view)
+        cost = self.timeline.gatherer.cost
         self.spent = total = self.spent + cost if cost else self.spent
-        self.timeline.apply(event, view, cost)
         self.time_in[event.phase] += event.active - active
         # A run's last step names a next phase too, so a move counts only once something has happened there.
         if isinstance(event, models.Closing):

@@ -1,128 +1,149 @@
-"""Chooses what a timeline of bounded size shows: a run's start, its end, and what stands out in between."""
+"""Chooses the iterations that a run's page has room for: its start, its end, the best, and those that went wrong."""
 
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from markupsafe import escape
+from markupsafe import Markup
 
-from ...engine.records import Tree, models
+from ...engine.records import Fork, models
 from ...projections import LoopState, Spend
-from .entries import Calls, Entry, EntrySource, entry
+from .entries import Entries
+from .iterations import Gatherer, Iteration
+from .templating import Site, macro
 
 _TAIL = 2000  # how many of the last events may reach the page, besides those that stand out
-_ROUTINE = ("step", "paused", "resumed", "queued", "waiting", "sleeping", "slept", "listened", "expired")
+_SHARED = 2_000_000  # bytes, of which each iteration may take its share
+_LEAST, _AMPLE = 15_000, 500_000  # bytes for any iteration, and for the best and the last
+_ROOMS = (200_000, 20_000, 4800, 1200, 300)  # characters for each value, from which the first that fits is taken
+_THINGS, _MANY_THINGS = 30, 300  # calls or steps of an iteration in a long run, and in the best or a short run
+_FAILURES = 1000
 
 
-class Gap(NamedTuple):
+class Row(NamedTuple):
+    """An iteration, or with no `html` a stretch of them that is left out."""
+
     first: int
     last: int
-    kind: str = "gap"
+    html: Markup | None = None
+
+
+class Failure(NamedTuple):
+    iteration: int
+    seq: int
+    where: str
+    error: str
 
 
 @dataclass
-class Iteration:
-    """Steps of one iteration that follow each other."""
-
-    number: int
-    steps: list[Entry]
-    kind: str = "iteration"
-
-    @property
-    def cost(self) -> Spend:
-        return sum((step.cost for step in self.steps), Spend())
-
-    def score(self, minimize: bool) -> tuple[bool, float] | None:
-        """Its best score, of the eligible ones if it has any, and whether that is eligible."""
-        scores = (score for step in self.steps for score in step.scores)
-        return max(scores, key=lambda score: (score[0], -score[1] if minimize else score[1]), default=None)
-
-
-@dataclass
-class _BoundedEntries:
-    """Holds entries up to a count, and to a number of bytes on the page."""
+class _Stretch:
+    """Holds rows up to a count, and to a number of bytes."""
 
     places: int
     room: int
-    held: deque[tuple[Entry, int]] = field(default_factory=deque[tuple[Entry, int]])
+    held: deque[tuple[Row, int]] = field(default_factory=deque[tuple[Row, int]])
 
     @property
     def full(self) -> bool:
         return self.room <= 0 or len(self.held) >= self.places
 
-    def add(self, source: EntrySource) -> None:
-        made = entry(source)
-        rows = len(made.notes) + 4 * len(made.calls) + sum(2 + len(change.lines) for change in made.changes)
-        weight = len(escape(repr(made)).encode()) + 800 + 40 * rows
-        self.held.append((made, weight))
-        self.room -= weight
+    def add(self, row: Row) -> None:
+        self.held.append((row, size := len(str(row.html).encode())))
+        self.room -= size
 
-    def roll(self, source: EntrySource) -> None:
-        """Add an entry in the place of the oldest, if it needs that."""
-        self.add(source)
+    def roll(self, row: Row) -> None:
+        """Add a row in the place of the oldest, if it needs that."""
+        self.add(row)
         while self.room < 0 or len(self.held) > self.places:
             self.room += self.held.popleft()[1]
 
 
 class Timeline:
-    def __init__(self, events: int, start: int = 1) -> None:
-        """`events` is the run's length. The first stretch that is shown begins at the event `start`."""
-        self._events, self._start = events, start
-        self._head, self._tail, self._notable = (
-            _BoundedEntries(500, 1_100_000),
-            _BoundedEntries(500, 1_000_000),
-            _BoundedEntries(100, 400_000),
-        )
-        self._best: EntrySource | None = None
-        self._last: EntrySource | None = None
-        self._calls = Calls()
-        self._state: dict[str, Tree] = {}
-        self._seq = self._active = 0
+    def __init__(
+        self,
+        final: LoopState,
+        site: Site,
+        entries: Entries,
+        forks: Sequence[Fork],
+        unsettled: Mapping[int, Spend],
+        kept: Collection[int],
+    ) -> None:
+        """`final` is the run after its last event. The iterations `kept` are shown in any case."""
+        self._final, self._site, self._entries, self._forks = final, site, entries, forks
+        self._best = final.stall.best and final.stall.best.iteration
+        self._kept = {self._best, *kept, *(fork.iteration for fork in forks[:20])}
+        self.gatherer = Gatherer(LoopState(), _MANY_THINGS, unsettled)
+        places = 100 if site.served else 500
+        self._head, self._tail = _Stretch(places, 1_100_000), _Stretch(places, 1_000_000)
+        self._failed, self._notable = _Stretch(2 * places, 1_500_000), _Stretch(places // 5, 400_000)
+        self._rows: dict[int, Row] = {}
+        self.rows: list[Row] = []
+        self.failures: list[Failure] = []
+        self.failure_count = 0
 
-    def apply(self, event: models.Event, view: LoopState, cost: Spend) -> None:
-        """`view` is the run just after the event, which added `cost` to its spend."""
-        if isinstance(event, models.CallEvent):
-            self._calls.add(event, view, cost)
-            if event.seq < self._events:
-                return
-        best = view.stall.best
-        improved = best is not None and best.seq == event.seq
-        took = event.active - self._active
-        self._last = source = EntrySource(event, self._seq + 1, took, self._state, view.state, self._calls, improved)
-        self._calls, self._state, self._seq, self._active = Calls(), view.state, event.seq, event.active
-        if improved:
-            self._best = source
-        if event.seq >= self._start and not self._head.full:
-            self._head.add(source)
-            return
-        if event.seq > self._events - _TAIL:
-            self._tail.roll(source)
-        if event.kind not in _ROUTINE or (source.calls.troubled and not self._notable.full):
-            self._notable.roll(source)
+    def apply(self, event: models.Event, view: LoopState) -> None:
+        """`view` is the run just after the event."""
+        if done := self.gatherer.add(event, view):
+            self._choose(done, is_last=False)
+            is_ample = self._final.seq <= _TAIL or event.iteration in (self._best, self._final.iteration)
+            self.gatherer.most = _MANY_THINGS if is_ample else _THINGS
+        if event.seq == self._final.seq:
+            self._choose(self.gatherer.current, is_last=True)
+            self.rows = [*self._in_order()]
 
-    def entries(self) -> list[Entry]:
-        chosen = {made.seq: made for part in (self._head, self._notable, self._tail) for made, _ in part.held}
-        for source in filter(None, (self._best, self._last)):
-            chosen[source.event.seq] = entry(source)
-        return [chosen[seq] for seq in sorted(chosen)]
+    def anchor(self, iteration: int) -> str:
+        """Of the iteration, or of the note that says how to see it."""
+        row = self.rows[max(0, bisect_right(self.rows, iteration, key=lambda row: row.first) - 1)]
+        return f"#i{row.first}" if row.html else f"#gap{row.first}"
+
+    def _choose(self, iteration: Iteration, is_last: bool) -> None:
+        self.failure_count += iteration.failures
+        if iteration.failures and (is_last or len(self.failures) < _FAILURES):
+            self.failures += _failures(iteration)
+        events = iteration.last - iteration.first + 1
+        size = max(_LEAST, 2500 * min(events, 100), _SHARED * events // self._final.seq)
+        if is_last or iteration.number == self._best:
+            self._rows[iteration.number] = self._row(iteration, max(size, _AMPLE))
+        elif not self._head.full:
+            self._head.add(self._row(iteration, size))
+        elif iteration.failures and not self._failed.full:
+            self._failed.add(self._row(iteration, 3 * size))
+        elif iteration.number in self._kept:
+            self._rows[iteration.number] = self._row(iteration, size)
+        elif iteration.kinds - {"received"}:
+            self._notable.roll(self._row(iteration, size))
+        elif iteration.last > self._final.seq - _TAIL and iteration.number >= self._final.iteration - self._tail.places:
+            self._tail.roll(self._row(iteration, size))
+
+    def _row(self, iteration: Iteration, size: int) -> Row:
+        html = Markup()
+        for self._entries.room in _ROOMS:
+            html = macro("timeline.html", "row", iteration, self._final, self._site, self._entries, self._forks)
+            if len(html) <= size:
+                break
+        return Row(iteration.number, iteration.number, html)
+
+    def _in_order(self) -> Iterator[Row]:
+        parts = self._head, self._failed, self._notable, self._tail
+        rows, reached = self._rows | {row.first: row for part in parts for row, _ in part.held}, 0
+        for number in sorted(rows):
+            if number > reached + 1:
+                yield Row(reached + 1, number - 1)
+            yield rows[reached := number]
 
 
-def rows(entries: list[Entry]) -> Iterator[Gap | Iteration | Entry]:
-    """The entries with steps gathered into iterations, and a gap wherever events are left out."""
-    seq, current = 0, None
-    for made in entries:
-        gap = made.first > seq + 1
-        if current and (gap or made.kind != "step" or made.iteration != current.number):
-            yield current
-            current = None
-        if gap:
-            yield Gap(seq + 1, made.first - 1)
-        seq = made.seq
-        if made.kind == "step":
-            current = current or Iteration(made.iteration, [])
-            current.steps.append(made)
-        else:
-            yield made
-    if current:
-        yield current
+def _failures(iteration: Iteration) -> list[Failure]:
+    def said(error: models.Failure | None) -> str:
+        return f"{error.type}: {error.message[:200]}" if error else "It was cut off."
+
+    found: list[Failure] = []
+    for call in iteration.calls():
+        if wrong := [attempt for attempt in call.attempts if attempt.went_wrong]:
+            end, name = wrong[-1].end, f"{call.first.name}()" + ", then retried" * (wrong[-1] is not call.attempts[-1])
+            found.append(Failure(iteration.number, call.first.seq, name, said(end and end.error)))
+    for event, *_ in (moment for step in iteration.steps for moment in step.moments):
+        if isinstance(event, models.Failed):
+            found.append(Failure(iteration.number, event.seq, f"the run, in {event.phase}", said(event.error)))
+    return sorted(found)

@@ -157,4 +157,4 @@ def test_an_unfinished_child_counts_with_what_it_has_spent_everywhere(ledger, cl
 def test_the_report_counts_an_attempt_that_never_ended_as_calls_does(ledger):
     ledger.fork("a", "b", at=2)  # in the middle of the first call
     ledger.resume(clerk, "b")
-    assert '<code>answer</code></th><td class="n">20</td><td class="n">1</td>' in report(ledger, "b")
+    assert 'data-label="Calls">20</td><td class="n" data-label="Failures">1</td>' in report(ledger, "b")

@@ -1,14 +1,14 @@
 import shutil
 import sqlite3
-import threading
 from contextlib import closing
 
 import pytest
 from pydantic import BaseModel
 
-from loopledger.engine import Ledger, Loop, Spend, effect, stop
+from loopledger.engine import Loop, Spend, effect, stop
 from loopledger.tools import report
-from loopledger.tools.pages.server import Server
+
+from .browsing import serving
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +39,7 @@ def page(tab):
     tab.set_viewport_size({"width": 1200, "height": 800})
     tab.emulate_media(color_scheme="light")
     tab.on("console", logged)
+    tab.set_default_timeout(20_000)
     yield tab
     tab.remove_listener("console", logged)
     tab.goto("about:blank")
@@ -59,10 +60,8 @@ def opened(page, ledger, tmp_path):
 
 @pytest.fixture
 def server(ledger, tmp_path):
-    with Server(lambda: Ledger(tmp_path / "runs.db", readonly=True), 0) as serving:
-        threading.Thread(target=serving.serve_forever, args=(0.01,)).start()
-        yield serving
-        serving.shutdown()
+    with serving(tmp_path / "runs.db") as started:
+        yield started
 
 
 @pytest.fixture

@@ -1,11 +1,13 @@
 import math
+from collections import Counter
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from loopledger.events.values.tree import encode
-from loopledger.tools.pages.changes import changes
+from loopledger.tools.changes import changes
+from loopledger.tools.outline import WHOLE, Cutter, outline
 from loopledger.tools.pages.scales import scale
 from loopledger.tools.wording import duration, round_dollars
 
@@ -26,13 +28,35 @@ RECORDS = [{"n": number} for number in range(4)]
         (RECORDS, [*RECORDS[:3], {"n": 9}], {"x[3].n": "-3 +9"}),
         ("a\nb\nc\nd", "a\nb\nC\nd", {"x": " b -c +C  d"}),
         ("a\nb", "a\r\nb", {"x": "…only line endings changed"}),
-        ("a" * 999 + "b", "a" * 999 + "c", {"x": f"-…{'a' * 40}b +…{'a' * 40}c"}),
-        ({1}, math.inf, {"x": '-[1] +"inf"'}),
+        ({1}, math.inf, {"x": "-[1] +inf"}),
     ],
 )
 def test_a_change_names_the_place_and_shows_only_what_differs(old, new, expected):
-    found = changes({"x": encode(old), "same": [1]}, {"x": encode(new), "same": [1]})
-    assert {change.path: " ".join(map("".join, change.lines)) for change in found} == expected
+    found = changes({"x": encode(old), "same": [1]}, {"x": encode(new), "same": [1]}, Cutter(1200))
+    assert {change.path: " ".join(line.sign + line.text for line in change.lines) for change in found} == expected
+
+
+def test_a_long_line_keeps_the_word_that_changed_wherever_it_is():
+    old = "word " * 2000
+    for room in (300, WHOLE):
+        ((_, (went, came)),) = changes({"x": old + "red " + old}, {"x": old + "blue " + old}, cutter := Cutter(room))
+        assert (went.parts[1::2], came.parts[1::2]) == (["red"], ["blue"])
+        assert cutter.has_cut == (len(came.text) < 400) == (room == 300)
+
+
+@given(*[st.lists(st.sampled_from(["a", "b c", "b d", ""]), min_size=2, max_size=12)] * 2)
+def test_a_whole_difference_accounts_for_every_line(old, new):
+    found = changes({"x": "\n".join([*old, "end"])}, {"x": "\n".join([*new, "end"])}, Cutter(WHOLE))
+    went, came = (Counter(line.text for each in found for line in each.lines if line.sign == sign) for sign in "-+")
+    assert Counter(old) - went + came == Counter(new)
+
+
+def test_a_large_value_has_a_line_for_each_part_and_its_texts_as_they_are():
+    value = {"prompt": "Dear sir,\nhello.", "tries": [{"text": "a\nb"}, 2], "seen": {3}}
+    assert (
+        outline(encode(value))
+        == "prompt:\n  Dear sir,\n  hello.\ntries:\n  - text:\n      a\n      b\n  - 2\nseen: [3]"
+    )
 
 
 @given(st.lists(st.floats(allow_nan=False), min_size=1, max_size=4))

@@ -1,5 +1,6 @@
 import subprocess
 from typing import Any
+from urllib.parse import urlencode
 
 import pytest
 from pydantic import BaseModel
@@ -12,23 +13,14 @@ from loopledger.loops.spearpoint import Attempt, spearpoint_loop
 from loopledger.projections import Memory
 from loopledger.tools import report
 
+from .browsing import WORST_CONTRAST, overflows, texts
+
 HOSTILE = "</title></style></svg>\"'><img src=x onerror=alert(1)>{{7*7}}\x1b[31m\u202e=1+1"
 SPELT = HOSTILE.replace("\x1b", "\\x1b").replace("\u202e", "\\u202e")
-OPEN_ALL = "document.querySelectorAll('details').forEach(one => one.open = true)"
 
 
 class Box(BaseModel):
     value: Any = None
-
-
-def texts(page, selector):
-    return [" ".join(text.split()) for text in page.locator(selector).all_text_contents()]
-
-
-def overflows(page):
-    page.set_viewport_size({"width": 340, "height": 700})
-    page.evaluate(OPEN_ALL)
-    return page.evaluate("document.documentElement.scrollWidth > innerWidth")
 
 
 def grasp(ledger, folder):
@@ -66,7 +58,7 @@ def test_a_run_of_each_shipped_loop_gets_a_whole_page_that_loads_nothing(make, l
     run = make(ledger, tmp_path)
     page = opened(run.id)
     steps = [event.phase for event in ledger.events(run.id) if event.kind == "step"]
-    assert texts(page, "#verdict .why > *")[:2] == [f"Ended {run.reason}", run.explanation]
+    assert run.reason in page.inner_text("#verdict .why") and run.explanation in page.inner_text("#verdict .why")
     assert texts(page, "#components tbody th") == ["reach"] * (make is spearpoint)
     best, iterations, spent, _, record = texts(page, ".big")
     assert float(best) == pytest.approx(run.best.score, rel=1e-5)
@@ -114,7 +106,7 @@ def test_the_charts_put_each_measurement_where_its_axis_says(ledger, polish, ope
     assert line == pytest.approx(middle("#score circle.best")[1], abs=2)
     assert middle("#spend circle >> nth=3") == near("#spend text:text-is('4')", "#spend text:text-is('$1.00')")
     assert middle("#pareto circle.behind") == near("#pareto text:text-is('0.4')", "#pareto text:text-is('4')")
-    assert texts(page, "#pareto td") == ["3", "0.9", "3", "2", "0.7", "2", "1", "0.2", "1"]
+    assert texts(page, "#pareto td") == ["2 best", "0.7", "2", "3", "0.9", "3", "1", "0.2", "1"]
     assert texts(page, "#rules .gauge") == ["Budget$1.00 of $2.00", "Patience ended it2 of 2"]
     machine = page.get_attribute("svg.machine", "aria-label")
     assert "write to judge: 4 times. " in machine and "judge to write: 3 times. " in machine
@@ -132,32 +124,19 @@ def test_the_keyboard_reaches_a_steps_change_and_its_call(ledger, polish, opened
                 return page.keyboard.press("Enter")
         pytest.fail(f"the keyboard never reached {text}")
 
-    for text in ("Timeline", "Iteration 2", "extend()"):
+    for text in ("Timeline", "Iteration 2"):
         tab_to(text)
     assert texts(page, "#timeline ins:visible") == ["line 2", "0.7"]
-    assert texts(page, ".call dd:visible") == ["line 1 line=2", "line 1 line 2"]
-    assert "$0.25" in page.inner_text(".call[open] summary")
+    assert texts(page, ".call dd:visible") == ["line 1", "2", "line 1 line 2"]
+    assert "$0.25" in page.inner_text(".row[open] .call summary")
 
 
 def test_the_link_to_the_best_iteration_opens_it(ledger, polish, opened):
     page = opened(ledger.run(polish).id)
     page.click("#verdict a:text-is('iteration 2')")
-    page.wait_for_selector(".step:target", timeout=10_000)
+    page.wait_for_selector("#i2:target", timeout=10_000)
     assert texts(page, "#timeline .row[open] > summary b") == ["Iteration 2"]
     assert texts(page, "#best-state dd") == ["line 1 line 2", "[0.2, 0.7]"]
-
-
-WORST_CONTRAST = """() => {
-  const parts = colour => colour.match(/[\\d.]+/g).map(Number);
-  const linear = part => (part /= 255) <= 0.04045 ? part / 12.92 : ((part + 0.055) / 1.055) ** 2.4;
-  const light = colour => [0.2126, 0.7152, 0.0722].reduce((sum, w, i) => sum + w * linear(parts(colour)[i]), 0.05);
-  const behind = one => parts(getComputedStyle(one).backgroundColor)[3] === 0
-    ? behind(one.parentElement) : getComputedStyle(one).backgroundColor;
-  const ratios = [...document.querySelectorAll('body *:not(title)')]
-    .filter(one => [...one.childNodes].some(node => node.nodeType === 3 && node.data.trim()))
-    .map(one => light(getComputedStyle(one)[one instanceof SVGElement ? 'fill' : 'color']) / light(behind(one)));
-  return [Math.min(...ratios.map(ratio => Math.max(ratio, 1 / ratio))), light(behind(document.body)) < 0.5];
-}"""
 
 
 def test_all_text_is_legible_in_light_and_in_dark(ledger, polish, opened):
@@ -196,8 +175,16 @@ def test_markup_and_escapes_stay_text_wherever_they_were_recorded(ledger, opened
         assert not overflows(page)
         if visit == "file":
             page.goto(server.url)
-            assert texts(page, "tbody a") == [SPELT] and page.locator("img").count() == 0
-            page.click("tbody a")
+            assert texts(page, ".runs th > a:first-child") == [SPELT] and page.locator("img").count() == 0
+            page.click(".runs th > a")
+    other = urlencode({"a": HOSTILE, "b": ledger.fork(HOSTILE, "<img src=x>", at=3, state={"value": HOSTILE}).id})
+    run = urlencode({"id": HOSTILE})
+    events = (f"event?{run}&seq={seq}" for seq in range(2, ledger.get(HOSTILE).seq + 1))
+    calls = "calls?" + urlencode({"text": HOSTILE})
+    for path in (f"iteration?{run}&n=2", f"state?{run}&seq=3", f"diff?{other}", calls, *events):
+        page.goto(server.url + path)
+        assert SPELT[:20] in page.text_content("main") and page.locator("img, [onerror]").count() == 0
+        assert not {"\x1b", "\u202e"} & set(page.content()) and not overflows(page)
 
 
 @pytest.mark.parametrize("count", [1, 3, 12])
@@ -253,7 +240,7 @@ def test_a_fork_shows_its_parent_its_new_limit_and_what_it_inherited(ledger, pol
     assert texts(opened("child"), "#verdict h2") == ["Paused before write, in iteration 3"]
     ledger.resume(polish, "child")
     page = opened("child")
-    assert "forked from parent at event 9" in page.inner_text(".meta")
+    assert "forked from parent in iteration 3, after event 9" in page.inner_text(".meta")
     assert "$0.50 inherited, $0.25 its own" in page.inner_text("#spend")
     assert texts(page, ".forked dd:not(:has(ins)), .forked ins") == ["patience 1", "afresh"]
 

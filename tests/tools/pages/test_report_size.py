@@ -7,8 +7,9 @@ from pydantic import BaseModel
 
 from loopledger.engine import CallFailed, Ledger, Loop, stop
 from loopledger.tools import report
-from loopledger.tools.pages.render import run_page
 from loopledger.tools.pages.summary import Curve, Sample
+
+from .sample_runs import writing
 
 
 class Notes(BaseModel):
@@ -33,17 +34,25 @@ def test_a_long_run_keeps_its_ends_its_best_and_its_trouble_and_names_each_gap()
     with Ledger(":memory:") as ledger:
         run = ledger.run(loop)
         html = report(ledger, run.id)
-        later, _ = run_page(ledger, run.id, start=1500, live="")
     shown = [int(number.replace(",", "")) for number in re.findall(r"<b>Iteration ([\d,]+)</b>", html)]
-    assert shown == [*range(1, 500), 900, 1234, *range(2502, 3001)]
-    assert re.findall(r"Events ([\d,]+) to ([\d,]+) are left out", html) == [
-        ("501", "900"),
-        ("903", "1,235"),
-        ("1,237", "2,503"),
+    assert shown == [*range(1, 501), 900, 1234, *range(2500, 3001)]
+    assert re.findall(r"Iterations ([\d,]+) to ([\d,]+) are left out", html) == [
+        ("501", "899"),
+        ("901", "1,233"),
+        ("1,235", "2,499"),
     ]
-    assert f"{400 + 333 + 1267:,} of 3,003 events are left out" in html
     assert "a lone failure" in html and "Iteration 1,777: -50" in html and "Of 3,000 scores" in html
-    assert 'id="from1500"' in later and "Events 2 to" in later
+    assert f"loopledger log {run.id} --full --iteration 1235" in html
+    curve = html.partition('id="score"')[2].partition("</section>")[0]
+    links = re.findall(r'<a href="#(\w+)"[^>]*><circle', curve)
+    assert len(links) == curve.count("<circle") > 700 and all(f'id="{link}"' in html for link in {*links})
+
+
+def test_the_file_holds_each_of_hundreds_of_failures():
+    failing = [*range(510, 1400, 3)]
+    with Ledger(":memory:") as ledger:
+        html = report(ledger, ledger.run(writing, {"fails_in": failing}, stop=[stop.max_iterations(1950)]).id)
+    assert [n for n in failing if f"no draft for turn {n}<" not in html.partition('id="timeline"')[2]] == []
 
 
 def test_bulky_text_that_swells_when_escaped_still_fits_in_five_megabytes():
@@ -61,7 +70,7 @@ def test_bulky_text_that_swells_when_escaped_still_fits_in_five_megabytes():
     with Ledger(":memory:") as ledger:
         html = report(ledger, ledger.run(loop).id)
     assert len(html.encode()) < 5_000_000
-    assert "2 more calls left out" in html and "more changes are left out" in html and "are left out of the" in html
+    assert "characters left out" in html and "more changes are left out" in html and "--event" in html
 
 
 @settings(max_examples=25)

@@ -3,16 +3,18 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
-from loopledger.engine import Ledger
+from loopledger.engine import CallFailed, Ledger, Loop, stop
 from loopledger.tools import report
 from loopledger.tools.cli import main
+
+from .sample_runs import Plain, rewrite
 
 
 def ask(url, path="/", method="GET", **headers):
@@ -48,7 +50,19 @@ def test_a_request_that_is_not_for_a_page_gets_its_status_and_cause(server, ledg
         ("/run", 404, "There is no run"),
         ("/runs.db", 404, "no such page"),
         ("/?page=0", 400, "whole number"),
-        ("/run?id=tagline&from=x", 400, "whole number"),
+        ("/?stauts=failed", 400, "Did you mean &#39;status&#39;"),
+        ("/?status=done", 400, "It is one of"),
+        ("/?status=failed&status=paused", 400, "only once"),
+        ("/?tag=acme", 400, "KEY=VALUE"),
+        ("/?tag=a=%00%ff&end=%00&search=%00", 200, "No run matches"),
+        ("/calls?outcome=bad", 400, "It is one of"),
+        ("/calls?text=%00(&name=%ff", 200, "No call matches"),
+        ("/calls?id=nobody", 404, "There is no run"),
+        ("/iteration?id=tagline&n=x", 400, "whole number"),
+        ("/iteration?id=tagline&n=9", 404, "has 1 iteration"),
+        ("/iteration?id=tagline&part=2", 404, "no part 2"),
+        ("/event?id=tagline&seq=99", 404, "has 2 events"),
+        ("/diff?a=tagline&b=nobody", 404, "There is no run"),
     ]:
         reply = ask(server.url, path)
         assert reply[0] == status and cause in reply[1]
@@ -68,16 +82,53 @@ def test_the_list_is_newest_first_filtered_and_paged_and_survives_damage(server,
     assert "page=2" in ask(server.url)[1] and listed(server, "page=2") == ["d-headless"]
 
 
-def test_an_open_page_follows_its_run_and_keeps_what_is_open_and_focused(server, ledger, polish, page):
-    ledger.run(polish, id="../a b?&#", steps=2)
-    page.goto(server.url)
-    page.click("tbody a")
-    page.focus("#timeline summary:has-text('Iteration 1')")
-    page.keyboard.press("Enter")
-    ledger.resume(polish, "../a b?&#")
-    page.wait_for_selector("#verdict >> text=patience_exhausted")
-    assert page.locator("#timeline .row[open] > summary b").all_text_contents() == ["Iteration 1"]
-    assert page.evaluate("document.activeElement.textContent").startswith("Iteration 1")
+def test_a_large_ledgers_totals_say_what_they_lack_until_all_is_counted(server, ledger, polish, monkeypatch):
+    for id in "abc":
+        ledger.run(polish, id=id)
+    monkeypatch.setattr("loopledger.tools.pages.listing._PAGE", 1)
+    with monkeypatch.context() as hurried:
+        hurried.setattr("loopledger.tools.pages.listing._PATIENCE", -1)
+        html = ask(server.url)[1]
+    assert "At least 2 of 3 runs" in html and "the totals lack 3 runs" in html
+    html = ask(server.url)[1]
+    assert "<b>3 runs</b>" in html and html.count("$3.00") == 2 and "Still counting" not in html
+
+
+def test_the_pages_of_a_damaged_run_go_as_far_as_the_damage(server, ledger, polish, tamper):
+    ledger.run(polish, id="r")
+    tamper("UPDATE events SET payload = replace(payload, '0.7', '1.7') WHERE seq = 9")
+    status, html = ask(server.url, "/iteration?id=r&n=2")
+    assert status == 200 and "damaged at event 9" in html and "line 2" in html and "1.7<" not in html
+    assert ask(server.url, "/event?id=r&seq=6")[0] == 200 and ask(server.url, "/event?id=r&seq=9")[0] == 500
+    assert "Not searched to its end" in ask(server.url, "/calls")[1]
+
+
+def test_an_iteration_of_very_many_calls_comes_in_parts_and_the_file_says_what_it_leaves_out(server, ledger):
+    loop = Loop("crowded", state=Plain, stop=[stop.max_iterations(1)])
+
+    @loop.phase
+    def look(state, ctx):
+        for order in range(1100):
+            with suppress(CallFailed):
+                ctx.call(rewrite, order, order == 1050)
+
+    ledger.run(loop, id="r")
+    parts = [ask(server.url, f"/iteration?id=r&n=1&part={part}")[1] for part in (1, 2)]
+    assert [html.count('class="call"') for html in parts] == [999, 101] and "part 2 of 2" in parts[1]
+    html = report(ledger, "r")
+    assert "799 more calls" in html and "--iteration 1 --full" in html and "<dd>1050</dd>" in html
+
+
+def test_an_erased_run_leaves_the_pages(server, ledger, polish):
+    ledger.run(polish, id="r", tags={"customer": "acme"})
+    assert listed(server) == ["r"]
+    ledger.erase(id="r", why="asked to")
+    assert (
+        listed(server) == [] and "acme" not in ask(server.url)[1] and "No call matches" in ask(server.url, "/calls")[1]
+    )
+    for path in ("/run?id=r", "/iteration?id=r&n=1", "/event?id=r&seq=1", "/calls?id=r", "/diff?a=r&b=r"):
+        status, html = ask(server.url, path)
+        assert status == 410 and "erased" in html
 
 
 def test_a_page_is_not_drawn_again_until_its_run_moves(server, ledger, polish):
@@ -140,12 +191,12 @@ def test_bad_input_to_either_command_is_named_and_harms_no_file(folder, ledger, 
     assert Path("kept.html").read_text() == "kept" and ledger.verify("r").ok and not Path("missing.db").exists()
 
 
-def test_a_report_reads_any_back_end_and_holds_no_trace_of_where_it_is(where, polish):
+def test_a_report_reads_any_back_end_and_holds_no_password(where, polish):
     with Ledger(where) as ledger:
         ledger.run(polish, id="r")
     with Ledger(where, readonly=True) as ledger:
         html = report(ledger, "r")
-    assert "All 18 events passed" in html and where not in html
+    assert "All 18 events passed" in html and (urlsplit(where).password or "\0") not in html
 
 
 def test_nothing_is_served_without_the_token_in_the_printed_address(server, ledger, polish):

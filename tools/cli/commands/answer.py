@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from ..answers import NegativeNumbers, answer_as_typed
+from ....engine.records import Records
+from ..answers import NegativeNumbers, answer_as_typed, asked_for
 from ..terminal import DEFAULT_DB, Db, Json, RunId, emit, say, writing
 from ..views import next_step, run_object
 
@@ -13,7 +14,9 @@ command_class = NegativeNumbers
 
 def command(
     run_id: RunId,
-    value: Annotated[str, typer.Argument(metavar="JSON", help="The answer. Text needs no quotes of its own.")],
+    value: Annotated[
+        str | None, typer.Argument(metavar="JSON", help="The answer. Text needs no quotes. Without it, you are asked.")
+    ] = None,
     question: Annotated[
         str | None, typer.Option(metavar="Q", help="The question's id. Needed if several are open.")
     ] = None,
@@ -24,5 +27,8 @@ def command(
 ) -> None:
     """Answer the question that a run is waiting on."""
     with writing(db) as ledger:
+        if value is None:
+            asked = Records(ledger).question(run_id, question)
+            value, question = asked_for("answer", asked.schema, asked.text), asked.id
         run = answer_as_typed(ledger, run_id, value, question, by, why)
-        emit(run_object(run)) if as_json else say(f"Run {run.id!r} has its answer.", *next_step(run, db))
+        emit(run_object(run)) if as_json else say(f"Run {run.id!r} has its answer.", *next_step(ledger, run, db))

@@ -73,7 +73,7 @@ def command(
         else:
             place = f"Run {run.id!r} is a fork of {run_id!r} at event {run.seq - 1}"
             say(f"{place}, before {run.phase!r} in iteration {run.iterations + 1}." if rerun else f"{place}.")
-            say(*(_outlook(ledger, rerun) if rerun else ()), *next_step(run, db))
+            say(*(_outlook(ledger, rerun) if rerun else ()), *next_step(ledger, run, db))
         ending = Records(ledger).end_due(run)
     if ending:
         note(f"Without higher limits it will end at once as {ending.reason}. {ending.explanation}")

@@ -1,6 +1,7 @@
 """`loopledger log`."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Annotated, Any, cast
 
 import typer
@@ -11,6 +12,7 @@ from ....projections import LoopState
 from ...wording import brief, did_you_mean
 from ..chunk_lines import ChunkLines
 from ..event_lines import EventLines
+from ..full_values import FullValues
 from ..terminal import DEFAULT_DB, Db, Json, RunId, emit, note, reading, say
 
 _ABSENT = object()
@@ -35,6 +37,10 @@ def command(
         str | None, typer.Option(metavar="PATH", help="Follow a field of the state, such as text or scores.style.")
     ] = None,
     contains: Annotated[str | None, typer.Option(metavar="TEXT", help="Only events that have this text.")] = None,
+    event_seqs: Annotated[
+        list[int] | None, typer.Option("--event", metavar="SEQ", min=1, help="Only this event. May be repeated.")
+    ] = None,
+    full: Annotated[bool, typer.Option("--full", help="Print every value whole, and changes as differences.")] = False,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
@@ -44,17 +50,27 @@ def command(
         now = _furthest(records, run_id)
         path = field.removeprefix("state.").split(".") if field and field not in now.state else [field or ""]
         _check_names(records, now, kind or [], phase or [], [] if field is None else path[:1])
-        view = records.view(run_id, min(after, now.seq))
-        chunks, is_whole = ChunkLines(run_id), not (kind or phase or iteration or contains or field is not None)
+        first = _first_wanted(records, now, after, iteration, event_seqs, follow)
+        view = records.view(run_id, min(first - 1, now.seq))
+        if full and view.open_step.calls:  # a call's arguments are in its first event
+            view = records.view(run_id, min(call.first for call in view.open_step.calls.values()) - 1)
+        values = FullValues(view) if full and field is None else None
+        chunks = ChunkLines(run_id)
+        is_whole = not (kind or phase or iteration or event_seqs or contains or field is not None)
         on_chunk = (emit if as_json else chunks.show) if is_whole else bool
         events = records.follow(run_id, view, on_chunk) if follow else records.advance(run_id, view)
+        if event_seqs:
+            events = islice(events, max(0, max(event_seqs) - view.seq))
         unfinished = records.unfinished_output(run_id) if is_whole and not (follow or as_json or after) else []
         found = ((event, None) for event in events) if field is None else _values(events, view, path)
-        lines, shown = EventLines(now), False
+        lines, shown, is_cut = EventLines(now, full), False, False
         for event, value in found:
             lines.note(view)
+            if values:
+                values.note(event, view)
             is_failure = "failed" in (kind or ()) and isinstance(event, models.CallFinished) and event.error
             asked = ((kind, "failed" if is_failure else event.kind), (phase, event.phase), (iteration, event.iteration))
+            asked += ((event_seqs, event.seq),)
             if event.seq <= after or any(wanted and actual not in wanted for wanted, actual in asked):
                 continue
             if contains and not holds(_values_in(event, view), contains.casefold()):
@@ -67,12 +83,26 @@ def command(
                 chunks.end()
                 while unfinished and unfinished[0].at <= event.at:
                     chunks.show_unfinished(unfinished.pop(0))
-                say(*([] if shown else [lines.heading(field)]), lines.line(event, view, detail))
+                line = lines.line(event, view, detail)
+                is_cut = is_cut or (not full and field is None and "…" in line.plain)
+                say(*([] if shown else [lines.heading(field)]), line, *(values.lines(event) if values else ()))
             shown = True
         for output in unfinished:
             chunks.show_unfinished(output)
     if not shown and not as_json:
         note("No event matches.")
+    if is_cut:
+        note("Long values are cut. Add --full for all of each, and --event SEQ for one event.")
+
+
+def _first_wanted(
+    records: Records, now: LoopState, after: int, iterations: list[int] | None, seqs: list[int] | None, follow: bool
+) -> int:
+    """No earlier event can match, so none need be read."""
+    if seqs and not follow and min(seqs) > now.seq:
+        raise BadInput(f"run {now.id!r} has no event {min(seqs)}: its events are 1 to {now.seq}.")
+    span = records.iteration_span(now.id, min(iterations)) if iterations else None
+    return max(after + 1, min(seqs or [1]), span.start if span else 1)
 
 
 def _whole(event: models.Event, view: LoopState) -> dict[str, Any]:

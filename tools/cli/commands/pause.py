@@ -13,4 +13,4 @@ def command(run_id: RunId, db: Db = DEFAULT_DB, as_json: Json = False) -> None:
         elif run.status == "running":
             say(f"Run {run.id!r} will pause before its next step or call.")
         else:
-            say(f"Run {run.id!r} is {run.status}.", *next_step(run, db))
+            say(f"Run {run.id!r} is {run.status}.", *next_step(ledger, run, db))

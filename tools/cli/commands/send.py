@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from ..answers import NegativeNumbers, as_typed
+from ....engine.records import decode, view_of
+from ..answers import NegativeNumbers, as_typed, asked_for
 from ..terminal import DEFAULT_DB, Db, Json, RunId, emit, say, writing
 from ..views import run_object
 
@@ -14,7 +15,9 @@ command_class = NegativeNumbers
 def command(
     run_id: RunId,
     topic: Annotated[str, typer.Argument(metavar="TOPIC", help="What the run gives to ctx.receive.")],
-    value: Annotated[str, typer.Argument(metavar="JSON", help="The message. Text needs no quotes of its own.")],
+    value: Annotated[
+        str | None, typer.Argument(metavar="JSON", help="The message. Text needs no quotes. Without it, you are asked.")
+    ] = None,
     key: Annotated[
         str | None, typer.Option("--key", metavar="KEY", help="A message with this key is sent once.")
     ] = None,
@@ -23,6 +26,8 @@ def command(
 ) -> None:
     """Send a message to a run, which keeps it until a phase receives it."""
     with writing(db) as ledger:
+        if value is None:
+            value = asked_for("message", decode(view_of(ledger.get(run_id)).open_step.topics.get(topic, {})))
         is_new = as_typed(value, lambda message: ledger.send(run_id, topic, message, key=key))
         run = ledger.get(run_id)
         if as_json:

@@ -44,7 +44,7 @@ def command(
             verified, record = _record(ledger, run, db)
             say(*run_view(run, ("Record", record), children=Records(ledger).descendants(run)))
             note(
-                *next_step(run, db)
+                *next_step(ledger, run, db)
                 if verified
                 else [f"Warning: run {run.id!r} does not verify, so do not rely on this."]
             )

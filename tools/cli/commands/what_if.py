@@ -24,7 +24,8 @@ def command(run_id: RunId, limits: Limits, db: Db = DEFAULT_DB, as_json: Json = 
     rows = [*zip(*columns, strict=True), *([("Saved", "", money(answer.saved))] if answer.saved else [])]
     say(table(["", "Recorded", " ".join(limits.flags())], rows))
     if answer.outcome == "past_record" and run.status == "finished":
-        say("", f"To go on from there: {command_for('fork', run_id, '--id', 'NEW', *limits.flags(), db=db)}")
+        fork = command_for("fork", run_id, "--id", f"{run_id:.195}-more", *limits.flags(), db=db)
+        say("", f"To go on from there: {fork}")
 
 
 def _column(side: Run | WhatIf) -> list[str]:
