@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ..events.call_keys import digest_in, outer_key
 from ..events.models import (
     KEPT,
     TIMER,
@@ -161,7 +162,7 @@ class OpenStep:
             if child := self.children.get(event.key):
                 child.nanos, child.tokens = child.nanos + event.nanos, child.tokens + event.tokens
             if event.cache_key or event.cache:
-                self.cache.setdefault(event.key.partition(".")[0], {}).setdefault(event.cache_key or "", event.seq)
+                self.cache.setdefault(digest_in(event.key), {}).setdefault(event.cache_key or "", event.seq)
 
     def _other(self, event: Event) -> None:
         match event:
@@ -233,7 +234,7 @@ class OpenStep:
         marks, handover = self.order.get(call.within if call else "", []), ("hand", (call and call.place) or key)
         del marks[next((at for at, mark in enumerate(marks) if mark[:2] == handover), len(marks)) :]
         for inner, record in list(self.calls.items()):
-            if record.within.startswith(key + "#") and record.status == "failed":
+            if outer_key(record.within) == key and record.status == "failed":
                 self._forget(inner)
         if forgotten := call or expiry:
             self.outdate(after=forgotten.seq)
@@ -249,4 +250,4 @@ class OpenStep:
         if call is None:
             return False
         dropped = any(mark[:2] == ("drop", call.place or key) for mark in self.order.get(call.within, ()))
-        return dropped or self.was_dropped(call.within.partition("#")[0])
+        return dropped or self.was_dropped(outer_key(call.within))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from ..events.call_keys import digest_in, failures_before, outer_key
 from ..events.models import (
     TIMER,
     CallEvent,
@@ -53,7 +54,7 @@ class RecordedCall:
 
     @property
     def digest(self) -> str:
-        return self.last.key.partition(".")[0]
+        return digest_in(self.last.key)
 
     @property
     def has_failed(self) -> bool:
@@ -136,10 +137,9 @@ class RecordedCalls:
         step, calls, self._open = self._step, self._open, {}
         for key, call in calls.items():
             call.escaped = key not in step.calls
-            outer_key, _, attempt = call.record.within.partition("#")
-            if not outer_key:
+            if not (within := call.record.within):
                 self.calls.append(call)
-            elif (outer := calls.get(outer_key)) and attempt == str(outer.record.failures):
+            elif (outer := calls.get(outer_key(within))) and failures_before(within) == outer.record.failures:
                 call.outer = outer
                 outer.inner.append(call)
         self.left_behind += [call for call in calls.values() if call.record.at_most_once and _top(call).record.within]

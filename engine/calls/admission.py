@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
+from ...events.call_keys import outer_key
 from ...events.errors import BadInput, LedgerError
 from ...events.models import Rule
 from ...events.storage.accounts import Balance, locked_balances
@@ -160,7 +161,7 @@ class Admission:
         for caller, child in pairwise([*self._view.caller, self._view.id]):
             step = self._runtime.store.load(caller).open_step
             key = next((key for key, each in step.children.items() if each.id == child), "")
-            while key in step.calls and (key := step.calls[key].within.partition("#")[0]):
+            while key in step.calls and (key := outer_key(step.calls[key].within)):
                 yield caller, key
 
     def enter(self, call: Call) -> None:
@@ -208,4 +209,4 @@ class Admission:
 
 
 def _outer_keys(scope: Scope) -> list[str]:
-    return [scope.within.partition("#")[0], *_outer_keys(scope.outer)] if scope.outer else []
+    return [outer_key(scope.within), *_outer_keys(scope.outer)] if scope.outer else []

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from concurrent.futures import BrokenExecutor
 from typing import Any, Literal, NamedTuple
 
+from ...events.call_keys import outer_key
 from ...projections import LoopState, Spend
 from ...projections.endings import Ending, kept, left, unaffordable
 from ...projections.open_step import CallRecord, OpenStep
@@ -86,4 +87,4 @@ def _outermost(step: OpenStep, key: str) -> str:
 def _and_outer(step: OpenStep, key: str) -> Iterable[str]:
     while key:
         yield key
-        key = step.calls[key].within.partition("#")[0] if key in step.calls else ""
+        key = outer_key(step.calls[key].within) if key in step.calls else ""

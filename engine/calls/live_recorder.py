@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Protocol
 
+from ...events.call_keys import attempt_at
 from ...events.chain import check_fits
 from ...events.errors import BadInput, LedgerError, ValueRefused
 from ...events.models import Asked, Paused, new_call_finished, new_call_started
@@ -157,7 +158,7 @@ class LiveRecorder(Recorder):
             await self.live.commit(scope, io)
         record = self.view.open_step.calls.get(call.key)
         failures = record.failures if record else 0
-        inner = scope.inner(f"{call.key}#{failures}", call.effect.name)
+        inner = scope.inner(attempt_at(call.key, failures), call.effect.name)
         self.enter_scope(inner)
         self._scopes.add(inner)
         result, error = None, None

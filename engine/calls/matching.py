@@ -11,6 +11,7 @@ from collections import ChainMap, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from ...events.call_keys import digest_in
 from ...events.models import CallEvent
 from ...events.reader import EventReader
 from ...events.values.defaults import Defaults, Shape, defaults_of, models_in, shapes_in, without_added
@@ -47,7 +48,7 @@ class CallMatcher:
         self._step, self._earlier_upto = self._view.steps, self._view.seq
         self._unclaimed, self._claimed, self._cached = {}, {}, bool(open_step.cache)
         for key, record in open_step.calls.items():
-            self._unclaimed.setdefault(record.name, set()).add(key.partition(".")[0])
+            self._unclaimed.setdefault(record.name, set()).add(digest_in(key))
 
     def digest(self, effect: Effect[..., Any], own: str, arguments: Tree, clear: Tree, values: Any) -> str:
         """The digest under which the call is on record, or else its `own`. `values` are the arguments themselves."""
@@ -99,7 +100,7 @@ class CallMatcher:
     def recorded(self, effect: Effect[..., Any], key: str) -> Tree:
         """The arguments of a call that was on record when this process took the step up."""
         self._recorded_shapes(effect.name)
-        return self._masked_anew(effect, self._recorded[effect.name].get(key.partition(".")[0], {"args": []}))
+        return self._masked_anew(effect, self._recorded[effect.name].get(digest_in(key), {"args": []}))
 
     def _masked_as_today(self, effect: Effect[..., Any]) -> dict[str, str]:
         """The digest of each recorded call, by what its arguments would be if they were masked today."""
@@ -128,7 +129,7 @@ class CallMatcher:
     def _recorded_shapes(self, name: str) -> set[Shape]:
         if self._read_upto < self._earlier_upto and not self._all_are_recent(name):
             open_step = self._view.open_step
-            wanted = {key.partition(".")[0] for key in open_step.calls}.union(open_step.cache)
+            wanted = {digest_in(key) for key in open_step.calls}.union(open_step.cache)
             for recorded in self._recorded.values():
                 for digest in recorded.keys() - wanted:
                     del recorded[digest]
@@ -136,7 +137,7 @@ class CallMatcher:
                 if isinstance(event, CallEvent) and event.arguments is not None:
                     self._arguments.apply(event)
                     self._shapes[event.name].update(shapes_in(self._arguments.latest(event.name)))
-                    if (digest := event.key.partition(".")[0]) in wanted:
+                    if (digest := digest_in(event.key)) in wanted:
                         self._recorded[event.name][digest] = self._arguments.latest(event.name)
             self._read_upto = self._earlier_upto
         return self._shapes[name]
@@ -149,7 +150,7 @@ class CallMatcher:
         if self._cached or not all(seq in recent for seq in earlier.values()):
             return False
         for key, seq in earlier.items():
-            self._recorded[name][key.partition(".")[0]] = recent[seq]
+            self._recorded[name][digest_in(key)] = recent[seq]
             self._shapes[name].update(shapes_in(recent[seq]))
         return True
 

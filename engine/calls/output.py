@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from ...events.call_keys import failures_before, outer_key
 from ...events.errors import BadInput, ValueRefused
 from ...events.storage.chunks import Source
 from ...events.values.codec import json_only
@@ -41,9 +42,9 @@ class Output:
     """The chunks of one attempt."""
 
     def __init__(self, runtime: LiveRuntime, scope: Scope) -> None:
-        key, _, failures = scope.within.rpartition("#")
+        key, failures = outer_key(scope.within), failures_before(scope.within)
         view = runtime.view
-        self._source = Source([*view.caller, view.id], scope.step, key, scope.function, int(failures) + 1)
+        self._source = Source([*view.caller, view.id], scope.step, key, scope.function, failures + 1)
         self._masker, self._writer = StreamMasker(runtime.secrets), runtime.store.chunk_writer
         self._room, self._lock = _MOST, threading.Lock()
         runtime.secrets.scan()

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, cast
 
+from ...events.call_keys import outer_key
 from ...events.errors import ValueRefused
 from ...events.models import CallFinished
 from ...events.values.tree import Tree, decode
@@ -142,7 +143,7 @@ class Recorder:
     def settle_drift(self, call: Call) -> None:
         """It keeps its `forerunner` only if a person has to judge."""
         step, key = self.view.open_step, call.forerunner
-        has_inner = any(each.within.startswith(f"{key}#") for each in list(step.calls.values()))
+        has_inner = any(outer_key(each.within) == key for each in list(step.calls.values()))
         verdict = decisions.after_drift(step.calls[key], is_child=key in step.children, has_inner=has_inner)
         if verdict == "same":
             call.key, call.idempotency_key = key, idempotency_key_of(self.view.uid, call.scope.step, key)

@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
 from typing import cast
 
+from ...events.call_keys import digest_in
 from ...events.errors import Damaged
 from ...events.models import CallEvent, CallFinished, Event, Forked, Parent, Rerun, Started, Step
 from ...events.reader import EventReader
@@ -175,9 +176,7 @@ class Offer:
             elif isinstance(event, CallFinished) and event.served:
                 if call := by_event.get((event.served.run_id, event.served.seq)):
                     call.taken = True
-            elif isinstance(event, CallEvent) and (
-                left := to_make.get((bool(event.within), event.key.partition(".")[0]))
-            ):
+            elif isinstance(event, CallEvent) and (left := to_make.get((bool(event.within), digest_in(event.key)))):
                 left.popleft().taken = True
 
     def knows(self, digest: str) -> bool:
@@ -190,7 +189,7 @@ class Offer:
             return call
         if call and call.has_failed:  # it was served, and has escaped the phase since
             return None
-        return _first_left(self._alike.get((False, key.partition(".")[0])))
+        return _first_left(self._alike.get((False, digest_in(key))))
 
     def for_inner(self, outer: RecordedCall | None, digest: str) -> RecordedCall | None:
         """Where the outer call is new, one that a single recorded call made, so that no sample is used twice."""

@@ -7,6 +7,7 @@ needs no commit of its own, since its result is on record already.
 from collections.abc import Callable
 from typing import Any
 
+from ...events.call_keys import attempt_at, outer_key
 from ...events.errors import BadInput, ValueRefused
 from ...events.models import CallFinished, Rerun, Served
 from ...events.values.codec import untyped
@@ -53,7 +54,7 @@ class Serving:
             return self._found[call.key]
 
     def _outer(self, scope: Scope) -> RecordedCall | None:
-        return self._found.get(scope.within.partition("#")[0])
+        return self._found.get(outer_key(scope.within))
 
     def resume(self, call: Call) -> None:
         """For a call that the fork has begun before, so that those inside it are still found."""
@@ -118,8 +119,8 @@ class Serving:
         served = _origin(found).model_copy(update={"replaced": True})
         return {"served": served, "outcome": "ok", "result": tree, "waited": found.record.waited}
 
-    def _copy_inner(self, scope: Scope, outer: RecordedCall, outer_key: str) -> None:
-        within, counts = f"{outer_key}#0", dict[str, int]()
+    def _copy_inner(self, scope: Scope, outer: RecordedCall, key_of_outer: str) -> None:
+        within, counts = attempt_at(key_of_outer, 0), dict[str, int]()
         for inner in outer.inner:
             counts[inner.digest] = counts.get(inner.digest, 0) + 1
             if inner.record.answered:

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
+from ...events.call_keys import attempt_at, count_in, digest_in, failures_before, outer_key
 from ...events.errors import BadInput, ValueRefused
 from ...events.models import Asked, InStep, Listened, Slept
 from ...events.values.codec import json_only
@@ -124,11 +125,20 @@ def message(scope: Scope, topic: Any, kind: Any, timeout: Any, default: Any) -> 
 
 
 def _receipt(scope: Scope, name: str) -> str:
-    """A function that is retried gets again the message that an earlier attempt took."""
-    own, (key, _, retries) = scope.numbered(name), scope.within.partition("#")
-    resolved, number = scope.runtime.view.open_step.resolved, own.rpartition(".")[2]
-    earlier = (f"{inside(name, f'{key}#{attempt}')}.{number}" for attempt in range(int(retries or 0)))
+    """A function that is retried gets again the message that an earlier attempt took, and so does one that it calls."""
+    own, resolved = scope.numbered(name), scope.runtime.view.open_step.resolved
+    earlier = (f"{inside(name, within)}.{count_in(own)}" for within in _attempts(scope) if within != scope.within)
     return next((wait for wait in earlier if wait in resolved and not resolved[wait].expired), own)
+
+
+def _attempts(scope: Scope) -> list[str]:
+    """All so far at this scope's call, with those that earlier attempts at its outer calls made. Oldest first."""
+    if not scope.outer:
+        return [""]
+    own, calls = outer_key(scope.within), scope.runtime.view.open_step.calls
+    keys = [f"{inside(digest_in(own), each)}.{count_in(own)}" for each in _attempts(scope.outer)[:-1]]
+    failures = {key: calls[key].failures for key in keys if key in calls} | {own: failures_before(scope.within)}
+    return [attempt_at(key, number) for key, count in failures.items() for number in range(count + 1)]
 
 
 def check_name(what: str, name: Any) -> None:

@@ -200,20 +200,26 @@ def test_a_mistaken_wait_is_named(mistake, why):
         try_phase(doing(mistake), "act")
 
 
-def test_a_retried_function_gets_the_message_that_it_took(ledger):
+@pytest.mark.parametrize("depth", [0, 1, 2])
+def test_a_retried_function_gets_the_message_that_it_or_an_inner_call_took(ledger, depth):
     got = []
 
+    def look(depth):
+        ctx = current_context()
+        return ctx.call(look, depth - 1) if depth else ctx.receive("news", str, timeout=0, default="none")
+
     def read():
-        got.append(current_context().receive("news", str, timeout=0, default="none"))
-        if len(got) == 1:
+        got.append(look(depth))
+        if len(got) < 3:
             raise ConnectionError
         return got[-1]
 
-    loop = doing(lambda ctx: ctx.call(effect(read, retries=1, backoff=0.001)))
+    loop = doing(lambda ctx: [ctx.call(effect(read, retries=2, backoff=0.001)), ctx.receive("news", str)])
     ledger.start(loop, id="a")
     ledger.send("a", "news", "one")
+    ledger.send("a", "news", "two")
     ledger.resume(loop, "a")
-    assert (got, sound(ledger, loop)) == (["one", "one"], "one")
+    assert (got, sound(ledger, loop)) == (["one"] * 3, ["one", "two"])
 
 
 async def with_wait_for(ctx):
