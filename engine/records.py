@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from ..events import lifecycle, models
-from ..events.errors import BadInput, Damaged, LedgerError, RunErased
+from ..events.errors import BadInput, Damaged, LedgerError, RunErased, near
 from ..events.export_file import Header, line_of, message_line, open_export
 from ..events.reader import LAST, Segment, check_id
 from ..events.storage.chunks import Stored
@@ -57,7 +57,13 @@ __all__ += ["live_view_of", "machine_of", "view_of"]  # the fold behind a `Run`,
 __all__ += ["Tree", "decode", "difference", "dollars", "identical", "jsonable", "step_into", "tag_of"]  # stored values
 __all__ += ["Attempt", "CallQuery", "Outcome", "holds", "made_whole"]  # calls, and events with whole values
 __all__ += ["count_embedded"]  # the memories of a bank that have a vector
-__all__ += ["Unquoted", "check_id", "imported_loop", "shown_url"]  # what a user types, before any ledger is open
+__all__ += [
+    "Unquoted",
+    "check_id",
+    "imported_loop",
+    "near",
+    "shown_url",
+]  # what a user types, before any ledger is open
 
 
 class LastEvent(NamedTuple):

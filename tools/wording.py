@@ -3,9 +3,8 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
-from difflib import get_close_matches
 from typing import Any, cast
 
 from ..engine import BadInput, Tombstone
@@ -94,11 +93,6 @@ def _pieces(tree: Any, limit: int, between: str = ", ") -> Iterator[str]:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def did_you_mean(name: str, known: Sequence[str]) -> str:
-    close = get_close_matches(name, known, n=3, cutoff=0.5)
-    return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
 
 
 def particulars(event: models.Event) -> str:

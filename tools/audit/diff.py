@@ -7,10 +7,9 @@ from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
 from ...engine import BadInput, Ledger, Run
-from ...engine.records import Records, Tree, decode, difference, identical, lifecycle, models, step_into, view_of
+from ...engine.records import Records, Tree, decode, difference, identical, lifecycle, models, near, step_into, view_of
 from ...projections import LoopState
 from ..paths import ABSENT, items_of, parts_of, value_at
-from ..wording import did_you_mean
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,7 @@ def diff_field(ledger: Ledger, a: str, b: str, field: str) -> list[Item]:
     names = list({**one.state, **other.state})
     path = parts_of(field, names)
     if value_at(one.state, path) is ABSENT and value_at(other.state, path) is ABSENT:
-        hint = did_you_mean(path[0], names) or f" The fields are: {', '.join(names)}."
+        hint = near(path[0], names) or f" The fields are: {', '.join(names)}."
         raise BadInput(f"neither run's state has {field!r}.{hint * (path[0] not in names)}")
     return _items(one, other, path)
 

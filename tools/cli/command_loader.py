@@ -14,7 +14,8 @@ from typing import Any, get_type_hints
 import typer
 
 from ...engine import LedgerError
-from .terminal import Json, json_only
+from .options import Json
+from .terminal import json_only
 
 
 def command_in(module: str, name: str) -> Any:

@@ -13,12 +13,14 @@ from ...engine import BadInput, Damaged, Ledger, LedgerError, Loop, Run, RunHeld
 from ...engine.records import AlreadyFinished, Records, lifecycle
 from .answers import answer_as_typed
 from .errors import BAD_INPUT, FAILED, HALTED, described, print_error
+from .hints import command_for, next_step
+from .json_objects import run_object
 from .limits import Limits
 from .many_runs import ExitStatus
 from .progress import Progress
 from .signals import Interruption
 from .terminal import emit, note, say
-from .views import command_for, next_step, position, run_line, run_object, run_view, sentence, tally
+from .views import position, run_line, run_view, sentence, tally
 
 T = TypeVar("T")
 

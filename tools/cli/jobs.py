@@ -42,9 +42,10 @@ import typer
 from ...engine import BadInput, Ledger, Loop
 from ...engine.records import check_id
 from .errors import described
+from .hints import shell_line
 from .job_runner import JobRunner, RunRequest, Wait
 from .limits import Limits
-from .terminal import DEFAULT_DB, Db, Json, is_new, shell_line, writing
+from .options import DEFAULT_DB, Db, Json, is_new, writing
 from .typed_values import tags_of
 
 

@@ -4,14 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-import typer
-
 from ...engine import BadInput, stop
 from ...engine.stop import Rule
-
-
-def option(metavar: str, help: str, *flags: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=help)
+from .options import option
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from ...engine import BadInput, Ledger, LedgerError, Loop, Run
-from ...engine.records import Records, imported_loop, view_of
-from ..wording import did_you_mean
+from ...engine.records import Records, imported_loop, near, view_of
 from .errors import described
 from .shipped import SHIPPED
 
@@ -58,7 +57,7 @@ class LoopLoader:
         if not place:
             raise BadInput(
                 f"{reference!r} names no loop. Give file.py:name, module:name or one of {', '.join(SHIPPED)}."
-                + did_you_mean(reference, SHIPPED)
+                + near(reference, SHIPPED)
             )
         with _importing(reference):
             module = self._file(Path(place).expanduser()) if place.endswith(".py") else _module(place)

@@ -1,83 +1,27 @@
-"""What every command shares: `--db` and `--json`, opening a ledger, and printing so that users' text stays text.
+"""Printing, as text or as JSON, so that users' text stays text.
 
-    def command(run_id: RunId, db: Db = DEFAULT_DB, as_json: Json = False) -> None:
-        with reading(db) as ledger:
-            run = ledger.get(run_id)
-        emit({"id": run.id}) if as_json else say(table(["Run"], [[run.id]]))
-
-A command raises `LedgerError` for one clear message and its exit status, or `typer.Exit(1)` for a check that failed.
 Nothing printed here is read as rich markup, and control characters are spelt out. For style, use `rich.text.Text`.
 """
 
 import json
 import os
 import re
-import shlex
 import sys
 from collections.abc import Generator, Iterable, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
-from typing import Annotated, Any, TextIO
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import Any, TextIO
 
-import typer
 from rich.console import Console, RenderableType
 from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
-from ...engine import Ledger, LedgerError
-from ...engine.records import Records, jsonable, shown_url
-from ..offers import command_line
+from ...engine.records import jsonable
 from ..wording import one_line, safe
-
-DEFAULT_DB = "loopledger.db"
-
-Db = Annotated[
-    str, typer.Option("--db", envvar="LOOPLEDGER_DB", metavar="FILE", help="The ledger: a file or a postgresql:// URL.")
-]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line, and nothing else.")]
-Output = Annotated[str, typer.Option("-o", "--output", metavar="FILE", help="Where to write; - is standard output.")]
-At = Annotated[int | None, typer.Option("--at", metavar="SEQ", help="The run as it was just after this event.")]
-
-
-def known_ids(ctx: typer.Context, incomplete: str) -> list[str]:
-    """For the shell's completion, which is given only ids that need no quoting."""
-    with suppress(LedgerError), reading(ctx.params.get("db") or DEFAULT_DB) as ledger:
-        return [each for each in Records(ledger).ids() if each.startswith(incomplete) and shlex.quote(each) == each]
-    return []
-
-
-RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.", autocompletion=known_ids)]
-AnyRunId = Annotated[str | None, typer.Argument(metavar="ID", help="The run's id.", autocompletion=known_ids)]
 
 _PIPE_WIDTH = 240  # so that `grep` finds a row of a table on one line
 
 _json_output: TextIO | None = None
-
-
-def reading(db: str) -> Ledger:
-    """For a command that only reads. It never creates or changes a file."""
-    return Ledger(expanded(db), readonly=True)
-
-
-def writing(db: str, *, create: bool = False) -> Ledger:
-    return Ledger(expanded(db), create=create)
-
-
-def is_new(db: str) -> bool:
-    """Whether opening it to write would create a file."""
-    return shown_url(db) is None and not os.path.exists(expanded(db))
-
-
-def expanded(db: str) -> str:
-    """What `--db` stands for."""
-    if not db:
-        raise LedgerError("--db is empty. Give a file, such as runs.db.")
-    return os.path.expanduser(db)  # a shell leaves the tilde in `--db=~/runs.db`
-
-
-def shell_line(*words: str, db: str | None = None) -> str:
-    """A loopledger command to paste into this shell, where a ledger that is the default need not be named."""
-    return command_line(*words, db=None if db == (os.environ.get("LOOPLEDGER_DB") or DEFAULT_DB) else db)
 
 
 class _Console(Console):

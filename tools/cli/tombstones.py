@@ -9,8 +9,9 @@ from rich.text import Text
 from ...engine import Tombstone
 from ...engine.records import dollars
 from ..wording import erasure, money, one_line
+from .json_objects import spend_object
 from .terminal import table
-from .views import grid, spend_object
+from .views import grid
 
 
 def tombstone_object(erased: Tombstone) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A run as the commands print it: as JSON, as a page of facts, as one line, and many together."""
+"""A run as the commands print it: as a page of facts, as one line, and many together."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,60 +10,17 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ...engine import Best, Ledger, Run, Spend
+from ...engine import Run, Spend
 from ...engine.records import lifecycle, rule_text, view_of
-from ..offers import Offer, answer_offers, next_offers, words_for
 from ..wording import brief, count, duration, loop_text, money, one_line, other_waits, safe, spent_text
 from .errors import described
 from .shipped import hook
-from .terminal import shell_line, table
+from .terminal import table
 
 _COLOURS = {"finished": "green", "running": "cyan", "failed": "red", "interrupted": "red"}
 _FRONT_ROWS = 20
 _CHILD_ROWS = 50
 _QUESTIONS = 10
-
-
-def run_object(run: Run) -> dict[str, Any]:
-    error = run.error
-    return {
-        "id": run.id,
-        "loop": run.loop,
-        "version": run.version,
-        "status": run.status,
-        "reason": run.reason,
-        "explanation": run.explanation,
-        "iterations": run.iterations,
-        "state": run.state,
-        "best": best_object(run.best),
-        "spent": spend_object(run.spent),
-        "unknown_costs": run.unknown_costs,
-        "paid": spend_object(run.paid),
-        "inherited": spend_object(run.inherited),
-        "unused": spend_object(run.unused),
-        "pareto": {"front": run.pareto.front},
-        "stall": run.stall,
-        "question": run.question,
-        "questions": run.questions,
-        "wake_at": run.wake_at,
-        "unread": run.unread,
-        "children": run.children,
-        "caller": run.caller,
-        "error": error and {"type": error.type, "message": error.message},
-        "head": run.head,
-        "replaced": run.replaced,
-        "tags": run.tags,
-        "started": run.started,
-        "parent": run.parent and {"run_id": run.parent.run_id, "seq": run.parent.seq},
-    }
-
-
-def best_object(best: Best | None) -> dict[str, Any] | None:
-    return best and {"score": best.score, "iteration": best.iteration, "candidate": best.candidate, "state": best.state}
-
-
-def spend_object(spend: Spend) -> dict[str, float]:
-    return {"usd": spend.usd, "tokens": spend.tokens}
 
 
 def colour_of(status: str | None) -> str:
@@ -211,18 +168,6 @@ def grid(rows: Iterable[tuple[str, str]]) -> Table:
     for name, value in rows:
         made.add_row(Text(one_line(name)), Text(safe(value)))
     return made
-
-
-def command_for(command: str, run_id: str, *flags: str, db: str, loop: str | None = None) -> str:
-    """The command line that does something to a run."""
-    return shell_line(*words_for(command, [run_id], *flags, *(("--loop", loop) if loop else ())), db=db)
-
-
-def next_step(ledger: Ledger, run: Run, db: str, loop: str | None = None) -> list[str]:
-    """How to go on with a run that has halted."""
-    traceback = [Offer("For the traceback", words_for("log", [run.id], "--kind", "failed"))] * bool(run.error)
-    offers = [*answer_offers(run), *traceback, *next_offers(ledger, run, loop)]
-    return [f"{label}: {shell_line(*words, db=db)}" if words else label for label, words in offers]
 
 
 def verdict(run_id: str, ok: bool, detail: str) -> Text:

@@ -9,8 +9,7 @@ from typing import NamedTuple, get_args
 from urllib.parse import parse_qs
 
 from ...engine import BadInput, Damaged, Ledger
-from ...engine.records import Outcome, Records, RunErased, lifecycle
-from ..wording import did_you_mean
+from ...engine.records import Outcome, Records, RunErased, lifecycle, near
 from .call_search import calls_page
 from .comparison import diff_page
 from .details import NotFound, event_page, iteration_page, state_page
@@ -45,7 +44,7 @@ class Query:
         self.page, self._given, known = page, parse_qs(text, keep_blank_values=True), PARAMETERS[page]
         for name, values in self._given.items():
             if name not in known:
-                hint = did_you_mean(name, known) or f" It takes: {', '.join(known)}."
+                hint = near(name, known) or f" It takes: {', '.join(known)}."
                 raise BadQuery(f"this page has no filter {name!r:.40}.{hint}")
             if name != "tag" and len(values) > 1:
                 raise BadQuery(f"{name} may be given only once.")
@@ -114,7 +113,7 @@ def _mark(ledger: Ledger, id: str) -> str:
     """Changes whenever a page of the run would: with its events, and with all that happens to it between them."""
     records = Records(ledger)
     if (last := None if "\0" in id else records.last(id)) is None:
-        raise NotFound(f"there is no run {id!r} in {records.location}.{did_you_mean(id, records.ids())}")
+        raise NotFound(f"there is no run {id!r} in {records.location}.{near(id, records.ids())}")
     facts: list[object] = [last, records.forks(id)]
     if last.status != "finished":
         try:

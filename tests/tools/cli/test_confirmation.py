@@ -11,7 +11,8 @@ import pytest
 
 from loopledger.engine import Ledger
 from loopledger.loops.refine.build import rebuild
-from loopledger.tools.cli.terminal import say, shell_line, table
+from loopledger.tools.cli.hints import shell_line
+from loopledger.tools.cli.terminal import say, table
 
 from ...chat_server import chat_server
 from .cli_harness import COUNTER, cli, edit, get, project, write  # noqa: F401

@@ -6,8 +6,10 @@ import typer
 
 from ....engine.records import Records
 from ..answers import NegativeNumbers, answer_as_typed, asked_for
-from ..terminal import DEFAULT_DB, Db, Json, RunId, emit, say, writing
-from ..views import next_step, run_object
+from ..hints import next_step
+from ..json_objects import run_object
+from ..options import DEFAULT_DB, Db, Json, RunId, writing
+from ..terminal import emit, say
 
 command_class = NegativeNumbers
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ..terminal import DEFAULT_DB, Db, Json, emit, reading, say
+from ..options import DEFAULT_DB, Db, Json, reading
+from ..terminal import emit, say
 
 
 def command(

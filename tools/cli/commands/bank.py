@@ -15,8 +15,10 @@ from ....engine.records import count_embedded
 from ....projections import Memory
 from ...wording import count, one_line, safe
 from ..errors import described
+from ..hints import shell_line
 from ..loop_loader import LoopLoader
-from ..terminal import DEFAULT_DB, Db, Json, emit, note, reading, say, shell_line, table
+from ..options import DEFAULT_DB, Db, Json, reading
+from ..terminal import emit, note, say, table
 
 _OUTCOMES = {True: "success", False: "failure", None: ""}
 

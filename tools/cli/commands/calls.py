@@ -18,7 +18,8 @@ from ...export.spreadsheet import write_csv
 from ...wording import arguments_text, clock, count, duration, money, one_line, preview, shortened, spent_text
 from ..errors import print_error
 from ..many_runs import ExitStatus
-from ..terminal import DEFAULT_DB, AnyRunId, Db, Json, emit, note, reading, say, table
+from ..options import DEFAULT_DB, AnyRunId, Db, Json, reading
+from ..terminal import emit, note, say, table
 from ..typed_values import tags_of
 
 _ROWS = 50

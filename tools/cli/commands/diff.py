@@ -12,7 +12,9 @@ from ....engine.records import jsonable
 from ...audit.diff import Diff, Difference, Item, diff, diff_field
 from ...export.spreadsheet import write_csv
 from ...wording import brief, count, one_line
-from ..terminal import DEFAULT_DB, Db, Json, emit, note, reading, say, shell_line, table
+from ..hints import shell_line
+from ..options import DEFAULT_DB, Db, Json, reading
+from ..terminal import emit, note, say, table
 
 _WIDTH = 60
 

@@ -10,7 +10,8 @@ from rich.cells import cell_len, set_cell_size
 from ....engine import BadInput, Damaged, Ledger, Tombstone
 from ....engine.records import Choice, Records
 from ...wording import count, erasure, one_line
-from ..terminal import DEFAULT_DB, Db, Json, emit, known_ids, note, say, writing
+from ..options import DEFAULT_DB, Db, Json, known_ids, writing
+from ..terminal import emit, note, say
 from ..tombstones import tombstone_object
 from ..typed_values import tags_of
 

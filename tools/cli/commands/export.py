@@ -14,7 +14,9 @@ from ...export.iterations import export_csv
 from ...export.spans import export_spans, opentelemetry
 from ...export.transfer import export_run
 from ...wording import count, one_line
-from ..terminal import DEFAULT_DB, Db, Json, Output, RunId, emit, note, reading, shell_line
+from ..hints import shell_line
+from ..options import DEFAULT_DB, Db, Json, Output, RunId, reading
+from ..terminal import emit, note
 
 
 class Format(StrEnum):

@@ -10,10 +10,12 @@ import typer
 from ....engine import BadInput, Ledger, Spend
 from ....engine.records import Records, decode, models
 from ...wording import arguments_text, count, money, one_line
+from ..hints import next_step
+from ..json_objects import run_object, spend_object
 from ..limits import Limits
-from ..terminal import DEFAULT_DB, At, Db, Json, RunId, emit, note, say, writing
+from ..options import DEFAULT_DB, At, Db, Json, RunId, writing
+from ..terminal import emit, note, say
 from ..typed_values import assignment, tags_of, value_of
-from ..views import next_step, run_object, spend_object
 
 
 def command(

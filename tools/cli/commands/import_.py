@@ -7,7 +7,8 @@ import typer
 
 from ...export.transfer import import_run
 from ...wording import count
-from ..terminal import DEFAULT_DB, Db, Json, emit, expanded, say
+from ..options import DEFAULT_DB, Db, Json, expanded
+from ..terminal import emit, say
 
 
 def command(

@@ -8,11 +8,13 @@ from ....engine import BadInput, Run
 from ....engine.records import Records, dollars, lifecycle, view_of
 from ...wording import figure, loop_text
 from ..errors import print_error
+from ..json_objects import run_object
 from ..many_runs import ExitStatus, readable_runs
-from ..terminal import DEFAULT_DB, Db, Json, emit, note, reading, say, table
+from ..options import DEFAULT_DB, Db, Json, reading
+from ..terminal import emit, note, say, table
 from ..tombstones import tombstone_object, tombstone_table
 from ..typed_values import tags_of
-from ..views import end_of, run_object
+from ..views import end_of
 
 _ROWS = 50
 _STATUSES = ", ".join(get_args(lifecycle.Status))

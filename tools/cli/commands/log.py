@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
 from ....engine import BadInput, Damaged
-from ....engine.records import Records, Tree, decode, difference, holds, jsonable, lifecycle, made_whole, models
+from ....engine.records import Records, Tree, decode, difference, holds, jsonable, lifecycle, made_whole, models, near
 from ....projections import LoopState
-from ...wording import brief, did_you_mean
+from ...paths import ABSENT, parts_of, value_at
+from ...wording import brief
 from ..chunk_lines import ChunkLines
 from ..event_lines import EventLines
 from ..full_values import FullValues
-from ..terminal import DEFAULT_DB, Db, Json, RunId, emit, note, reading, say
+from ..options import DEFAULT_DB, Db, Json, RunId, reading
+from ..terminal import emit, note, say
 
-_ABSENT = object()
+_NOT_STORED = {"also", "untimed"}  # what the engine notes on reading an event of an older format
 _NOT_SEARCHED = {*models.Event.model_fields, "key", "within", "order", "took", "waited", "nanos", "served", "returns"}
 
 
@@ -48,7 +50,7 @@ def command(
     with reading(db) as ledger:
         records = Records(ledger)
         now = _furthest(records, run_id)
-        path = field.removeprefix("state.").split(".") if field and field not in now.state else [field or ""]
+        path = parts_of(field or "", now.state)
         _check_names(records, now, kind or [], phase or [], [] if field is None else path[:1])
         first = _first_wanted(records, now, after, iteration, event_seqs, follow)
         view = records.view(run_id, min(first - 1, now.seq))
@@ -106,7 +108,7 @@ def _first_wanted(
 
 
 def _whole(event: models.Event, view: LoopState) -> dict[str, Any]:
-    return made_whole(event, view).model_dump() | {"hash": event.hash.hex()}
+    return made_whole(event, view).model_dump(exclude=_NOT_STORED) | {"hash": event.hash.hex()}
 
 
 def _values_in(event: models.Event, view: LoopState) -> Tree:
@@ -136,29 +138,20 @@ def _check_names(records: Records, now: LoopState, kinds: list[str], phases: lis
     for noun, names in (("kind", kinds), ("phase", phases), ("field", fields)):
         for name in names:
             if name not in known[noun]:
-                hint = did_you_mean(name, known[noun]) or f" The {noun}s are: {', '.join(known[noun])}."
+                hint = near(name, known[noun]) or f" The {noun}s are: {', '.join(known[noun])}."
                 raise BadInput(f"run {now.id!r} has no {noun} {name!r}.{hint}")
 
 
 def _values(events: Iterator[models.Event], view: LoopState, path: list[str]) -> Iterator[tuple[models.Event, Any]]:
     """The events that change what is at the path, each with the new value; None where it is no longer there."""
-    tree = view.state.get(path[0], _ABSENT)
+    tree = view.state.get(path[0], ABSENT)
     value = _at(tree, path[1:])
     for event in events:
-        if tree is not (tree := view.state.get(path[0], _ABSENT)):
+        if tree is not (tree := view.state.get(path[0], ABSENT)):
             before, value = value, _at(tree, path[1:])
-            if (before is _ABSENT) != (value is _ABSENT) or (value is not _ABSENT and difference(before, value)):
-                yield event, None if value is _ABSENT else value
+            if (before is ABSENT) != (value is ABSENT) or (value is not ABSENT and difference(before, value)):
+                yield event, None if value is ABSENT else value
 
 
 def _at(tree: Tree, path: list[str]) -> Any:
-    value: Any = tree if tree is _ABSENT else jsonable(decode(tree))
-    while path:
-        keys: Any = value if value.__class__ is dict else ()
-        used = next((n for n in range(len(path), 1, -1) if ".".join(path[:n]) in keys), 1)  # a key may have dots
-        key, path = ".".join(path[:used]), path[used:]
-        try:
-            value = cast(list[Any], value)[int(key)] if isinstance(value, list) else value[key]
-        except (LookupError, TypeError, ValueError):
-            return _ABSENT
-    return value
+    return tree if tree is ABSENT else value_at(jsonable(decode(tree)), path)

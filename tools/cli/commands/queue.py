@@ -1,7 +1,8 @@
 """`loopledger queue`."""
 
-from ..terminal import DEFAULT_DB, Db, Json, RunId, emit, say, writing
-from ..views import run_object
+from ..json_objects import run_object
+from ..options import DEFAULT_DB, Db, Json, RunId, writing
+from ..terminal import emit, say
 
 
 def command(run_id: RunId, db: Db = DEFAULT_DB, as_json: Json = False) -> None:

@@ -9,7 +9,8 @@ from ...wording import count
 from ..errors import FAILED, described
 from ..loop_loader import LoopLoader
 from ..many_runs import ExitStatus, readable_runs
-from ..terminal import DEFAULT_DB, AnyRunId, Db, Json, emit, reading, say
+from ..options import DEFAULT_DB, AnyRunId, Db, Json, reading
+from ..terminal import emit, say
 from ..views import verdict
 
 

@@ -7,7 +7,8 @@ from ....engine import BadInput
 from ...export.destination import destination
 from ...pages.render import run_page
 from ...wording import one_line
-from ..terminal import DEFAULT_DB, Db, Json, Output, RunId, emit, note, reading
+from ..options import DEFAULT_DB, Db, Json, Output, RunId, reading
+from ..terminal import emit, note
 
 
 def command(

@@ -12,8 +12,9 @@ from ..job_runner import JobRunner, RunRequest, Wait
 from ..limits import Limits
 from ..loop_loader import LoopLoader, is_local
 from ..many_runs import readable_runs
+from ..options import DEFAULT_DB, AnyRunId, Db, Json, writing
 from ..shipped import SHIPPED
-from ..terminal import DEFAULT_DB, AnyRunId, Db, Json, note, writing
+from ..terminal import note
 
 
 def command(

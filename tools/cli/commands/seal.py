@@ -9,7 +9,9 @@ from ....engine.records import Records
 from ...audit.seal import make_seal
 from ...export.destination import destination
 from ...wording import count, one_line
-from ..terminal import DEFAULT_DB, Db, Json, Output, emit, note, reading, shell_line
+from ..hints import shell_line
+from ..options import DEFAULT_DB, Db, Json, Output, reading
+from ..terminal import emit, note
 
 
 def command(output: Output = "-", db: Db = DEFAULT_DB, as_json: Json = False) -> None:

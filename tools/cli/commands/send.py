@@ -6,8 +6,9 @@ import typer
 
 from ....engine.records import decode, view_of
 from ..answers import NegativeNumbers, as_typed, asked_for
-from ..terminal import DEFAULT_DB, Db, Json, RunId, emit, say, writing
-from ..views import run_object
+from ..json_objects import run_object
+from ..options import DEFAULT_DB, Db, Json, RunId, writing
+from ..terminal import emit, say
 
 command_class = NegativeNumbers
 

@@ -8,9 +8,12 @@ from ....engine import Damaged, Ledger, Run
 from ....engine.records import Records
 from ...audit import diagram
 from ..errors import print_error
-from ..terminal import DEFAULT_DB, At, Db, Json, RunId, emit, note, reading, say
+from ..hints import command_for, next_step
+from ..json_objects import run_object
+from ..options import DEFAULT_DB, At, Db, Json, RunId, reading
+from ..terminal import emit, note, say
 from ..tombstones import tombstone_object, tombstone_view
-from ..views import command_for, next_step, run_object, run_view
+from ..views import run_view
 
 _VERIFIED = 10_000  # the most events that are verified unasked
 

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from ...pages.server import Server
-from ..terminal import DEFAULT_DB, Db, Json, emit, note, reading, say
+from ..options import DEFAULT_DB, Db, Json, reading
+from ..terminal import emit, note, say
 
 
 def command(

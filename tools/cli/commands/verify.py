@@ -13,7 +13,8 @@ from ...audit.seal import Seal, read_seal
 from ...wording import count, erasure
 from ..errors import FAILED
 from ..many_runs import ExitStatus
-from ..terminal import DEFAULT_DB, AnyRunId, Db, Json, emit, note, reading, say, writing
+from ..options import DEFAULT_DB, AnyRunId, Db, Json, reading, writing
+from ..terminal import emit, note, say
 from ..tombstones import tombstone_object
 from ..views import verdict
 

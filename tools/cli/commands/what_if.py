@@ -3,9 +3,11 @@
 from ....engine import BadInput, Run
 from ...audit.what_if import WhatIf, what_if
 from ...wording import money, one_line
+from ..hints import command_for
+from ..json_objects import best_object, spend_object
 from ..limits import Limits
-from ..terminal import DEFAULT_DB, Db, Json, RunId, emit, reading, say, table
-from ..views import best_object, command_for, spend_object
+from ..options import DEFAULT_DB, Db, Json, RunId, reading
+from ..terminal import emit, say, table
 
 
 def command(run_id: RunId, limits: Limits, db: Db = DEFAULT_DB, as_json: Json = False) -> None:

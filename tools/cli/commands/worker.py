@@ -9,10 +9,12 @@ import typer
 from ....engine import BadInput, Run
 from ....engine.records import Records
 from ...wording import one_line
+from ..json_objects import run_object
 from ..loop_loader import LoopLoader
+from ..options import DEFAULT_DB, Db, Json, writing
 from ..shipped import SHIPPED
-from ..terminal import DEFAULT_DB, Db, Json, emit, note, say, writing
-from ..views import run_line, run_object
+from ..terminal import emit, note, say
+from ..views import run_line
 
 
 def command(

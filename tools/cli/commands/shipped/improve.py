@@ -20,8 +20,8 @@ from .....loops.improve.settings import Settings
 from .....loops.improve.state import Attempt
 from ....wording import count, one_line
 from ...jobs import Job, RunOptions, run_jobs
-from ...limits import option
-from ...terminal import is_new, table, writing
+from ...options import is_new, option, writing
+from ...terminal import table
 
 _COLOURS = {"baseline": "cyan", "kept": "green", "rejected": "yellow", "error": "red"}
 _ROWS = 20

@@ -18,8 +18,8 @@ from .....loops.refine.build import rebuild
 from .....loops.refine.state import Attempt
 from ....wording import safe
 from ...jobs import Job, RunOptions, run_jobs
-from ...limits import option
-from ...terminal import note, reading
+from ...options import option, reading
+from ...terminal import note
 
 _SHOWN = 4000  # characters of a draft
 
