@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from inspect import signature
 from typing import Any, NamedTuple, NotRequired
 
+from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict
 
 from ..engine import BadInput, Spend, current_context, effect
@@ -142,6 +143,10 @@ async def record(name: str, arguments: dict[str, Any], run: Callable[[], Awaitab
         return await run()
 
     return await current_context().acall(effect(call, name=name, **terms), **arguments)
+
+
+def as_json(value: Any) -> Any:
+    return to_jsonable_python(value, bytes_mode="base64", fallback=lambda other: f"<{type(other).__name__}>")
 
 
 def tool_call(id: str, name: str, arguments: str) -> dict[str, Any]:

@@ -1,7 +1,8 @@
-"""GRASP on the public puzzles: python benchmarks/grasp.py [PART...]
+"""GRASP on public puzzles: python benchmarks/grasp.py FOLDER [PART...]
 
-The parts are grades, soundness, transfer, paths, guessing, reflexion, feedback and cost; by default all. The part
-`against=PYTHON` compares the top 95 with the loopledger that another interpreter has.
+docs/grasp.md says which files the folder holds, and where to get them. The parts are grades, soundness, transfer,
+paths, guessing, reflexion, feedback and cost; by default all. The part `against=PYTHON` compares the top 95 with the
+loopledger that another interpreter has.
 
 Times are CPU time, compared within one run, so that a busy machine does not bend them.
 """
@@ -26,7 +27,7 @@ from loopledger.loops.grasp import STRATEGIES, Board, Move, Strategy, grasp_loop
 from loopledger.loops.grasp.board import clash
 from loopledger.loops.grasp.strategy_order import SHIPPED
 
-FOLDER = Path(__file__).resolve().parents[2] / "shared" / "data" / "puzzles"
+FOLDER = Path(sys.argv[1] if sys.argv[1:] else "")
 GRADES = ["exchange-easy", "exchange-medium", "exchange-hard", "exchange-diabolical"]
 SINGLES = ["naked-single", "hidden-single"]
 
@@ -141,20 +142,20 @@ def paths() -> None:
 
 
 def guessing() -> None:
-    """A warm bank, with and without its forecast of which guess will hold. The singles alone need many more guesses."""
+    """A warm bank with `paths=1`, with and without its forecast of guesses. The singles alone need many more guesses."""
     sets = {
         "diabolical by singles": (puzzles("exchange-diabolical")[-125:], [*SINGLES, "guess"]),
         "top 95": (puzzles("norvig-top95"), STRATEGIES),
     }
     with Ledger(":memory:") as taught, tempfile.TemporaryDirectory() as folder:
         warm(taught, "warm", grasp_loop())
-        for number, (name, count, side) in enumerate(product(sets, (1, 4), ("on", "off"))):
+        for number, (name, side) in enumerate(product(sets, ("on", "off"))):
             grids, strategies = sets[name]
             taught.backup(copy := Path(folder, f"{number}.db"))
             off = patch("loopledger.loops.grasp.guesses._forecast", return_value={})
             with Ledger(copy) as ledger, off if side == "off" else nullcontext():
-                loop = grasp_loop(strategies=strategies, paths=count, max_iterations=2000)
-                solve_all(f"{name}, paths={count}, forecast {side}", ledger, loop, grids, "warm")
+                loop = grasp_loop(strategies=strategies, paths=1, max_iterations=2000)
+                solve_all(f"{name}, forecast {side}", ledger, loop, grids, "warm")
 
 
 def reflexion() -> None:
@@ -258,7 +259,8 @@ def cost() -> None:
 if __name__ == "__main__":
     every = (grades, soundness, transfer, paths, guessing, reflexion, feedback, cost)
     parts: dict[str, Callable[[], None]] = {part.__name__: part for part in every}
-    if not FOLDER.is_dir() or not all(part in parts or part.startswith("against=") for part in sys.argv[1:]):
-        sys.exit(f"{__doc__}\nIt reads the puzzles in {FOLDER}.")
-    for chosen in sys.argv[1:] or parts:
+    is_known = all(part in parts or part.startswith("against=") for part in sys.argv[2:])
+    if not (is_known and (FOLDER / "norvig-top95.txt").is_file()):
+        sys.exit(__doc__)
+    for chosen in sys.argv[2:] or parts:
         parts[chosen]() if chosen in parts else against(chosen.removeprefix("against="))

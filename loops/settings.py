@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from ..engine import BadInput, Spend
+from ..engine import BadInput
 
 M = TypeVar("M", bound=BaseModel)
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -33,17 +33,3 @@ def check_counts(**counts: object) -> None:
     for name, count in counts.items():
         if type(count) is not int or count < 1:
             raise BadInput(f"{name} must be a whole number of at least 1, not {count!r}.")
-
-
-def reserve_of(usd: float | None, tokens: int | None) -> Spend | None:
-    """The most that a command can cost, in the units that the user gave. One that costs no money uses no tokens."""
-    if tokens is None:
-        return None if usd is None else Spend(usd=usd) if usd else Spend()
-    return Spend(tokens=tokens) if usd is None else Spend(usd, tokens)
-
-
-def reported(usd: float | None, tokens: int | None, reserve: Spend | None) -> Spend | None:
-    """What a command said that it cost, with the reserve for the dollars if it named only tokens."""
-    if usd is None and tokens is None:
-        return None
-    return Spend(usd=(reserve or Spend()).usd if usd is None else usd, tokens=tokens or 0)

@@ -4,9 +4,8 @@ from typing import Any
 
 from agents import FunctionTool, Handoff, ModelResponse, ModelSettings, Usage
 from openai.types.responses import Response
-from pydantic_core import to_jsonable_python
 
-from ..recording import Answer, Message, tool_call
+from ..recording import Answer, Message, as_json, tool_call
 
 _TRANSPORT = ("timeout", "extra_headers", "extra_query", "retry", "include_usage", "preserve_raw_usage")
 _LOCAL_ITEMS = ("message", "function_call", "reasoning")
@@ -105,7 +104,3 @@ def _part(part: dict[str, Any]) -> dict[str, Any]:
     if text := part.get("text", part.get("refusal")):
         return {"type": "text", "text": text}
     return part | {"type": "file" if part.get("type") == "input_file" else part.get("type")}
-
-
-def as_json(value: Any) -> Any:
-    return to_jsonable_python(value, bytes_mode="base64", fallback=lambda other: f"<{type(other).__name__}>")

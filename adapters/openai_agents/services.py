@@ -5,8 +5,7 @@ from typing import Any
 
 from agents import Agent
 
-from ..recording import record
-from .conversation import as_json
+from ..recording import as_json, record
 
 
 def with_recorded_servers(agent: Agent[Any]) -> Agent[Any]:

@@ -6,11 +6,11 @@ from typing import Any
 from pydantic_ai import messages as parts
 from pydantic_ai.durable_exec import ModelRequestParams
 from pydantic_ai.tools import ToolDefinition
-from pydantic_core import to_jsonable_python
 
-from ..recording import Answer, Message, tool_call
+from ..recording import Answer, Message, as_json, tool_call
 
 _TRANSPORT = ("timeout", "extra_headers", "extra_query")  # settings that change nothing in the answer
+_PASSING = ("timestamp", "tool_call_id", "run_id", "conversation_id")
 
 
 def messages_of(request: ModelRequestParams) -> list[Message]:
@@ -42,7 +42,7 @@ def settings_of(request: ModelRequestParams) -> dict[str, Any]:
         "response_format": output and output.json_schema,
         "cache_control": bool(asked.cache) or any("cache" in name for name in settings) or None,
     }
-    return _json({name: value for name, value in settings.items() if value not in (None, [])})
+    return as_json({name: value for name, value in settings.items() if value not in (None, [])})
 
 
 def answer_of(response: parts.ModelResponse, stored: Any) -> Answer:
@@ -96,12 +96,5 @@ def _tool(tool: ToolDefinition) -> dict[str, Any]:
 
 
 def _plain(part: Any) -> Any:
-    fields = _json(part)
+    fields = as_json(part)
     return {name: value for name, value in fields.items() if value is not None and name not in _PASSING}
-
-
-_PASSING = ("timestamp", "tool_call_id", "run_id", "conversation_id")
-
-
-def _json(value: Any) -> Any:
-    return to_jsonable_python(value, bytes_mode="base64", fallback=lambda other: f"<{type(other).__name__}>")

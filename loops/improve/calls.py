@@ -29,6 +29,7 @@ from .worktree import Worktree, claim_worktree
 _SEARCHED = 4_000_000  # characters of output searched for metrics; far fewer are recorded
 _SHOWN = 2_000  # characters of a failed command's output in the history and in errors
 _FILES = 50
+_METRICS = 50
 _NOISY = 5  # readings of a baseline whose first two differ
 
 
@@ -181,7 +182,7 @@ class Calls:
             objectives = {name: read_score(done.stdout, name) for name in self.settings.objectives}
         except MetricError as fault:
             return Measurement(command=_recorded(done), error=f"the measure {fault}")
-        metrics = dict(list(read_metrics(done.stdout).items())[-_FILES:]) | objectives
+        metrics = dict(list(read_metrics(done.stdout).items())[-_METRICS:]) | objectives
         return Measurement(command=_recorded(done), metric=metric, score=score, metrics=metrics)
 
     def _run(

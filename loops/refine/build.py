@@ -9,11 +9,12 @@ from pydantic import BaseModel, ConfigDict
 
 from ...adapters.embeddings import local
 from ...engine import BadInput, Loop
-from ..settings import Dollars, Seconds, Tokens, checked, reserve_of
+from ..costs import reserve_of
+from ..settings import Dollars, Seconds, Tokens, checked
 from . import prompts
 from .commands import Shell
 from .judge import Validator
-from .loop import build
+from .loop import refine_loop
 from .stages import STAGES, Stage
 from .state import Refinement
 
@@ -61,10 +62,12 @@ def rebuild(config: Mapping[str, Any]) -> Loop[Refinement[Any]]:
     validators = _validators(settings, shell)
     stages = _stages(settings, validators)
     taken = {name for names in settings.stage_validators.values() for name in names}
-    return build(
-        _writer(settings, shell, "generate"),
-        _fused({name: each for name, each in validators.items() if name not in taken}),
-        _writer(settings, shell, "refine"),
+    if (refine := _writer(settings, shell, "refine")) is None:
+        raise BadInput("refine needs a command or a model that refines the draft")
+    loop = refine_loop(
+        generate=_writer(settings, shell, "generate"),
+        validate=_fused({name: each for name, each in validators.items() if name not in taken}),
+        refine=refine,
         threshold=settings.threshold,
         epsilon=settings.epsilon,
         stall_after=settings.stall_after,
@@ -72,8 +75,9 @@ def rebuild(config: Mapping[str, Any]) -> Loop[Refinement[Any]]:
         from_best=settings.from_best,
         drafts=settings.drafts,
         embed=local(settings.embed) if settings.embed else None,
-        config=settings.model_dump(mode="json"),
     )
+    loop.source, loop.config = "refine", settings.model_dump(mode="json")
+    return loop
 
 
 def _writer(settings: Settings, shell: Shell, role: str) -> Callable[..., Any] | None:

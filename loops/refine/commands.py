@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...engine import Spend, effect
+from ..costs import reported
 from ..metrics import BARE, MetricError, read_score, read_spend
-from ..settings import reported
 from ..shell import KEEP, Finished, clip, run_check, run_command, uncoloured
 from .state import Feedback
 

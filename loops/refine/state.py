@@ -25,6 +25,14 @@ class Attempt(BaseModel):
     score: float | None = None  # by which drafts are compared
     edit: str = ""  # what the refiner changed, in a run that has a use for that
 
+    def beats(self, other: "Attempt") -> bool:
+        """A run that an older version began has attempts with no score."""
+        if self.error or other.error:
+            return not self.error
+        if self.score is None or other.score is None:
+            return self.confidence > other.confidence
+        return self.score > other.score
+
     def __str__(self) -> str:
         lines = self.text.splitlines()
         more = [f"... and {len(lines) - 5} more lines"] if len(lines) > 6 else []

@@ -4,17 +4,18 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from ...engine import BadInput, Context, Spend, effect
+from ...engine import BadInput, Context, effect
+from ..costs import NOTHING, declared
 
 Function = Callable[..., Any]
 
 
-def writers(generate: Function | None, refine: Function | None) -> tuple[Any, Function | None, Function]:
+def writers(generate: Function | None, refine: Function) -> tuple[Any, Function | None, Function]:
     """The type of a draft, which either function's annotation may declare, and the two as calls that give one."""
     if not callable(refine) or not (generate is None or callable(generate)):
         raise BadInput("generate and refine must be functions or effects")
-    declared = [kind for each in (generate, refine) if each and (kind := effect(each).result_type) is not Any]
-    kind: Any = declared[0] | declared[1] if len(set(declared)) > 1 else next(iter(declared), Any)
+    kinds = [kind for each in (generate, refine) if each and (kind := effect(each).result_type) is not Any]
+    kind: Any = kinds[0] | kinds[1] if len(set(kinds)) > 1 else next(iter(kinds), Any)
 
     def writer(role: str, fn: Function) -> Function:
         def some(draft: Any) -> Any:
@@ -54,10 +55,10 @@ def _affordable(ctx: Context[Any], writer: Function, calls: Sequence[tuple[Any, 
         return len(calls)
     limits = [rule for rule in ctx.stop if rule.kind in ("budget", "account")]
     in_usd, in_tokens = any(rule.limit is not None for rule in limits), any(rule.tokens is not None for rule in limits)
+    nanos, tokens = left.nanos, left.tokens
     for count, arguments in enumerate(calls):
-        amount: Any = terms.reserve(*arguments) if callable(terms.reserve) else terms.reserve
-        amount = terms.cost if amount is None and not callable(terms.cost) else amount
-        left -= amount if isinstance(amount, Spend) else Spend(amount or 0)
-        if (in_usd and left.nanos < 0) or (in_tokens and left.tokens < 0):
+        most = declared(terms, arguments) or NOTHING
+        nanos, tokens = nanos - most[0], tokens - most[1]
+        if (in_usd and nanos < 0) or (in_tokens and tokens < 0):
             return max(count, 1)
     return len(calls)

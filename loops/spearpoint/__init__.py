@@ -2,15 +2,15 @@
 
 from .architect import Brief
 from .attempt import Attempt
+from .chat_rewriting import chat_rewriter
 from .components import Range, Text
 from .consistency import pass_hat_k
 from .held_out import Battlefield
 from .loop import spearpoint_loop
-from .memory import memory_views
 from .report import spearpoint_report
-from .rewriting import chat_rewriter
 from .routing import Expert, complexity
 from .suites import read_tasks
+from .views import memory_views
 
 __all__ = [
     "Attempt",

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from .attempt import spell
+from .candidates import spell
 from .scoring import Gain
 
 Verdict = Literal["essential", "beneficial", "marginal", "neutral", "harmful"]

@@ -3,9 +3,9 @@
 import math
 
 from ...engine import Context
+from ..costs import Amounts
 from .components import Range, Text, steps_in
 from .experiment import Experiment
-from .funds import Amounts
 from .held_out import plan
 from .settings import distinct
 

@@ -6,11 +6,11 @@ from typing import Any, cast
 from pydantic import BaseModel
 
 from ...engine import effect
+from ..costs import Amounts, declared
 from .ablation import Finding
-from .attempt import Candidate, key
+from .candidates import Candidate, key
 from .components import Range, Text
 from .experiment import Experiment
-from .funds import Amounts, declared
 from .scoring import Scores
 from .settings import distinct
 from .state import Version
@@ -87,7 +87,7 @@ def _brief(experiment: Experiment) -> Brief:
     scores += [(search.candidates[number], each) for number, each in search.proposed.items()]
     known = {key(candidate): (candidate, each) for candidate, each in scores}
     best = max(known.values(), key=lambda each: (key(each[0]) == key(search.guess), each[1].snr))
-    tried = {(name, key(option)) for candidate in search.candidates for name, option in candidate.items()}
+    tried = search.tried_options
     own = [
         each
         for each in (search.estimate.effects if search.estimate else ())

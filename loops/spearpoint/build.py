@@ -9,14 +9,15 @@ from typing import Annotated, Any, cast
 from pydantic import BaseModel, Field
 
 from ...engine import BadInput, Loop, effect
+from ..costs import reserve_of
 from ..inputs import read_at_most, text_of
-from ..settings import Dollars, Seconds, Tokens, checked, reserve_of
+from ..settings import Dollars, Seconds, Tokens, checked
 from .attempt import CannotRun
+from .chat_rewriting import chat_rewriter
 from .command import Command
 from .components import Range, Text
 from .loop import build, check_budget
 from .phases import Phases
-from .rewriting import chat_rewriter
 from .settings import Settings
 from .state import Search
 from .suites import read_tasks

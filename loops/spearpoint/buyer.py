@@ -8,8 +8,10 @@ from itertools import groupby
 from typing import Any, NamedTuple, cast
 
 from ...engine import BadInput, CallFailed, Context, Effect, LedgerError, Spend, effect
-from .attempt import Attempt, Candidate, CannotRun, key
-from .funds import NOTHING, Amounts, Funds, declared
+from ..costs import NOTHING, Amounts, declared
+from .attempt import Attempt, CannotRun
+from .candidates import Candidate, key
+from .funds import Funds
 from .routing import ROUTING, Level, route
 from .settings import Settings
 from .state import Purse

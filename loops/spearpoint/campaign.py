@@ -1,8 +1,8 @@
 """Tries the candidate that is to stand on the held-out suites. The decision is made, so they cannot sway it."""
 
 from .allowance import Allowance
-from .attempt import key
 from .buyer import Suite
+from .candidates import key
 from .experiment import Experiment
 from .held_out import Submission, plan
 from .settings import distinct

@@ -11,7 +11,8 @@ from ...engine import BadInput
 from ..metrics import MetricError, read_metrics, read_score, read_spend
 from ..settings import checked
 from ..shell import Finished, clip, run_command, uncoloured
-from .attempt import Attempt, Candidate, CannotRun, spell
+from .attempt import Attempt, CannotRun
+from .candidates import Candidate, spell
 from .components import LONGEST_TEXT, Failure
 
 _METRICS = [name for name in Attempt.model_fields if name not in ("error", "output", "feedback")]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, variance
 
 from .allowance import Allowance
-from .attempt import Candidate, changes, key
+from .candidates import Candidate, changes, key
 from .experiment import Experiment
 from .guardrails import failed, guardrails
 from .scoring import Evaluation, gain

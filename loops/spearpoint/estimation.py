@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .ablation import Finding, verdict
-from .attempt import Candidate, key
+from .candidates import Candidate, key
 from .components import has_off
 from .gaussian_process import logistic
 from .guardrails import REGRESSION_ALLOWED

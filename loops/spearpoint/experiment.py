@@ -6,11 +6,12 @@ from concurrent.futures import Executor
 from typing import Any
 
 from ...engine import BadInput, Context, effect
-from .attempt import Attempt, Candidate, key
+from ..costs import NOTHING, Amounts
+from .attempt import Attempt
 from .buyer import Buyer
+from .candidates import Candidate, key
 from .components import Failure
 from .estimation import Estimator
-from .funds import NOTHING, Amounts
 from .routing import ROUTING
 from .scoring import Evaluation, evaluate
 from .settings import Settings

@@ -4,7 +4,7 @@ from itertools import zip_longest
 
 from ...engine import effect
 from .allowance import Allowance, limit_of
-from .attempt import Candidate, key
+from .candidates import Candidate, key
 from .components import has_off
 from .estimation import design
 from .experiment import Experiment, Wanted
@@ -109,7 +109,7 @@ def _in_turns(lists: list[Wanted]) -> Wanted:
 def untried_options(experiment: Experiment) -> list[Candidate]:
     """The best guess with each listed option that has had no attempt."""
     search = experiment.search
-    tried = {(name, key(option)) for candidate in search.candidates for name, option in candidate.items()}
+    tried = search.tried_options
     listed = [(name, part) for name, part in experiment.settings.components.items() if isinstance(part, list)]
     return [search.guess | {name: each} for name, part in listed for each in part if (name, key(each)) not in tried]
 

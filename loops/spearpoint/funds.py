@@ -2,24 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
-from ...engine import Context, Effect, Spend
+from ...engine import Context, Spend
+from ..costs import NOTHING, Amounts
 from .state import Purse
-
-Amounts = tuple[float, float]  # billionths of a dollar, and tokens
-NOTHING: Amounts = (0, 0)
-
-
-def declared(terms: Effect[..., Any], arguments: Sequence[Any] | None = None) -> Amounts | None:
-    """What a call reserves. Without its arguments, only a constant can be told."""
-    amount: Any = terms.cost if terms.reserve is None else terms.reserve
-    if callable(amount):
-        amount = None if terms.reserve is None or arguments is None else amount(*arguments)
-    if amount is None:
-        return None
-    spend = amount if isinstance(amount, Spend) else Spend(amount)
-    return spend.nanos, spend.tokens
 
 
 class Funds:

@@ -1,4 +1,4 @@
-"""The checks that gate keeping a candidate: guardrails on the candidate, and ABC on the benchmark itself."""
+"""The checks that gate keeping a candidate: some on the candidate, and some on the benchmark itself."""
 
 from collections.abc import Sequence
 from typing import Literal

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from .attempt import Amount, Candidate, Grade
+from .attempt import Amount, Grade
+from .candidates import Candidate
 from .scoring import Scores
 
 

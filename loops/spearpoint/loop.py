@@ -5,11 +5,11 @@ from concurrent.futures import Executor
 from typing import Any
 
 from ...engine import BadInput, Loop, effect, stop
+from ..costs import declared
 from ..settings import checked
 from .architect import Brief
 from .components import Component
 from .confirmation import IMPROVEMENT
-from .funds import declared
 from .held_out import Battlefield
 from .migration import migrate
 from .phases import Phases

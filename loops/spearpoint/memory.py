@@ -1,51 +1,19 @@
-"""What a search writes to the ReasoningBank and reads back, and MIRAS: three views of those memories."""
+"""What a search writes to the ReasoningBank and reads back."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, cast
+from typing import Any
 
-from ...engine import Bank, Context
+from ...engine import Context
 from ...projections import Memory
-from .attempt import key, spell
+from .candidates import key, spell
 from .components import Range
 from .settings import Settings
 from .state import Effect, Estimate, Evidence, Iteration, Search
+from .views import PROMOTION, own_data
 
-_SHORT_TERM = 100
-_LONG_TERM = 10_000
-_PROMOTION = 0.7  # importance, to which each use adds a tenth
 _MOST_RECALLED = 1500
 _RUNS_RECALLED = 5
 _FADING = 0.3  # the weight of a run's finding, beside that of the next run
-
-
-@dataclass(frozen=True)
-class MemoryViews:
-    """Short-term and episodic are newest first, and long-term strongest first."""
-
-    short_term: list[Memory]
-    long_term: list[Memory]
-    episodic: list[Memory]
-
-    def counts(self) -> dict[str, int]:
-        return {f"{name}_count": len(view) for name, view in vars(self).items()}
-
-
-def memory_views(bank: Bank) -> MemoryViews:
-    return views(bank.list())
-
-
-def views(newest_first: Sequence[Memory]) -> MemoryViews:
-    uses = Counter(tuple(used) for memory in newest_first for used in _data(memory).get("used", ()))
-
-    def strength(memory: Memory) -> float:
-        return round(memory.importance + 0.1 * uses[memory.run_id, memory.number], 9)
-
-    promoted = sorted((memory for memory in newest_first if strength(memory) >= _PROMOTION), key=strength, reverse=True)
-    episodes = [memory for memory in newest_first if "outcome" in _data(memory)]
-    return MemoryViews(list(newest_first[:_SHORT_TERM]), promoted[:_LONG_TERM], episodes)
 
 
 def recalled(ctx: Context, settings: Settings) -> list[Effect]:
@@ -55,7 +23,7 @@ def recalled(ctx: Context, settings: Settings) -> list[Effect]:
     for memory in ctx.recall(
         f"{settings.name} gained", k=min(3 * wanted, _MOST_RECALLED), kind="experience", newest=True
     ):
-        data = _data(memory)
+        data = own_data(memory)
         if (
             data.get("system") == settings.name
             and "gain" in data
@@ -76,7 +44,7 @@ def recalled(ctx: Context, settings: Settings) -> list[Effect]:
 def recalled_evidence(ctx: Context, settings: Settings) -> Evidence | None:
     """That of the latest run of this system."""
     found = [
-        _data(memory)
+        own_data(memory)
         for memory in ctx.recall(f"{settings.name} evidence", k=_RUNS_RECALLED, kind="experience", newest=True)
     ]
     own = [data for data in found if data.get("system") == settings.name and "rows" in data]
@@ -102,13 +70,13 @@ def _evidence(search: Search, estimate: Estimate) -> Evidence:
 def remember_effects(ctx: Context, settings: Settings, search: Search) -> None:
     """The memories of an option that the run began from count as used."""
     used = {(hint.component, key(hint.option)): [*map(list, hint.used)] for hint in search.hints}
-    tried = {(name, key(option)) for candidate in search.candidates for name, option in candidate.items()}
+    tried = search.tried_options
     generation, system = 1 + max((hint.generation for hint in search.hints), default=0), settings.name
     if not search.estimate:
         return
     ctx.remember(
         f"{system}: the evidence of its attempts, for the next run",
-        importance=_PROMOTION,
+        importance=PROMOTION,
         data=_evidence(search, search.estimate).model_dump() | {"system": system, "generation": generation},
     )
     for each in search.estimate.effects:
@@ -130,10 +98,3 @@ def remember_iteration(ctx: Context, system: str, past: Iteration) -> None:
         importance=0.8 if past.decision.kept else 0.4,
         data={"system": system, "iteration": past.iteration, "outcome": past.outcome.value},
     )
-
-
-def _data(memory: Memory) -> dict[str, Any]:
-    """The data of a search's own memory; other loops share the bank."""
-    held: Any = memory.data
-    data = cast("dict[str, Any]", held) if isinstance(held, dict) else {}
-    return data if "system" in data else {}

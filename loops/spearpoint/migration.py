@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from .attempt import Attempt, key
+from .attempt import Attempt
 from .buyer import attempts_in
+from .candidates import key
 from .experiment import Experiment
 from .scoring import Evaluation
 from .settings import as_data, distinct

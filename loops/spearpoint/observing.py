@@ -1,6 +1,6 @@
 """What a search tells the engine's score, patience and Pareto front. Only a confirmed score can be the run's best."""
 
-from .attempt import Candidate, key
+from .candidates import Candidate, key
 from .confirmation import IMPROVEMENT
 from .experiment import Experiment
 from .scoring import Axes

@@ -9,8 +9,8 @@ from ...engine import BadInput, CallFailed, Context
 from . import exploration, memory
 from .allowance import Allowance, limit_of
 from .architect import Brief, measure, proposals
-from .attempt import Candidate, changes, key
 from .campaign import campaign
+from .candidates import Candidate, changes, key
 from .components import Text
 from .confirmation import REGRESSION, confirm
 from .experiment import Experiment

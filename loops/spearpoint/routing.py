@@ -1,4 +1,4 @@
-"""The Z-scorer, which says how hard a task looks, and the router, which picks an expert for it."""
+"""Routing: how hard a task looks, and which expert gets it."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -10,7 +10,8 @@ from typing import Any, Literal, cast, get_args
 from pydantic import BaseModel, ConfigDict
 
 from ...engine import BadInput
-from .attempt import Amount, key, spell
+from .attempt import Amount
+from .candidates import key, spell
 
 Level = Literal["TRIVIAL", "SIMPLE", "MODERATE", "COMPLEX", "FRONTIER"]
 LEVELS: tuple[Level, ...] = get_args(Level)

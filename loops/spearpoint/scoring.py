@@ -6,7 +6,8 @@ from statistics import fmean
 from pydantic import BaseModel
 
 from ..noise import paired_gain
-from .attempt import Attempt, Candidate
+from .attempt import Attempt
+from .candidates import Candidate
 from .consistency import Consistency, consistency, worst_of
 
 CLEAR = {"cost": 0.20, "latency": 0.15, "efficacy": 0.35, "assurance": 0.15, "reliability": 0.15}

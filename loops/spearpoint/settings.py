@@ -18,7 +18,8 @@ from pydantic import (
 )
 from pydantic_core import PydanticSerializationError
 
-from .attempt import Amount, Candidate, Grade, key, spell
+from .attempt import Amount, Grade
+from .candidates import Candidate, key, spell
 from .components import LONGEST_TEXT, Range, Text, is_number, position_in, value_at
 from .held_out import Battlefield
 from .routing import POLICIES, ROUTING, Expert, Level, complexity, leveller

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .attempt import Candidate, key
+from .candidates import Candidate, key
 from .components import Component, Range, Text, is_number, position_in, steps_in, value_at
 from .state import Version
 

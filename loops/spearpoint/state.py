@@ -6,7 +6,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from .ablation import Finding
-from .attempt import Attempt, Candidate, key, spell_changes
+from .attempt import Attempt
+from .candidates import Candidate, key, spell_changes
 from .components import Failure
 from .guardrails import Check
 from .held_out import Submission
@@ -165,6 +166,17 @@ class Search(BaseModel):
     @property
     def attempts(self) -> int:
         return sum(trial.count for trial in self.trials)
+
+    @property
+    def tried_options(self) -> set[tuple[str, str]]:
+        """Each as its component's name and its `key`."""
+        return {(name, key(option)) for candidate in self.candidates for name, option in candidate.items()}
+
+    @property
+    def estimated_snr(self) -> dict[int, float]:
+        """By each candidate's number."""
+        pairs = (pair.split(":") for pair in (self.estimate.snr.split() if self.estimate else ()))
+        return {int(number): float(value) for number, value in pairs}
 
     def evaluation(self, candidate: Candidate) -> Evaluation | None:
         return next((known for known in reversed(self.evaluations) if key(known.candidate) == key(candidate)), None)

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from ...engine import BadInput, Run
 from ...loops.spearpoint.ablation import Finding
-from ...loops.spearpoint.attempt import key, spell_change
-from ...loops.spearpoint.report import confirmed_gain, search_of, spelt, warnings
+from ...loops.spearpoint.candidates import key, spell_candidate, spell_change
 from ...loops.spearpoint.scoring import Gain
 from ...loops.spearpoint.state import Iteration
+from ...loops.spearpoint.summary import confirmed_gain, search_of, warnings
 
 _ROWS = 60
 
@@ -50,7 +50,7 @@ def search_card(run: Run) -> SearchCard | None:
         for finding, span in zip(findings, spans, strict=True)
     ]
     changed = [past for past in search.history if past.decision.changed or past.outcome != "MAINTAINED"]
-    guess = spelt(search.guess) if key(search.guess) != key(search.candidate) else None
+    guess = spell_candidate(search.guess) if key(search.guess) != key(search.candidate) else None
     start, kept = search.evaluations[0].candidate, sum(past.decision.kept for past in search.history)
     winner = dict(search.candidate)
     replaced = {name: option for name, option in start.items() if option != winner.get(name)}

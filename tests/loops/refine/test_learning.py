@@ -9,7 +9,7 @@ import pytest
 
 from loopledger.engine import BadInput, CallFailed, Ledger, effect, stop
 from loopledger.loops.refine import Stage, Validator, refine_loop
-from loopledger.loops.refine.memory import edit_between
+from loopledger.loops.refine.edits import edit_between
 from loopledger.tools.cli import main
 
 from ...chat_server import chat_server, completion

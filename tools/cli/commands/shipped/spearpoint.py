@@ -12,7 +12,7 @@ from rich.text import Text
 from .....engine import BadInput, Run
 from .....engine.records import models
 from .....loops.spearpoint.build import read_config, rebuild
-from .....loops.spearpoint.report import history_lines, search_of, summary_lines
+from .....loops.spearpoint.summary import history_lines, search_of, summary_lines
 from ....wording import count, one_line
 from ...dask_client import connect
 from ...jobs import Job, RunOptions, run_jobs
