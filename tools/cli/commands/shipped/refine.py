@@ -108,11 +108,13 @@ def command(
         raise BadInput("give the task as INPUT or as --task, not both.")
     task = _text(task_file, "the task (for the text itself, use --task)") if task_file else task or ""
     has_validator = bool(commands.validate or commands.check or screenshot)
+    is_unbounded = options.limits.budget is not None and reserve is None and commands.by_name()
     for lacking, flags in (
         (not (task.strip() or draft), "a task: INPUT or --task"),
         (not (commands.generate or draft or chat.model), "--generate, --draft or --model"),
         (not (has_validator or chat.model), "--validate, --check, --screenshot or --model"),
         (not (commands.refine or chat.model), "--refine or --model"),
+        (is_unbounded, "--reserve USD under --budget: the most that one command costs, or 0 if they are free"),
         (embed and options.bank is None, "--bank NAME for --embed, as it keeps lessons only in a bank that is named"),
     ):
         if lacking:

@@ -69,6 +69,13 @@ def test_a_chat_model_takes_the_jobs_that_have_no_command(capsys):
     assert "Add a line." in server.requests[1]["messages"][0]["content"]
 
 
+def test_a_budget_that_a_command_has_no_reserve_for_is_refused_before_a_model_is_paid(capsys):
+    with chat_server() as server:
+        model = ["--model", "m", "--price", "2,10", "--base-url", server.url]
+        assert main(["run", "refine", "--task", "Count.", *LENGTH, *model, "--budget", "1"]) == 2
+    assert "needs --reserve USD" in capsys.readouterr().err and not server.requests
+
+
 def test_a_screenshot_judges_the_draft_as_a_page(capsys):
     Image.new("RGB", (80, 60), "#336699").save("target.png")
     refine("task.txt", *WRITERS, "--screenshot", "target.png", "--max-iterations", "1", "--json")
