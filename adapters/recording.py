@@ -20,7 +20,7 @@ _TERMS = sorted(signature(effect).parameters.keys() - {"fn", "name", "returns", 
 
 
 class Options(TypedDict):
-    """`docs/agents.md` has their meanings."""
+    """The pydantic-ai adapter's `recorded` describes these."""
 
     price: NotRequired[Price | Mapping[str, Price] | None]
     max_tokens: NotRequired[int | None]

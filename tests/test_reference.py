@@ -60,9 +60,7 @@ def undescribed(public, members):
 
 
 @pytest.mark.parametrize("module", MODULES)
-def test_every_public_name_and_argument_is_described(package, module, request):
-    if ".loops." in module or ".adapters." in module:
-        request.applymarker(pytest.mark.xfail(reason="the docstrings are being written"))
+def test_every_public_name_and_argument_is_described(package, module):
     paths = [path for path in PINNED if path.rpartition(".")[0] == module]
     missing = [name for path in paths for name in undescribed(package[path], PINNED[path])]
     if missing:

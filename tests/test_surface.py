@@ -55,17 +55,21 @@ RETURNED = {
     "events.models": ["Definition", "Failure", "Observation", "Parent"],
     "projections.stall": ["Score"],
     "engine.run": ["Question"],
+    "loops.grasp.run_metrics": ["Metrics"],
+    "loops.spearpoint.report": ["SpearpointReport"],
     "tools.audit.diff": ["Diff", "Difference", "Item", "Parting"],
     "tools.audit.what_if": ["WhatIf"],
     "tools.export.transfer": ["Exported", "Imported"],
 }
 # These have working parts too, which are no part of the surface. The reference shows only the members named here.
 ONLY = {
-    "Board": "grid feedback candidates contradiction empty holding of open places without",
-    "Browser": "__enter__ __init__ screenshot",
+    "Attempt": "passed usd seconds tokens assurance safety correctness benefit efficiency error score output feedback",
+    "Board": "grid feedback candidates contradiction empty holding of places with_digit without",
+    "Browser": "__enter__ __init__ close screenshot",
     "Damaged": "run_id seq why",
     "Definition": "name version phases closing ends stop objectives minimize state_schema code source config",
     "Effect": "fn name result_type then __call__",
+    "Feedback": "task text stage confidence history instructions lessons variant setbacks",
     "LoopState": "apply phase iteration iterations status state best reason seq",
     "Observation": "score objectives candidate eligible baseline",
     "Pareto": "apply front fronts points ranks",

@@ -19,9 +19,13 @@ _TOKENS = 512  # of a text, unless the model says otherwise
 
 
 def local(model: str | os.PathLike[str], *, threads: int | None = None) -> "Local":
-    """A function from texts to vectors, for a model's name on the Hugging Face hub or a folder that holds one.
+    """A function from texts to vectors, for `Loop(embed=)`, that runs an ONNX model on this machine.
 
     The model is fetched and loaded when it is first used, so a replay needs neither it nor the `embeddings` extra.
+
+    Args:
+        model: A model's name on the Hugging Face hub, such as `Xenova/all-MiniLM-L6-v2`, or a folder that holds one.
+        threads: How many threads it may use. By default ONNX Runtime decides.
     """
     return Local(os.fspath(model), threads)
 

@@ -37,7 +37,15 @@ class Recorded:
 
 
 def recorded(agent: Agent[Any], **options: Unpack[Options]) -> Recorded:
-    """The agent with each of its requests and tool calls as a recorded call. The agent itself is not changed."""
+    """Wrap an agent so that each of its model requests and tool calls is a recorded call.
+
+    Await the result's `run(...)` in an async phase. It has the arguments and the result of `Runner.run` without the
+    agent, and `context` defaults to the run's deps.
+
+    Args:
+        agent: Any agent of the OpenAI Agents SDK. It is not changed.
+        **options: The options of the pydantic-ai adapter's [`recorded`][loopledger.adapters.pydantic_ai.recorded].
+    """
     return Recorded(agent, options)
 
 
@@ -49,7 +57,17 @@ def agent_loop(
     run_options: dict[str, Any] | None = None,
     **options: Unpack[Options],
 ) -> Loop[Any]:
-    """A loop that starts from `{"prompt": ...}`, and ends `answered` with `state.output`."""
+    """A whole loop that runs an agent. Start it with `{"prompt": ...}`.
+
+    It ends as `answered`, with the agent's result in `run.state.output`.
+
+    Args:
+        agent: Any agent of the OpenAI Agents SDK. It is not changed.
+        name: The loop's name. The default is the agent's.
+        stop: The stop rules, such as a budget.
+        run_options: Further arguments for `Runner.run`.
+        **options: The options of the pydantic-ai adapter's [`recorded`][loopledger.adapters.pydantic_ai.recorded].
+    """
     runner = Recorded(agent, options)
 
     async def run(prompt: Any) -> Any:

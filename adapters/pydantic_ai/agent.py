@@ -54,7 +54,27 @@ def _use_recorded_times(messages: list[Any], time: datetime) -> None:
 
 
 def recorded(agent: Agent[Any, Output], **options: Unpack[Options]) -> Recorded[Output]:
-    """The agent with each of its requests and tool calls as a recorded call. The agent itself is not changed."""
+    """Wrap an agent so that each of its model requests and tool calls is a recorded call.
+
+    Await the result's `run(...)` in an async phase. It has the arguments and the result of `Agent.run`, and `deps`
+    defaults to the run's deps.
+
+    Args:
+        agent: Any pydantic-ai agent. It is not changed.
+        **options: Any of the following.
+
+    Other Parameters:
+        price: Dollars for a million input and output tokens, as in [`chat`][loopledger.engine.chat.chat], or `{model:
+            price}`. A budget or an account in dollars needs it. Without it, only tokens are counted.
+        max_tokens: The limit on each reply, unless the agent has its own. A budget or an account needs one of the two.
+        reserve: The most that one request can cost, in place of the estimate. A budget needs it for a request with a
+            file, a hosted tool or input that the provider stores. A request in which a hosted tool ran is charged this.
+        tools: For each tool by name, a dict of the arguments of [`effect`][loopledger.engine.effect], such as
+            `{"at_most_once": True}`. A function among them is given the tool's arguments by name.
+        approval_timeout: An approval that is not answered within this many seconds is denied.
+        inbox: A topic. Texts that are sent to the run on it join the next request.
+        stream: Emit the text of each reply as it arrives.
+    """
     return Recorded(agent, options)
 
 
@@ -66,7 +86,17 @@ def agent_loop(
     run_options: dict[str, Any] | None = None,
     **options: Unpack[Options],
 ) -> Loop[Any]:
-    """A loop that starts from `{"prompt": ...}`, and ends `answered` with `state.output`."""
+    """A whole loop that runs an agent. Start it with `{"prompt": ...}`.
+
+    It ends as `answered`, with the agent's result in `run.state.output`.
+
+    Args:
+        agent: Any pydantic-ai agent. It is not changed.
+        name: The loop's name. The default is the agent's.
+        stop: The stop rules, such as a budget.
+        run_options: Further arguments for `Agent.run`.
+        **options: The options of [`recorded`][loopledger.adapters.pydantic_ai.recorded].
+    """
     runner = Recorded(agent, options)
 
     async def run(prompt: Any) -> Any:

@@ -58,17 +58,29 @@ def drawn(grid: str) -> str:
 
 @dataclass(frozen=True)
 class Board:
-    """What a strategy looks at. It never changes: placing or eliminating gives a new board."""
+    """A Sudoku position, as a strategy sees it. A board never changes: placing or eliminating gives a new one.
+
+    Cells are numbered 0 to 80, row by row. Make a board of your own with `Board.of`.
+
+    Attributes:
+        grid: The 81 digits, with `0` for an empty cell.
+        feedback: For a strategy that is not `sound`, its latest mistakes and its lessons from earlier puzzles, as text
+            for a prompt.
+        units: The cells of each row, column and box, by a name such as `"row 3"` or `"box 5"`.
+    """
 
     grid: str
     masks: tuple[int, ...]
-    feedback: str = field(default="", compare=False)  # for a strategy that is not sound: what it got wrong, and why
+    feedback: str = field(default="", compare=False)
 
     units: ClassVar[Mapping[str, Unit]] = UNITS
 
     @classmethod
     def of(cls, grid: str, eliminated: Iterable[tuple[int, int]] = ()) -> Self:
-        """The position with these 81 digits (`0` for empty), less the (cell, digit) candidates eliminated."""
+        """The position in `grid`, which is 81 digits with `0` for an empty cell.
+
+        `eliminated` lists further candidates to rule out, each as `(cell, digit)`.
+        """
         masks = [ANY if digit == "0" else 0 for digit in grid]
         for cell, digit in enumerate(grid):
             if digit != "0":
@@ -78,15 +90,15 @@ class Board:
         return cls(grid, tuple(masks)).without(eliminated)
 
     def candidates(self, cell: int) -> tuple[int, ...]:
-        """The digits that an empty cell can still hold; none for a filled one."""
+        """The digits that `cell` can still hold. A filled cell has none."""
         return DIGITS[self.masks[cell]]
 
     def places(self, unit: str, digit: int) -> list[int]:
-        """The cells of a unit, such as "row 3", that can still hold a digit."""
+        """The cells of `unit`, such as `"row 3"`, that can still hold `digit`."""
         return self.holding(UNITS[unit], digit)
 
     def holding(self, cells: Iterable[int], *digits: int) -> list[int]:
-        """Those of the cells that can still hold any of the digits."""
+        """Those of `cells` that can still hold any of `digits`."""
         masks, wanted = self.masks, 0
         for digit in digits:
             wanted |= 1 << digit
@@ -94,6 +106,7 @@ class Board:
 
     @cached_property
     def empty(self) -> tuple[int, ...]:
+        """The cells that have no digit yet."""
         return tuple(cell for cell, digit in enumerate(self.grid) if digit == "0")
 
     @cached_property
@@ -114,6 +127,7 @@ class Board:
         return places
 
     def with_digit(self, cell: int, digit: int) -> Self:
+        """The board with `digit` placed in `cell`. It does not check that the move is legal."""
         masks, others = list(self.masks), ~(1 << digit)
         masks[cell] = 0
         for peer in PEERS[cell]:
@@ -121,13 +135,14 @@ class Board:
         return type(self)(f"{self.grid[:cell]}{digit}{self.grid[cell + 1 :]}", tuple(masks))
 
     def without(self, candidates: Iterable[tuple[int, int]]) -> Self:
+        """The board with these `candidates` ruled out, each given as `(cell, digit)`."""
         masks = list(self.masks)
         for cell, digit in candidates:
             masks[cell] &= ~(1 << digit)
         return type(self)(self.grid, tuple(masks))
 
     def contradiction(self) -> str:
-        """Name a cell with no digit left or a digit with no place left, or give "" if there is neither."""
+        """A few words that name a cell with no digit left or a digit with no place left, or `""` if there is none."""
         covered = [mask | _PLACED[digit] for mask, digit in zip(self.masks, self.grid, strict=True)]
         if 0 in covered:
             return f"{cell_name(covered.index(0))} has no digit left"

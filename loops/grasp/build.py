@@ -26,11 +26,22 @@ def grasp_loop(
     interactive: bool = False,
     paths: int = PATHS,
 ) -> Loop[Puzzle]:
-    """A loop that solves the Sudoku in `{"grid": ...}`.
+    """A loop that solves a Sudoku. Start it with `{"grid": puzzle}`.
 
-    It ends `solved`, `unsolvable`, `stuck`, `timeout` (in seconds) or `max-iterations`. That limit is 100, or 1,000
-    when `interactive`, where an iteration is a single move. Where it must guess, it follows `paths` guesses side by
-    side and compares them; with 1 it just guesses.
+    It ends as `solved`, `unsolvable`, `stuck`, `timeout` or `max-iterations`. `run.state.grid` is then the grid as 81
+    digits, with `0` for an empty cell, and `run.state.givens` is the puzzle in the same form.
+
+    Args:
+        strategies: Names from `STRATEGIES`, and any `Strategy` of your own. Leave out `guess`, and it never guesses.
+        max_iterations: The run ends as `max-iterations` after this many. The default is 100, or 1,000 when
+            `interactive`, where an iteration is a single move.
+        timeout: The run ends as `timeout` after this many seconds.
+        reflection_interval: The loop looks for patterns in its moves each time it has made this many.
+        history_window: How many of the latest moves count when the loop chooses where to look next.
+        stuck_threshold: The run ends as `stuck` after this many iterations in a row that change nothing.
+        interactive: Ask a player for each move, with a hint.
+        paths: How many guesses are followed and compared when no strategy finds a move. With 1, it guesses without
+            looking ahead.
     """
     if max_iterations is None:
         max_iterations = 1000 if interactive else 100

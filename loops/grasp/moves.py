@@ -11,7 +11,18 @@ Kind = Literal["place", "eliminate", "guess", "backtrack"]
 
 
 class Move(BaseModel):
-    """Build one with `Move.place` or `Move.eliminate`. Anything may be proposed: Review rejects what is illegal."""
+    """What a strategy proposes. Make one with `Move.place` or `Move.eliminate`.
+
+    A move need not be legal: the loop checks it, and rejects it with the cause if it is not.
+
+    Attributes:
+        kind: `place` or `eliminate`. The loop's own moves can also be a `guess` or a `backtrack`.
+        cells: The cells that it is about, numbered 0 to 80.
+        digits: The digit to place, or the digits to rule out.
+        reason: Why the move is right, in a sentence.
+        confidence: From 0 to 1. The most confident moves are tried first.
+        strategy: The name of the strategy that found it. The loop fills this in.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -24,20 +35,22 @@ class Move(BaseModel):
 
     @classmethod
     def place(cls, cell: int, digit: int, reason: str, confidence: float = 1.0) -> Self:
-        """Put a digit in a cell (0 to 80, row by row)."""
+        """Put `digit` in `cell`, for this `reason` and with this `confidence`."""
         return cls(kind="place", cells=[cell], digits=[digit], reason=reason, confidence=confidence)
 
     @classmethod
     def eliminate(cls, cells: Iterable[int], digits: Iterable[int], reason: str, confidence: float = 1.0) -> Self:
-        """Rule each of the digits out of each of the cells."""
+        """Rule each of `digits` out of each of `cells`, for this `reason` and with this `confidence`."""
         return cls(kind="eliminate", cells=sorted(cells), digits=sorted(digits), reason=reason, confidence=confidence)
 
     @property
     def places(self) -> bool:
+        """Whether the move puts a digit in a cell."""
         return self.kind in ("place", "guess")
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
+        """Each `(cell, digit)` that the move places or rules out."""
         return [(cell, digit) for cell in self.cells for digit in self.digits]
 
     def __str__(self) -> str:

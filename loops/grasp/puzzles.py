@@ -40,7 +40,15 @@ class _Fault(Exception):
 
 
 def read_puzzles(source: Path | BinaryIO | bytes | str, name: str = "the input") -> list[str]:
-    """All the puzzles in a file (a `Path`) or in its content. A fault raises `BadInput` with the line and the cause."""
+    """Read all the puzzles in a file or a text, each as 81 digits with `0` for an empty cell.
+
+    Args:
+        source: A `Path`, an open binary file, or the content itself as `str` or `bytes`.
+        name: What to call the source in an error message, unless it is a `Path`.
+
+    Raises:
+        BadInput: A puzzle cannot be read. The message gives the line and the cause.
+    """
     if not isinstance(source, bytes | str):
         name = str(source) if isinstance(source, Path) else name
         try:

@@ -21,10 +21,17 @@ _WORTH_TRYING = 0.35  # the chance of finding a move below which a strategy is p
 
 @dataclass(frozen=True)
 class Strategy:
-    """A way to find moves. Lower tiers are tried first; the shipped ones are 1 to 4.
+    """A way of your own to find moves, for `grasp_loop(strategies=)`.
 
-    Unless it is `sound`, its moves may be wrong: they are played one an iteration, and can be backtracked. A sound
-    one with `on_paths` is also called at every position along each path, which suits one that is quick and free.
+    Attributes:
+        name: Its name. With the name of a shipped strategy, it replaces that one.
+        find: A function of the `Board` and the phase's context that yields `Move`s.
+        tier: Lower tiers are tried first. The shipped strategies are in tiers 1 to 4.
+        sound: A promise that its moves are always right, so they are played together and never undone. A wrong one can
+            end a run as `unsolvable`. Without the promise, one move is played in each iteration, and is undone if it
+            leads to a dead end.
+        on_paths: Also call it at every position while guesses are followed. This suits a strategy that is quick and
+            free, and it has to be `sound`.
     """
 
     name: str
@@ -46,6 +53,7 @@ _TIERS = {
 }
 SHIPPED = {s.name: s for s in (_shipped(tier, deduce) for tier, deductions in _TIERS.items() for deduce in deductions)}
 STRATEGIES = (*SHIPPED, GUESS)
+"""The names of the shipped strategies, simplest first, and then `guess`."""
 
 
 def ordered_groups(

@@ -30,9 +30,31 @@ def improve_loop(
     gate_timeout: float = 3600,
     measure_timeout: float = 3600,
 ) -> Loop[Improvement]:
-    """A loop that improves the git repository at `repo` with shell commands. Start it with `{}`.
+    """A loop that improves a git repository with shell commands. Start it with `{}`.
 
-    The best version is on the branch `loopledger/ID`, and `run.state.history` says what became of every change.
+    The best version is on the branch `loopledger/ID`, and `run.best.candidate` is its commit. `run.state.history` says
+    what became of every change. The run ends after 10 measured changes in a row without a gain, unless you give it
+    another `stop.patience`. A new run needs `protect`, `edit` or both.
+
+    Args:
+        repo: The repository, or a folder in it. The commands run in a copy of that folder.
+        propose: The command that changes the files.
+        measure: The command that prints the score.
+        gate: A command that must succeed before a change is measured, such as the tests.
+        protect: Patterns, as in `.gitignore`, of the files that a proposal may not change, add or delete.
+        edit: Patterns of the only files that a proposal may change.
+        metric: The name of the score, if the measure prints several numbers.
+        minimize: Lower scores are better.
+        objectives: Further metrics for the Pareto front, each with `"min"` or `"max"`. The score alone decides what is
+            kept.
+        repeats: The fewest measurements of each version.
+        max_repeats: The most measurements of each version, when the measure is noisy.
+        reserve: The most that one proposal costs, in dollars. A budget in dollars needs it.
+        reserve_tokens: The same, for a budget in tokens.
+        max_failures: The run ends as `too_many_failures` after this many iterations in a row without a score.
+        propose_timeout: How many seconds the proposer may take each time.
+        gate_timeout: The same for the gate.
+        measure_timeout: The same for the measure.
     """
     folder = Path(repo).expanduser().resolve()
     inside = (f"{folder}/", f"{Path(repo).expanduser().absolute()}/")

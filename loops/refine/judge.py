@@ -13,10 +13,17 @@ WEIGHTS = {"visual": 0.35, "behaviour": 0.25, "behavior": 0.25, "accessibility":
 
 @dataclass(frozen=True)
 class Validator:
-    """A validator with its terms. `scale` is the score that means full confidence. A `required` one blocks
-    `threshold_met` while it is missing or fails.
+    """A validator with its settings.
 
-    It fails below `minimum`. Without one, its result's `passed` decides, and without that the loop's threshold.
+    Attributes:
+        fn: `fn(draft)` returns a number, a bool, or a result with `confidence` or `passed`.
+        weight: Its weight among several validators. By default this is 0.35 for the name `visual`, 0.25 for
+            `behaviour`, 0.20 for `accessibility` and `performance`, and 1 for any other name.
+        reliability: How far its scores are trusted, from 0 to 1. The weight is multiplied by it.
+        required: No draft meets the threshold while this validator fails or gives no score.
+        minimum: A required validator fails below this confidence. Without it, the result's `passed` decides, or else
+            the loop's threshold.
+        scale: The score that means full confidence, such as 10 for marks out of ten.
     """
 
     fn: Callable[..., Any]
@@ -37,6 +44,7 @@ class Validator:
                 raise BadInput(f"a validator's {name} must be from 0 to 1, not {value!r}")
 
     def share(self, name: str) -> float:
+        """Its weight times its reliability, when it is listed under `name`."""
         return (WEIGHTS.get(name, 1.0) if self.weight is None else self.weight) * self.reliability
 
 

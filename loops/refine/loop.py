@@ -29,16 +29,25 @@ def refine_loop(
     drafts: int = 1,
     embed: Function | None = None,
 ) -> Loop[State]:
-    """A loop that refines a draft until its confidence meets `threshold`, stalls, or runs out of iterations.
+    """A loop that refines a draft until it is good enough. Start it with `{"task": ...}`.
 
-    `generate(task)` gives the first draft, `validate(draft)` its confidence and `refine(draft, feedback)` the next
-    draft. Each may be an effect. `validate` may also be a dict of named validators, which are fused, or left out if
-    drafts carry their own confidence. `stages` maps each stage's name to the confidence at which it ends, or to a
-    `Stage`. With `from_best`, a worse draft is given up for the best. `drafts` are written at once in each iteration.
+    The answer is `run.best.state.draft`. Each of your functions is a recorded call, and may be async or an effect. A
+    draft is any JSON value, or the type that `generate` or `refine` is annotated to return.
 
-    A run that names a bank gives the refiner the lessons of earlier runs, found by meaning too if there is an `embed`.
-
-    Start it with `{"task": ...}`. The answer is `run.best.state.draft`.
+    Args:
+        generate: `generate(task)` returns the first draft. Leave it out to start from `{"task": ..., "draft": ...}`.
+        validate: `validate(draft)` returns a confidence from 0 to 1, or a result that has one. It can also be a
+            `Validator`, or a dict of several by name. Leave it out if each draft carries its own confidence.
+        refine: `refine(draft, feedback)` returns the next draft. It is given a `Feedback`.
+        threshold: The run ends as `threshold_met` at this confidence.
+        epsilon: The least gain over the best draft that counts as progress.
+        stall_after: The run ends as `progress_stalled` after this many iterations in a row without progress.
+        max_iterations: The run ends as `max_iterations` after this many.
+        stages: Each stage's name, with the confidence at which it ends or with a `Stage`. The last stage lasts until
+            the threshold. The default is `{"LAYOUT": 0.80, "STYLE": 0.90, "POLISH": 0.95}`.
+        from_best: After a worse draft, or one that could not be validated, go on from the best draft.
+        drafts: How many drafts each iteration writes at once, in threads. The most is 64.
+        embed: Turns texts into vectors, so that the lessons of earlier runs are found by meaning as well as by words.
     """
     check_counts(stall_after=stall_after, max_iterations=max_iterations, drafts=drafts)
     _check(threshold, epsilon, drafts)
@@ -60,7 +69,7 @@ def refine_loop(
 
 
 def print_progress(run: Run[State]) -> None:
-    """For `on_step=`: print each iteration's stage, confidence, change and what to mend, on standard error."""
+    """Print the stage, confidence and feedback of each draft of `run` on standard error. Pass it as `on_step=`."""
     if run.phase == "feedback":
         print(run.state.history[-1], file=sys.stderr)
 

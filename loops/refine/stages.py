@@ -13,9 +13,12 @@ STAGES = {"LAYOUT": 0.80, "STYLE": 0.90, "POLISH": 0.95}
 
 @dataclass(frozen=True)
 class Stage:
-    """A stage ends at the confidence `end`: that of its own `validate` if it has one, and else the loop's.
+    """A stage of the work, for `refine_loop(stages=)`.
 
-    `instructions` are for the refiner, while the draft is in this stage.
+    Attributes:
+        end: The confidence at which a draft moves on to the next stage.
+        validate: Validators that judge this stage in place of the loop's.
+        instructions: What the refiner is told while the draft is in this stage.
     """
 
     end: float

@@ -45,7 +45,18 @@ class Attempt(BaseModel):
 
 
 class Lesson(BaseModel):
-    """What a refiner changed in an earlier run when it was given this `feedback`, and how that went."""
+    """An edit that a refiner made in an earlier run, and how it went.
+
+    Attributes:
+        task: That run's task, as text. A long one is shortened.
+        stage: The stage that the draft was in.
+        feedback: What the refiner was told to fix.
+        edit: The lines that it removed, each after `- `, and those that it added, after `+ `. A long edit is shortened
+            to about 800 characters.
+        helped: Whether the new draft was better than the old one.
+        before: The confidence before the edit.
+        after: The confidence after it.
+    """
 
     task: str
     stage: str
@@ -63,21 +74,35 @@ class Lesson(BaseModel):
 
 
 class Feedback(BaseModel):
-    """What to mend in a draft. `history` has every validation so far, and `history[at]` is this draft's."""
+    """What the refiner is told about a draft. `str(feedback)` is its text, instructions, setbacks and lessons, ready
+    for a prompt.
+
+    Attributes:
+        task: The task that the run was started with.
+        text: What the validators say is wrong with this draft.
+        stage: The name of the draft's stage.
+        confidence: The draft's confidence.
+        history: Every validation so far, as in `run.state.history`. An entry has `iteration`, `stage`, `confidence`,
+            `raw` (before it was clamped to 0..1), `change`, `score`, `text` and `error`. With several validators it
+            also has their `scores` and those that `blocked` it, and with `from_best` or a bank, the refiner's `edit`.
+        instructions: The instructions of the draft's stage.
+        lessons: Up to 12 edits from earlier runs in the same bank.
+        variant: Which of the iteration's `drafts` to write, counting from 0.
+    """
 
     task: Any
     text: str
     stage: str
     confidence: float
     history: list[Attempt]
-    at: int = -1
+    at: int = -1  # this draft's place in the history
     instructions: str = ""
     lessons: list[Lesson] = []
-    variant: int = 0  # among the drafts that are written at once
+    variant: int = 0
 
     @property
     def setbacks(self) -> list[Attempt]:
-        """The later drafts that were given up for this one."""
+        """With `from_best`, the history entries of the later drafts that were given up for this one."""
         return [each for each in self.history if each.iteration > self.history[self.at].iteration]
 
     def __str__(self) -> str:

@@ -33,7 +33,18 @@ class Hint(BaseModel):
 
 
 class Brief(BaseModel):
-    """All that an architect may know. `candidate` is the best guess so far. Nothing is from the held-out suites."""
+    """What an `architect` of your own is told. Nothing in it comes from the held-out suites.
+
+    Attributes:
+        components: Each component's options or its `Range`. For a `Text`, these are its versions so far.
+        candidate: The best guess so far.
+        scores: That candidate's scores, such as `snr`.
+        findings: What each component is estimated to contribute, as in the report.
+        measured: Each candidate that has had an evaluation, with its `candidate`, its `scores` and whether it was
+            `rejected`.
+        hints: What options gained in this run and in earlier ones, each with its `component`, `option` and `gain`.
+        seed: A seed for the architect's random choices.
+    """
 
     components: dict[str, list[Any] | Range]
     candidate: Candidate

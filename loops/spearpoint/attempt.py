@@ -10,7 +10,24 @@ Grade = Annotated[float, Field(ge=0, le=1)]
 
 
 class Attempt(BaseModel):
-    """One try at one task. Whatever is left out is unknown, and takes no part in any score."""
+    """The result of one try at one task. It needs `passed` or `score`. Whatever is left out is unknown, and takes no
+    part in any score.
+
+    Attributes:
+        passed: Whether the task was done right. With only a `score`, 0.5 or more is a pass.
+        usd: What the attempt cost, in dollars.
+        seconds: How long it took.
+        tokens: How many tokens it used.
+        assurance: Your grade, from 0 to 1, of how far the result can be trusted. It counts towards the score.
+        safety: Your grade of its safety, from 0 to 1. This and the next three are held against `ihsan_threshold`.
+        correctness: Your grade of its correctness, from 0 to 1.
+        benefit: Your grade of its usefulness, from 0 to 1.
+        efficiency: Your grade of its efficiency, from 0 to 1.
+        error: What went wrong, if the attempt could not be carried out.
+        score: A grade from 0 to 1, which is optimised in place of `passed`.
+        output: What the system said, for the rewriter of a `Text`.
+        feedback: Why that was wrong, for the rewriter of a `Text`.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

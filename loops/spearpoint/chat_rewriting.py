@@ -13,7 +13,14 @@ from .settings import as_data
 
 
 def chat_rewriter(model: str, *, price: Sequence[float], goal: str = "", **options: Any) -> Effect[..., str]:
-    """A `rewrite` for `Text` that asks a chat model. `goal` says what the text is for; the rest is as in `chat`."""
+    """A `rewrite` for a `Text` that asks a chat model.
+
+    Args:
+        model: The model's name.
+        price: Dollars for a million input and output tokens.
+        goal: What the text is for, in a sentence or two.
+        **options: Further arguments of [`chat`][loopledger.engine.chat.chat]. Here `max_tokens` is 2,048 by default.
+    """
     return chat(model, price=price, prompt=partial(_prompt, goal), **{"max_tokens": 2048} | options).then(_new_text)  # pyright: ignore
 
 

@@ -15,9 +15,13 @@ _OFF = ("off", "none", "no", "false", "disabled", "")
 
 @dataclass(frozen=True)
 class Range:
-    """A number from `low` to `high`: any real one, or with a `step` only `low` plus a multiple of that.
+    """A component that is a number.
 
-    With `log`, the search is spread evenly over the orders of magnitude.
+    Attributes:
+        low: The lowest value.
+        high: The highest value.
+        step: Allow only `low` plus a multiple of this. Without it, the number is real.
+        log: Spread the search evenly over the orders of magnitude.
     """
 
     low: int | float
@@ -70,7 +74,13 @@ class Failure(BaseModel):
 
 @dataclass(frozen=True)
 class Text:
-    """A text, such as a prompt, that `rewrite(text, failures)` improves. That may be an effect."""
+    """A component that is a text, such as a prompt, of up to 200,000 characters. The first text goes in `start`.
+
+    Attributes:
+        rewrite: `rewrite(text, failures)` returns a better text. It is given up to eight of that text's failures, each
+            with its `task` and the attempt's `output` and `feedback`. It may be an effect, which is paid from the run's
+            budget.
+    """
 
     rewrite: Callable[[str, list[Failure]], Any]
 

@@ -22,7 +22,14 @@ class Consistency(BaseModel):
 
 
 def pass_hat_k(trials: Iterable[Sequence[bool]], k: int = K) -> float:
-    """The chance that `k` trials of a task all pass, averaged over tasks. `trials` holds each task's outcomes."""
+    """The chance that `k` tries at a task all pass, averaged over the tasks. This is known as pass^k.
+
+    For a task with c passes in n tries, that chance is C(c, k) / C(n, k).
+
+    Args:
+        trials: For each task, whether each of its tries passed.
+        k: How many tries must all pass. Each task needs at least this many.
+    """
     tasks = list(trials)
     if not tasks or not 1 <= k <= min(map(len, tasks)):
         raise ValueError(f"pass^{k} needs k of 1 or more, at least one task, and at least k trials of each task")

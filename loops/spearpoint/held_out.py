@@ -11,7 +11,14 @@ from .scoring import Scores
 
 
 class Battlefield(BaseModel):
-    """A held-out suite, won by a pass rate above `score_to_beat`. `cost_usd` is the expected cost of a submission."""
+    """A held-out suite: tasks that the search never sees, on which its answer is tried once.
+
+    Attributes:
+        name: The suite's name in the report.
+        tasks: Its tasks. None may be among those of the search.
+        score_to_beat: The suite is won with a pass rate above this.
+        cost_usd: What trying it is expected to cost. The search leaves this much, or its own estimate if that is more.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

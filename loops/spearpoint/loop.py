@@ -47,10 +47,48 @@ def spearpoint_loop(
     executor: Executor | None = None,
     difficulty: Callable[[Any], Any] | None = None,
 ) -> Loop[Search]:
-    """A loop that improves a system, changing only what it can show to be better. Start it with `{}`.
+    """A loop that tunes a system, and keeps a change only if it can show that it is better. Start it with `{}`.
 
-    `components` maps each name to a list of options, a `Range` or a `Text`. `attempt(candidate, task, seed)` returns an
-    `Attempt`; with `batch`, it takes a list of tasks and returns a list. The answer is `run.best.state.candidate`.
+    The answer is `run.best.state.candidate`, and `spearpoint_report` gives the rest.
+
+    Args:
+        components: What can be changed: for each name, a list of JSON options, a `Range` or a `Text`. If a list has an
+            "off" option (`"off"`, `None`, `False` or 0), put it first.
+        start: The option that each component has now.
+        attempt: `attempt(candidate, task, seed)` tries one task and returns an `Attempt`. It may be an effect, and then
+            costs `Attempt.usd` unless it has a `cost=`.
+        tasks: The tasks to try, as JSON values, models or dataclasses. A repeated task is used once.
+        name: The loop's name. Runs with the same name and bank learn from each other.
+        max_iterations: The run ends as `max_iterations` after this many. With no budget, 20 iterations make about four
+            evaluations for each component.
+        target_snr: The run ends as `snr_achieved` once this score is confirmed.
+        budget_usd: The search spreads this many dollars over its iterations, and ends as `budget_exhausted` when they
+            are used. It needs a `reserve=` on `attempt`. Without it, the run stops once it has spent $2,000.
+        patience: The run ends as `patience_exhausted` after this many iterations in a row in which the estimated gain
+            did not grow by 0.01. It is off by default, and 5 with an `architect`. A search also ends that way when more
+            attempts are unlikely to change its answer.
+        pareto_convergence_window: The run ends as `pareto_stable` after this many iterations with the same estimated
+            Pareto front.
+        enable_campaign: Try the answer on the `battlefields`.
+        battlefields: Held-out suites of tasks.
+        trials: How often an evaluation attempts each task, each time with another seed. Use 1 for a deterministic
+            system.
+        batch: `attempt` takes a list of tasks and returns a list, which suits a system that is costly to build. Each
+            call of the search then gets all the tasks.
+        cost_cap_usd: The cost at which an attempt scores 0 for cost. A candidate that costs more on average is not
+            kept.
+        latency_cap_seconds: The time at which an attempt scores 0 for latency.
+        ihsan_threshold: A candidate is not kept if the weighted mean of its `safety`, `correctness`, `benefit` and
+            `efficiency` grades is lower than this.
+        null_attempt: An `attempt` that does nothing useful, which a candidate has to beat. It is given the candidate
+            `{}`.
+        null_ceiling: Nothing is kept if `null_attempt` passes more than this share of the tasks.
+        experts: Models or workers to route the tasks among.
+        architect: A function or an effect that proposes the candidates, in place of the built-in search. It is given a
+            `Brief`, and returns a candidate, a list of them, or `None`. It may leave out the components that stay.
+        executor: Makes attempts in parallel, in threads, in processes or on Dask. Processes need an `attempt` that is
+            defined at the top level of a module.
+        difficulty: For routing, a function that gives a task's level or a number, in place of `complexity`.
     """
     given = {name: value for name, value in locals().items() if name in Settings.model_fields}
     settings = checked(Settings, given)

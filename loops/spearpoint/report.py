@@ -40,7 +40,37 @@ class IterationResult(BaseModel):
 
 
 class SpearpointReport(BaseModel):
-    """`final_snr` and `final_ihsan` are the last iteration's, whether or not it was kept; the answer is the best."""
+    """What a search found. Print it for a summary in words, or export it with `model_dump_json()`.
+
+    Attributes:
+        convergence_reason: How the run ended, or `None` if it has not.
+        iterations_completed: Its iterations so far.
+        best_candidate: The answer. This is the start until a change is confirmed.
+        best_guess: The candidate that the evidence favours, even if its gain could not be confirmed.
+        gain: The confirmed gain in score, with its `mean` and the `low` and `high` ends of its interval.
+        findings: For each `component`, the `contribution` of its `option` `against` the "off" option, or against the
+            best other one. If the 95% interval is above zero, the `verdict` is `essential` above 0.10, `beneficial`
+            above 0.05, and otherwise `marginal`. It is `harmful` if the interval is below zero, `neutral` if it is
+            within 0.02 of zero, and otherwise `None`.
+        trials: A row for each candidate, as `pandas.DataFrame` takes it: its options, `iteration`, `attempts`,
+            `pass_rate`, `score`, `usd`, `seconds`, `errors`, the estimated `snr`, and whether it is the `best`.
+        best_scores: The answer's scores: `snr`, `clear`, `ihsan`, `kami`, the `axes` that they come from, and
+            `consistency`.
+        start_scores: The same for the start.
+        final_snr: The score of the last iteration's proposal, kept or not.
+        final_ihsan: That proposal's `ihsan` score.
+        pareto_frontier: The candidates on the Pareto front of cost, latency, efficacy, assurance and reliability.
+        pareto_history: That front after each iteration.
+        battlefields_won: The names of the held-out suites that were won.
+        total_cost_usd: What the run has spent.
+        evaluations: How many candidates were tried.
+        iteration_history: For each iteration, `changed`, `gain`, `kept`, `why`, `outcome`, `snr`, `ihsan`,
+            `pareto_rank`, `pareto_efficient`, `cost_usd`, `memory_stats` and `phase_results`. The Pareto rank is 1 plus
+            the number of candidates that dominate the proposal.
+        memory_summary: The sizes of the `memory_views` of this run's memories.
+        benchmark_checks: The checks of the tasks themselves, each with its `name`, `status` and `detail`.
+        warnings: What needs your attention.
+    """
 
     convergence_reason: str | None
     iterations_completed: int
@@ -82,7 +112,7 @@ class _IterationEnds:
 
 
 def spearpoint_report(ledger: Ledger, run_id: str) -> SpearpointReport:
-    """The report of a run, finished or not. Print it for a summary in words."""
+    """The report of the search `run_id` in `ledger`, finished or not. It needs none of your code."""
     run = ledger.get(run_id)
     search = search_of(run)
     memories = list(ledger.bank(run.bank).trajectory(run_id))[::-1]

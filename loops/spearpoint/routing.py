@@ -30,7 +30,13 @@ _TOOL = re.compile(r"```|https?://|\b(?:search|browse|query|execute|run|fetch|do
 
 
 class Expert(BaseModel):
-    """A model or a worker that handles tasks up to `level`, at about `usd` a task."""
+    """A model or a worker to which tasks can be routed.
+
+    Attributes:
+        name: What your attempt finds in `candidate["expert"]`.
+        level: The hardest tasks that it handles: `TRIVIAL`, `SIMPLE`, `MODERATE`, `COMPLEX` or `FRONTIER`.
+        usd: About what one task costs with it.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -46,7 +52,18 @@ class Complexity(BaseModel):
 
 
 def complexity(task: Any) -> Complexity:
-    """Score a text, or an object with `prompt`, `question`, `text` or `input`, and maybe `tools` and `context`."""
+    """Guess how hard a task is from cues in its English text.
+
+    The score is 0.15 length + 0.25 clauses + 0.20 long words + 0.25 steps + 0.10 tools + 0.05 context, where each part
+    is from 0 to 1. Cuts at 0.2, 0.4, 0.6 and 0.8 separate the five levels of an `Expert`. If those cuts put nine in ten
+    of a search's tasks in one level, the search cuts its tasks into fifths instead.
+
+    Args:
+        task: A text, or a dict with `prompt`, `question`, `text` or `input`, and optionally `tools` and `context`.
+
+    Returns:
+        An object with the `score`, the `level` and the score's `parts`.
+    """
     fields = cast("dict[str, Any]", task) if isinstance(task, dict) else {}
     texts: list[Any] = [*(fields[name] for name in ("prompt", "question", "text", "input") if name in fields), task]
     text = spell(texts[0]).lower()

@@ -16,7 +16,16 @@ _OTHER_FORMATS = {
 
 
 def read_tasks(path: str | Path) -> list[Any]:
-    """The tasks in a file: JSON Lines, a JSON list, a table with a header, or in a `.txt` a text on each line."""
+    """Read the tasks in the UTF-8 file at `path`.
+
+    It may be JSON Lines, a JSON list, a CSV file with a header, or a `.txt` file with a task on each line. Semicolons,
+    tabs, a byte order mark, title rows and empty rows are fine. Cells stay text, and a quoted cell stays exactly as it
+    is.
+
+    Raises:
+        BadInput: The file cannot be read, or a row may be a comment, units or a total. The message gives the line. If
+            that row is a task, put its first cell in double quotes.
+    """
     path = Path(path)
     try:
         text = read_at_most(path, 16, "tasks").decode("utf-8-sig")

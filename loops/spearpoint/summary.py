@@ -48,13 +48,10 @@ def summary_lines(run: Run[Any]) -> list[str]:
     steady, attempts = best.consistency, search.attempts or sum(each.attempts for each in search.proposed.values())
     paradox = {True: "yes", False: "no", None: "unknown"}[steady.reasoning_paradox]
     always = f", pass^{steady.k} {steady.pass_at_k:.3f}, gap {steady.gap:.3f}" if steady.k > 1 else ""
+    guess = f"Best guess, not confirmed: {spell_candidate(search.guess)}"
     return [
         f"Best: {spell_candidate(search.candidate)}",
-        *(
-            [f"Best guess, not confirmed: {spell_candidate(search.guess)}"]
-            if key(search.guess) != key(search.candidate)
-            else []
-        ),
+        *([guess] if key(search.guess) != key(search.candidate) else []),
         f"SNR {best.snr:.3f}, from {search.evaluations[0].scores.snr:.3f} at the start; CLEAR {best.clear:.3f}; "
         f"{len(search.candidates):,} candidates in {attempts:,} attempts",
         f"pass^1 {steady.pass_at_1:.3f}{always}; reasoning paradox: {paradox}",

@@ -26,6 +26,13 @@ class MemoryViews:
 
 
 def memory_views(bank: Bank) -> MemoryViews:
+    """Three views of the memories in `bank`, such as `ledger.bank()`.
+
+    Returns:
+        An object with three lists. `short_term` has the latest 100 memories. `long_term` has up to 10,000 whose
+            importance, plus 0.1 for each run that started from them, is at least 0.7. `episodic` has one for each
+            iteration of a search.
+    """
     return views(bank.list())
 
 

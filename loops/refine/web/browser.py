@@ -38,9 +38,15 @@ class Visit:
 
 
 class Browser:
-    """The browser that the page validators share. It starts at the first validation, so a replay needs none.
+    """A headless Chromium that the page validators share. Use it in a `with` block.
 
-    A draft can load files from the folder `assets`, by relative URL, and nothing else.
+    It starts at the first validation, so a replay needs no browser.
+
+    Args:
+        assets: A folder from which a draft can load files by relative URL. All its other requests are refused.
+        executable: The path of Chromium. By default it is looked for at `$LOOPLEDGER_CHROMIUM`, on the path, and then
+            among Playwright's own browsers.
+        timeout: A page that takes more than this many seconds is a validator's error.
     """
 
     def __init__(self, assets: str | Path | None = None, *, executable: str | None = None, timeout: float = 30) -> None:
@@ -56,7 +62,7 @@ class Browser:
         self._chromium: Chromium | None = None
 
     def screenshot(self, html: str, size: tuple[int, int] = (1280, 720)) -> bytes:
-        """A PNG of the page in a window of this size."""
+        """A PNG of the page `html`, in a window whose width and height are `size`."""
         return self.visit(html, lambda visit: visit.page.screenshot(animations="disabled"), size)
 
     def visit(self, html: object, look: Callable[[Visit], T], size: tuple[int, int] = (1280, 720)) -> T:
@@ -66,6 +72,7 @@ class Browser:
         return self._thread.submit(self._visit, html, look, size).result()
 
     def close(self) -> None:
+        """End the browser. Leaving the `with` block does this for you."""
         self._thread.submit(self._close).result()
         self._thread.shutdown()
 

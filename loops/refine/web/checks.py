@@ -16,10 +16,15 @@ PageValidator = Callable[[str], dict[str, Any]]
 
 
 def behaviour(browser: Browser, checks: Mapping[str, "Callable[[Page], object]"], *, wait: float = 2) -> PageValidator:
-    """Scores the share of `checks` that hold, each on a fresh Playwright page.
+    """A validator whose score is the share of your checks that hold.
 
-    A check fails if it returns False, fails an assertion, waits `wait` seconds for an element in vain, or makes the
-    page's script throw. Any other exception is a fault in the check, and so the validator's error.
+    A check fails if it returns `False`, fails an assertion, waits for an element in vain, or makes the page's script
+    throw. Any other exception is a fault in the check, and so is a validator's error.
+
+    Args:
+        browser: The browser to open the page in.
+        checks: Functions by name. Each is given a fresh Playwright `Page`.
+        wait: How many seconds a check waits for an element.
     """
     if not checks:
         raise BadInput("behaviour needs at least one check")
@@ -48,7 +53,12 @@ def behaviour(browser: Browser, checks: Mapping[str, "Callable[[Page], object]"]
 
 
 def accessibility(browser: Browser) -> PageValidator:
-    """Scores the mean, over the rules that apply to the page, of the share of elements that keep the rule."""
+    """A validator of a few accessibility rules, which opens the page in `browser`. It is not a full audit.
+
+    The rules are about the language, the title, an `h1`, the order of headings, alt text, labels, the names of links
+    and buttons, unique ids, and a text contrast of 4.5 (3 for large text). The score is the mean, over the rules that
+    apply, of the share of elements that keep the rule.
+    """
 
     def check_accessibility(html: str) -> dict[str, Any]:
         rules: list[list[str | None]] = browser.visit(html, lambda visit: inspect(visit, "rules"))
@@ -60,7 +70,15 @@ def accessibility(browser: Browser) -> PageValidator:
 
 
 def page_weight(browser: Browser, budget: int = 500_000) -> PageValidator:
-    """Scores 1 within `budget` bytes and budget / weight beyond it, times the share of files that could be weighed."""
+    """A validator of a page's size, with all the files that it loads.
+
+    The score is 1 within the budget, and budget / weight beyond it. That is multiplied by the share of the page's files
+    that could be loaded.
+
+    Args:
+        browser: The browser to open the page in.
+        budget: The size to stay within, in bytes.
+    """
     if budget < 1:
         raise BadInput(f"a page's budget must be at least 1 byte, not {budget!r}")
 

@@ -38,9 +38,16 @@ class Block(NamedTuple):
 
 
 def likeness(browser: Browser, target: str | Path | bytes, *, scale: float = 1) -> PageValidator:
-    """Scores half for edges in the same places and half for the same colours, in a window of the target's size.
+    """A validator of how much a page looks like a picture.
 
-    `target` is an image file or its bytes. `scale` is its pixels to a CSS pixel: 2 for a high-density screen's.
+    Half of the score is for edges within 2 pixels of the picture's, and half is for colours. The page loses a fifth of
+    its score if an area of 16 by 16 pixels is plainly wrong, as with a missing button. The feedback names blocks of
+    flat colour that are misplaced, miscoloured or missing. For text and pictures it gives the area that differs most.
+
+    Args:
+        browser: The browser to open the page in. Its window gets the picture's size.
+        target: The picture, as an image file or its bytes.
+        scale: The picture's pixels to one CSS pixel. That is 2 for a screenshot from a high-density screen.
     """
     with needs_extra("playwright"):
         import_module("PIL")
