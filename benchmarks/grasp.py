@@ -142,7 +142,7 @@ def paths() -> None:
 
 
 def guessing() -> None:
-    """A warm bank with `paths=1`, with and without its forecast of guesses. The singles alone need many more guesses."""
+    """A warm bank at `paths=1`, with and without its forecast of guesses. Singles alone need many more guesses."""
     sets = {
         "diabolical by singles": (puzzles("exchange-diabolical")[-125:], [*SINGLES, "guess"]),
         "top 95": (puzzles("norvig-top95"), STRATEGIES),
