@@ -17,6 +17,7 @@ from ...events.values.tree import Tree, decode, encode, identical
 from ...projections.fields import Fields, tree_of, trees_of
 
 S = TypeVar("S", bound=BaseModel)
+_NUMBERS = (int, float, bool)  # which hold no secret, and have no smaller delta
 
 
 def _not_returned(name: str) -> BadInput:
@@ -52,10 +53,10 @@ class LiveState(Generic[S]):
         self._stored = stored
         changes: dict[str, Any] = returned if returned.__class__ is dict else self._as_changes(returned)
         values, seen = self._values, self.value.__dict__
-        for name in changes:
-            if name not in values and not self._codec.open:
-                hint = near(name, list(values)) or f" Its fields are {', '.join(values)}."
-                raise BadInput(f"it returned {name!r}, which is no field of {self._codec.model.__name__}.{hint}")
+        if not (changes.keys() <= values.keys() or self._codec.open):
+            name = next(name for name in changes if name not in values)
+            hint = near(name, list(values)) or f" Its fields are {', '.join(values)}."
+            raise BadInput(f"it returned {name!r}, which is no field of {self._codec.model.__name__}.{hint}")
         if given_back:
             changes = {name: self._masked(name, value, given_back) for name, value in changes.items()}
         for name, value in values.items():
@@ -101,7 +102,9 @@ class LiveState(Generic[S]):
         raise BadInput(f"it returned a {type(returned).__name__}. Return a dict of the fields that change, or None.")
 
     def _note(self, name: str, old: Tree, new: Tree, deltas: Trees) -> None:
-        if (old := tree_of(old)) != new or not identical(old, new):
+        if new.__class__ in _NUMBERS and old != new:
+            deltas[name] = new
+        elif (old := tree_of(old)) != new or not identical(old, new):
             self._refuse_secret(name, new)
             deltas[name] = diff(old, new)
 

@@ -131,9 +131,10 @@ class _ScalarList(_List):
         return super()._replaced(items)
 
     def may_have_changed(self) -> bool:
-        if super().may_have_changed():
+        items = self._detector.items
+        if len(self.value) != len(items) or (items and self._replaced(self.value)):
             return True
-        self.value = self._detector.items.copy()
+        self.value = items.copy()
         return False
 
     def _take(self, length: int, items: dict[int, Any]) -> None:
