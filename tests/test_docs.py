@@ -74,3 +74,8 @@ def test_links_between_pages_lead_somewhere():
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+def test_no_block_of_python_escapes_being_run():
+    languages = {language for page in PAGES for language in re.findall(r"^```(\w+)", page.read_text(), re.M)}
+    assert not languages & {"py", "python3", "pycon"}

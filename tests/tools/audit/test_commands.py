@@ -18,7 +18,7 @@ def test_what_if_prints_the_end_and_the_saving(ledger, climb, cli):
     assert answer["best"] == {"score": 0.5, "iteration": 2, "candidate": None}
     assert (answer["spent"], answer["saved"]) == ({"usd": 0.4, "tokens": 28}, {"usd": 0.2, "tokens": 14})
     assert "$0.20, 14 tokens" in cli("what-if", "a", "--patience", "2")[1]
-    assert "loopledger fork a --id NEW --max-iterations 9" in cli("what-if", "a", "--max-iterations", "9")[1]
+    assert "loopledger fork a --id a-more --max-iterations 9" in cli("what-if", "a", "--max-iterations", "9")[1]
 
 
 def test_diff_shows_long_values_where_they_differ_and_keeps_escapes_as_text(ledger, climb, cli):
