@@ -27,9 +27,10 @@ from .execution.readiness import status_now
 from .execution.runner import Runner
 from .execution.start import Start, check_count, checked_tags
 from .execution.worker import Worker
-from .history.attempts import Attempt, CallQuery, Time, attempts
+from .history.attempts import Attempt, CallQuery, attempts
 from .history.bank import Bank
 from .history.erasure import Choice, erase
+from .history.filters import Time
 from .history.forks import Fork, fork
 from .history.listing import RunQuery, Unreadable, candidates, read_each
 from .history.reader import Reader

@@ -12,7 +12,7 @@ from pydantic_core import SchemaValidator, ValidationError, core_schema
 from .core_schemas import CONFIG, schema_for
 from .errors import BadInput, Damaged, ValueRefused
 from .lifecycle import KINDS
-from .models import Event, Record, event_of
+from .models import Event, Record, defaults_of, event_of
 from .upgrades import upgraded
 from .values.delta import size
 from .values.tree import Tree
@@ -108,7 +108,7 @@ def _reading(kind: str) -> tuple[type[Event], Callable[[Any], dict[str, Any]], d
         if name not in Row._fields
     }
     validator = SchemaValidator(core_schema.typed_dict_schema(payload, config=CONFIG))
-    defaults = {name: field.default for name, field in model.model_fields.items()}
+    defaults = defaults_of(model)
     containers = [name for name, default in defaults.items() if isinstance(default, list | dict)]
     return model, validator.validate_python, defaults, containers
 

@@ -228,19 +228,6 @@ class Event(Record):
     snapshot: str | None = None  # the digest of a snapshot of the events before this one
 
 
-def event_of(model: type[Event], values: dict[str, Any]) -> Event:
-    """From a value for each field, which is not validated. It takes a fifth of the time of `model_construct`."""
-    event = object.__new__(model)
-    _set_values(event, values)
-    _set_fields(event, _NO_NAMES)
-    _set_extra(event, None)
-    _set_private(event, None)
-    return event
-
-
-_NO_NAMES: set[str] = set()
-
-
 @cache
 def _stored_fields(model: type[Record]) -> list[tuple[str, Any]]:
     columns = Event.model_fields.keys() - {"also", "snapshot"} if issubclass(model, Event) else ()
@@ -480,23 +467,33 @@ _set_values, _set_fields, _set_extra, _set_private = (
     vars(BaseModel)[slot].__set__
     for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
 )
+_NO_NAMES: set[str] = set()
 _E = TypeVar("_E", bound=Event)
 
 
+def event_of(model: type[_E], values: dict[str, Any]) -> _E:
+    """From a value for each field, which is not validated. It is several times as fast as `model_construct`."""
+    event = object.__new__(model)
+    _set_values(event, values)
+    _set_fields(event, _NO_NAMES)
+    _set_extra(event, None)
+    _set_private(event, None)
+    return event
+
+
+def defaults_of(model: type[Event]) -> dict[str, Any]:
+    return {name: field.default for name, field in model.model_fields.items()}
+
+
 def _unchecked(model: type[_E]) -> type[_E]:
-    defaults = {name: field.default for name, field in model.model_fields.items()}
-    names = set(defaults)
+    defaults = defaults_of(model)
 
     def new(**fields: Any) -> _E:
-        event = object.__new__(model)
-        _set_values(event, defaults | fields)
-        _set_fields(event, names)
-        _set_extra(event, None)
-        _set_private(event, None)
-        return event
+        return event_of(model, defaults | fields)
 
     return cast(type[_E], new)
 
 
 # For the engine's own values, which the type checker has seen. Validating them would slow each step by a tenth.
 new_step, new_call_started, new_call_finished = _unchecked(Step), _unchecked(CallStarted), _unchecked(CallFinished)
+new_resumed = _unchecked(Resumed)

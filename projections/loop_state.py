@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, NoReturn, Protocol
 
-from pydantic import ConfigDict, PlainSerializer, PlainValidator
+from pydantic import PlainSerializer, PlainValidator
 
 from ..events.chain import GENESIS
 from ..events.errors import Damaged, ValueRefused
@@ -60,8 +60,6 @@ class LoopState:
         state: The state's fields, as they are stored.
         reason: Why the run ended, if it has.
     """
-
-    __pydantic_config__ = ConfigDict(ser_json_inf_nan="strings", ser_json_bytes="hex")
 
     id: str = ""
     uid: str = ""

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from ...events.errors import BadInput, LedgerError, RunHeld
 from ...events.lifecycle import WAITS
-from ...events.models import Event, Paused, Queued, Resumed
+from ...events.models import Event, Paused, Queued, new_resumed
 from ...events.values.masking import Secrets
 from ...projections import LoopState
 from ...projections.endings import CANCEL
@@ -173,7 +173,7 @@ class Runner(Generic[S]):
             learn_live_secrets(self._secrets)
         if revised:
             journal.add(revised)
-        journal.add(Resumed())
+        journal.add(new_resumed())
         return journal, state
 
     async def _drive(self, journal: Journal, state: S, on_step: OnStep | None) -> None:

@@ -1,8 +1,8 @@
 """The attempts at calls in a ledger, each once, under the run that made it."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import timedelta
 from typing import Any, Literal, cast, get_args
 
 from ...events.errors import BadInput, Damaged, LedgerError, RunErased
@@ -11,14 +11,13 @@ from ...events.values.tree import Tree, decode, tag_of
 from ...projections.arguments import Arguments
 from ..calls.waits import EPOCH
 from ..execution.start import checked_tags
+from .filters import Time, micros, texts_of
 from .listing import RunQuery, candidates
 from .reader import Reader
 
 Outcome = Literal["ok", "failed", "retry", "cut", "suspended", "open", "replaced"]
-Time = datetime | date | str
 
 _SETTLING = Step | Closing | Resumed | Finished  # no attempt that began before one of these reports back after it
-_MICROSECOND = timedelta(microseconds=1)
 
 
 @dataclass(slots=True)
@@ -43,7 +42,7 @@ class Attempt:
             "run_id": event.run_id,
             "seq": event.seq,
             "name": event.name,
-            "at": EPOCH + self.at * _MICROSECOND,
+            "at": EPOCH + timedelta(microseconds=self.at),
             "seconds": end.took / 1e6 if end else None,
             "outcome": self.outcome,
             "usd": event.nanos / 1e9,
@@ -91,28 +90,6 @@ class CallQuery:
         end, arguments = attempt.end, cast(dict[str, Tree], attempt.arguments or {})
         error = end and end.error and f"{end.error.type}: {end.error.message}"
         return holds([*arguments.values(), end and end.result, error], self.text)
-
-
-def texts_of(what: str, given: Any) -> set[str] | None:
-    if given is None:
-        return None
-    texts = list(cast(Iterable[Any], given)) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not all(isinstance(text, str) for text in texts):
-        raise BadInput(f"{what}= must be text, or a list of texts, not {given!r:.60}")
-    return set(texts)
-
-
-def micros(what: str, given: Any) -> int:
-    """A date, and text that names no zone, are in UTC. A naive `datetime` is local, as it is to Python."""
-    try:
-        if isinstance(given, datetime):
-            return (given.astimezone(UTC) - EPOCH) // _MICROSECOND
-        time = datetime.fromisoformat(given.isoformat() if isinstance(given, date) else given)
-        return (time.replace(tzinfo=time.tzinfo or UTC) - EPOCH) // _MICROSECOND
-    except (TypeError, ValueError, OverflowError):
-        raise BadInput(
-            f"{what} must be a date or a time, such as 2026-03-01 or 2026-03-01T09:30+01:00, not {given!r:.60}"
-        ) from None
 
 
 def holds(tree: Any, text: str) -> bool:

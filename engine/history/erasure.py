@@ -26,7 +26,7 @@ from ..execution import control
 from ..execution.sending import user
 from ..execution.start import checked_tags
 from ..journal import holding
-from .attempts import Time, micros, texts_of
+from .filters import Time, micros, texts_of
 from .listing import candidates
 from .reader import Reader
 from .tombstones import Tombstone, tombstone_of

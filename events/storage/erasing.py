@@ -91,7 +91,7 @@ def charges_of(rows: Iterable[Row]) -> dict[str, Charges]:
             return db.execute(statement, values).fetchall()
 
         for table in ("accounts", "charges", "reserves"):
-            execute(tables.TABLES[table].format(text="text"))
+            execute(tables.TABLES[table].format(text="text", narrow=""))
         for row in filter(accounts.is_changed_by, rows):
             with suppress(LedgerError, ValueError, TypeError, LookupError, AttributeError):  # as a rebuild skips it
                 accounts.index(execute, row)

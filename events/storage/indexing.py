@@ -87,15 +87,19 @@ def entries(row: Row, loop_of: Callable[[str], str | None]) -> list[Entry]:
         bank, memories, model, vectors = memories_in(row)
         banks = list(dict.fromkeys([str(bank), part_of(bank, loop_of(row.run_id) if bank == DEFAULT_BANK else None)]))
         for memory, vector in zip(memories, vectors, strict=True):
-            kind, strategy, success = memory.get("kind", "experience"), memory.get("strategy"), memory.get("success")
-            counts = kind == "experience" and strategy and success is not None
-            outcomes = [(each, str(strategy), bool(success)) for each in banks if counts]
-            scopes = [scope(each, kind) for each in banks]
+            outcomes = [(each, *outcome) for each in banks] if (outcome := outcome_of(memory)) else []
+            scopes = [scope(each, memory.get("kind", "experience")) for each in banks]
             body, terms = orjson.dumps(memory).decode(), terms_in(memory)
             found.append(Entry(scopes, int(memory["number"]), body, terms, model if vector else None, vector, outcomes))
     except (LedgerError, ValueError, TypeError, KeyError, AttributeError):
         return []
     return found
+
+
+def outcome_of(memory: dict[str, Any]) -> tuple[str, bool] | None:
+    """Its strategy and its success, if it counts towards a success rate."""
+    kind, strategy, success = memory.get("kind", "experience"), memory.get("strategy"), memory.get("success")
+    return (str(strategy), bool(success)) if kind == "experience" and strategy and success is not None else None
 
 
 def terms_in(memory: dict[str, Any]) -> list[str]:

@@ -10,23 +10,23 @@ from .runs import INDEXED_KINDS, check_none_erased, rests_on
 from .runs import index as index_run
 from .sql import Execute
 
-# A back end spells {text}, {bytes} and {serial} in its own way.
+# A back end spells {text}, {bytes} and {serial} in its own way, and ends a table of short rows with {narrow}.
 TABLES = {
     "events_erased": "CREATE INDEX events_erased ON events (pos) WHERE kind = 'erased'",
-    "requests": "CREATE TABLE requests (run_id {text} PRIMARY KEY, action text NOT NULL)",
-    "imported": "CREATE TABLE imported (run_id {text}, seq bigint, PRIMARY KEY (run_id, seq))",
+    "requests": "CREATE TABLE requests (run_id {text} PRIMARY KEY, action text NOT NULL) {narrow}",
+    "imported": "CREATE TABLE imported (run_id {text}, seq bigint, PRIMARY KEY (run_id, seq)) {narrow}",
     "inbox": """CREATE TABLE inbox (
         number {serial}, run_id {text}, key {text}, topic {text}, at bigint, body {bytes}, sending text,
         UNIQUE (run_id, key))""",
     "inbox_unread": "CREATE INDEX inbox_unread ON inbox (run_id, topic, number) WHERE body IS NOT NULL",
-    "schedule": "CREATE TABLE schedule (run_id {text} PRIMARY KEY, loop {text}, due bigint, nudged integer)",
+    "schedule": "CREATE TABLE schedule (run_id {text} PRIMARY KEY, loop {text}, due bigint, nudged integer) {narrow}",
     "schedule_due": "CREATE INDEX schedule_due ON schedule (loop, due)",
-    "accounts": "CREATE TABLE accounts (name {text} PRIMARY KEY, per text)",
+    "accounts": "CREATE TABLE accounts (name {text} PRIMARY KEY, per text) {narrow}",
     "charges": """CREATE TABLE charges (
-        account {text}, day bigint, nanos bigint, tokens bigint, PRIMARY KEY (account, day))""",
+        account {text}, day bigint, nanos bigint, tokens bigint, PRIMARY KEY (account, day)) {narrow}""",
     "reserves": """CREATE TABLE reserves (
         run_id {text}, key {text}, account {text}, day bigint, nanos bigint, tokens bigint,
-        PRIMARY KEY (run_id, key, account))""",
+        PRIMARY KEY (run_id, key, account)) {narrow}""",
     "chunks": """CREATE TABLE chunks (
         number {serial}, top {text}, run_id {text}, step bigint, call {text}, attempt bigint, at bigint, body {bytes},
         ended bigint, expires bigint)""",
@@ -34,10 +34,10 @@ TABLES = {
     "chunks_by_call": "CREATE INDEX chunks_by_call ON chunks (run_id, step, call)",
     "chunks_expiring": "CREATE INDEX chunks_expiring ON chunks (expires) WHERE expires IS NOT NULL",
     "reserves_by_account": "CREATE INDEX reserves_by_account ON reserves (account, key)",
-    "tags": "CREATE TABLE tags (run_id {text}, tag {text}, pos bigint, PRIMARY KEY (run_id, tag))",
+    "tags": "CREATE TABLE tags (run_id {text}, tag {text}, pos bigint, PRIMARY KEY (run_id, tag)) {narrow}",
     "tags_in_order": "CREATE INDEX tags_in_order ON tags (tag, pos)",
     "run_statuses": """CREATE TABLE run_statuses (
-        run_id {text} PRIMARY KEY, pos bigint, seq bigint, status {text}, reason {text})""",
+        run_id {text} PRIMARY KEY, pos bigint, seq bigint, status {text}, reason {text}) {narrow}""",
     "runs_by_status": "CREATE INDEX runs_by_status ON run_statuses (status, pos)",
     "runs_by_reason": "CREATE INDEX runs_by_reason ON run_statuses (reason, pos) WHERE reason IS NOT NULL",
     "earlier_snapshots": """CREATE TABLE earlier_snapshots (

@@ -21,6 +21,9 @@ _ALSO_A_WORD = re.compile(r"(pass|cookie|secret)[_\d]*$", re.I)  # under which p
 _ISSUED = re.compile(
     r"(sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|gsk|xai|pplx)[-_][\w-]{12,}|(AKIA|AIza|eyJ)\S{16,}"
 )
+_PLACE = re.compile(r"\w+://[^/]*(/[a-z0-9_./-]*)?$|\.?/[\w./-]*\.\w+$|~/")  # a URL or a path
+_BETWEEN_WORDS = re.compile(r"(?<=[a-z])(?=[A-Z])|[-. ]")  # of a name
+_BETWEEN_PARTS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z][a-z])")  # of a value
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _UNPRONOUNCEABLE = re.compile(r"[^aeiouy]{5}", re.I)
 
@@ -40,7 +43,7 @@ _SCHEME = re.compile(r"^(bearer|basic|token) +", re.I)
 @lru_cache(maxsize=4096)
 def certainty(name: str) -> Literal["sure", "likely", "possible"] | None:
     """How strongly a parameter's, header's or variable's name says that its value is a credential."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", name[-100:]).lower()
+    words = _BETWEEN_WORDS.sub("_", name[-100:]).lower()
     if _NOT_A_CREDENTIAL.search(words):
         return None
     if _SURE.search(words):
@@ -59,7 +62,7 @@ def _is_word(text: str) -> bool:
 
 def _looks_random(value: str) -> bool:
     """Unlike `customer_region`, `orders/2024/v2.csv` or `maxRetries`."""
-    parts = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z][a-z])", value)
+    parts = _BETWEEN_PARTS.split(value)
     ordinary = all(len(part) < 5 or _is_word(re.sub(r"\d{1,2}$", "", part)) for part in parts)
     ordinary = ordinary and len(value) > 3 * len(parts) and "secret" not in map(str.lower, parts)
     return len(value) >= 12 and (not ordinary or bool(_ISSUED.match(value)))
@@ -95,8 +98,7 @@ def in_environment(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """Each credential, with the name of its variable."""
     for name, value in sorted(variables.items()):
         level, value = certainty(name), value.strip()
-        is_a_place = re.match(r"\w+://[^/]*(/[a-z0-9_./-]*)?$|\.?/[\w./-]*\.\w+$|~/", value)
-        if level and not is_a_place and (level != "possible" or _looks_random(value)):
+        if level and not _PLACE.match(value) and (level != "possible" or _looks_random(value)):
             yield name, value
         for _, credential in credentials_within(value):
             yield from ((name, spelling) for spelling in {credential, unquote(credential)})

@@ -20,7 +20,7 @@ LEDGERS = sorted((Path(__file__).parents[1] / "compatibility").glob("*/ledger.db
 
 @pytest.mark.parametrize("path", LEDGERS, ids=lambda path: path.parent.name)
 def test_events_and_snapshots_are_as_pydantic_gives_them(path, tmp_path):
-    adapter = TypeAdapter(LoopState)
+    adapter = TypeAdapter(list[LoopState], config={"ser_json_inf_nan": "strings", "ser_json_bytes": "hex"})
     with Ledger(shutil.copy(path, tmp_path)) as ledger:
         for run in ledger.list():
             view = LoopState()
@@ -28,7 +28,9 @@ def test_events_and_snapshots_are_as_pydantic_gives_them(path, tmp_path):
                 columns = {name: value for name, value in row._asdict().items() if name != "payload"}
                 assert repr(event) == repr(type(event)(**payload_of(row), **columns))
                 fold(view, event)
-                assert (packed := snapshots.pack(view)).endswith(b"\n" + adapter.dump_json(view, warnings=False))
+                packed = snapshots.pack(view)
+                assert packed.endswith(b"\n" + adapter.dump_json([view], warnings=False)[1:-1]
+                )
                 assert snapshots.pack(snapshots.unpack(packed)) == packed
 
 

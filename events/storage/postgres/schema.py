@@ -50,7 +50,7 @@ _PARTS: dict[str, LiteralString] = {
             EXECUTE format('ALTER FUNCTION erase_runs OWNER TO %s', ({_OWNER}));
         END $$;
         REVOKE ALL ON FUNCTION erase_runs FROM PUBLIC""",
-    **{name: spelt(statement.format(**_TYPES)) for name, statement in tables.TABLES.items()},
+    **{name: spelt(statement.format(**_TYPES, narrow="")) for name, statement in tables.TABLES.items()},
     "memories": """CREATE TABLE memories (
             id bigint, scope text COLLATE "C", run_id text COLLATE "C", seq bigint, number bigint, body text,
             terms bigint[], PRIMARY KEY (scope, id)

@@ -27,7 +27,8 @@ _KEPT = {
 }
 _BANK = {
     "tallies": """CREATE TABLE tallies (
-        bank text, strategy text, tried integer, succeeded integer, latest integer, PRIMARY KEY (bank, strategy))""",
+        bank text, strategy text, tried integer, succeeded integer, latest integer, PRIMARY KEY (bank, strategy)
+    ) WITHOUT ROWID""",
     "bank_counts": "CREATE TABLE bank_counts (scope, name, amount, latest, PRIMARY KEY (scope, name)) WITHOUT ROWID",
     "memories": """CREATE TABLE memories (
         id integer PRIMARY KEY, scope text, part text, run_id text, seq integer, number integer, body text, words text,
@@ -106,7 +107,7 @@ def migrate(connection: sqlite3.Connection) -> None:
     for name in tables.CACHES:
         connection.execute(f"DROP TABLE IF EXISTS {name}")
     for name, statement in (_KEPT | tables.TABLES).items():
-        statement = statement.format(text="text", bytes="blob", serial="integer PRIMARY KEY")
+        statement = statement.format(text="text", bytes="blob", serial="integer PRIMARY KEY", narrow="WITHOUT ROWID")
         connection.execute(statement.replace(f" {name} ", f" IF NOT EXISTS {name} ", 1))
     _make_index(connection)
     guard(connection)

@@ -115,3 +115,10 @@ def test_a_list_reads_only_the_runs_that_match(where):
             assert listed(status="finished", tags={"third": "1"}, reason="cancelled") == [4]
             assert listed(status="failed") == listed(reason="\0") == listed(tags={"half": "2"}) == []
             ledger.rebuild()
+
+
+def test_an_end_that_was_deleted_along_with_its_snapshot_is_not_taken_for_a_fault_of_the_index(ledger, tmp_path):
+    ledger.run(loop, id="a", steps=1)
+    with closing(sqlite3.connect(tmp_path / "runs.db")) as db:
+        db.executescript("DROP TRIGGER events_no_delete; DELETE FROM events WHERE seq = 3; DELETE FROM snapshots")
+    assert (ledger.verify("a").seq, ledger.verify("a").problem[:14]) == (3, "it is missing:")
