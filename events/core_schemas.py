@@ -6,11 +6,11 @@ every process pays for that before it can read its first event or snapshot.
 
 import dataclasses
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, cast, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, cast, get_args, get_origin
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, BeforeValidator, PlainSerializer, PlainValidator, StringConstraints
 from pydantic.fields import FieldInfo
 from pydantic_core import CoreSchema, core_schema
 
@@ -30,10 +30,12 @@ _SIMPLE: dict[Any, Callable[..., CoreSchema]] = {
 
 @cache
 def schema_for(kind: Any) -> CoreSchema:
-    """A dataclass must be given all its fields. Any annotation that is not named here is left to pydantic."""
+    """A dataclass must be given all its fields."""
     origin, parts = get_origin(kind) or kind, get_args(kind)
     if origin in _SIMPLE:
         return _SIMPLE[origin](*map(schema_for, parts))
+    if origin is Annotated:
+        return reduce(_annotated, parts[1:], schema_for(parts[0]))
     if origin is Literal:
         return core_schema.literal_schema(list(parts))
     if origin is tuple:
@@ -51,7 +53,21 @@ def schema_for(kind: Any) -> CoreSchema:
         arguments = [core_schema.dataclass_field(name, schema_for(each)) for name, each in types.items()]
         inner = core_schema.dataclass_args_schema(kind.__name__, arguments)
         return core_schema.dataclass_schema(kind, inner, list(types), slots="__slots__" in vars(kind), config=CONFIG)
-    return TypeAdapter(cast(Any, kind)).core_schema
+    raise NotImplementedError(cast(object, kind))
+
+
+def _annotated(schema: Any, note: Any) -> Any:
+    if type(note) is BeforeValidator:
+        return core_schema.no_info_before_validator_function(cast(Any, note.func), schema)
+    if type(note) is PlainValidator:
+        return core_schema.no_info_plain_validator_function(
+            cast(Any, note.func), serialization=schema.get("serialization")
+        )
+    if type(note) is PlainSerializer:
+        return schema | {"serialization": core_schema.plain_serializer_function_ser_schema(note.func)}
+    if type(note) is StringConstraints and note == StringConstraints(pattern=note.pattern):
+        return schema | {"pattern": note.pattern}
+    raise NotImplementedError(note)
 
 
 def _with_default(field: FieldInfo) -> CoreSchema:

@@ -13,7 +13,7 @@ from ..chain import Row
 from ..errors import BadInput, LedgerError
 from ..models import Charges
 from . import accounts, tables
-from .indexing import Entry, counts_of
+from .indexing import Entry, counts_of, outcome_of
 from .runs import IS_FIRST, IS_TOMBSTONE, rests_on
 from .sql import Execute, Sql
 
@@ -70,9 +70,8 @@ def remove_copies(execute: Execute, ids: Sequence[str]) -> Shares:
             scopes, memory = list(dict.fromkeys([scope, part or scope])), orjson.loads(body)
             if words is not None:  # or else an older version wrote it, which counted nothing
                 indexed.append((memory_id, Entry(scopes, number, "", words.split(), model, vector, [])))
-            kind, success = memory.get("kind", "experience"), memory.get("success")
-            if kind == "experience" and memory.get("strategy") and success is not None:
-                outcomes.update((each, memory["strategy"], success) for each in scopes)
+            if outcome := outcome_of(memory):
+                outcomes.update((each, *outcome) for each in scopes)
         execute(f"{_BLANK_CHUNK} {where} AND number = (SELECT max(number) FROM chunks)", *some)
         for table in _OF_A_RUN:
             execute(f"DELETE FROM {table} {where}", *some)

@@ -12,6 +12,8 @@ from pydantic import TypeAdapter
 from loopledger.engine import Damaged, Ledger
 from loopledger.engine.ledger import reader_of
 from loopledger.events.chain import Row, payload_of, unseal
+from loopledger.events.core_schemas import schema_for
+from loopledger.events.lifecycle import KINDS
 from loopledger.projections import LoopState, snapshots
 from loopledger.projections.loop_state import fold
 
@@ -29,8 +31,7 @@ def test_events_and_snapshots_are_as_pydantic_gives_them(path, tmp_path):
                 assert repr(event) == repr(type(event)(**payload_of(row), **columns))
                 fold(view, event)
                 packed = snapshots.pack(view)
-                assert packed.endswith(b"\n" + adapter.dump_json([view], warnings=False)[1:-1]
-                )
+                assert packed.endswith(b"\n" + adapter.dump_json([view], warnings=False)[1:-1])
                 assert snapshots.pack(snapshots.unpack(packed)) == packed
 
 
@@ -38,7 +39,16 @@ def row_of(kind, payload):
     return Row("a", 2, kind, 2, 0, 0, 1, "act", orjson.dumps(payload), b"")
 
 
-@pytest.mark.parametrize("fields", [{"next": 1}, {"calls": "many"}, {"seq": 9}, {"memories": [{"text": "", "x": 1}]}])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"embedded": {"model": "", "vectors": ["?"]}},
+        {"next": 1},
+        {"calls": "many"},
+        {"seq": 9},
+        {"memories": [{"text": "", "x": 1}]},
+    ],
+)
 def test_a_payload_of_another_shape_is_damage(fields):
     assert unseal(row_of("step", {"next": "act"}), None).next == "act"
     with pytest.raises(Damaged, match="not that of a step"):
@@ -74,3 +84,8 @@ print(*{name.split(".")[0] for name in sys.modules})
 """
     imported = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
     assert not {"numpy", "pandas", "psycopg", "jsonschema", "jinja2", "rich", "typer", "cloudpickle"} & set(imported)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_has_a_schema(kind):
+    assert schema_for(KINDS[kind].model)["cls"] is KINDS[kind].model
