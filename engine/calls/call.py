@@ -17,6 +17,7 @@ from .effect import Effect
 from .failure import ExecutorFault, TimedOut
 from .identity import copied, digest_of
 from .scope import Scope
+from .seen_lists import SeenList
 from .terms import FREE, ChildTerms, Reserve
 
 current_key: ContextVar[str | None] = ContextVar("idempotency_key", default=None)
@@ -46,6 +47,7 @@ class Call:
     scope: Scope
     hidden: list[str] | None  # the secrets among the arguments, if they held any
     child: ChildTerms | None = None
+    seen: SeenList | None = None  # the longest list among the arguments
     fingerprint: Fingerprint | None = None  # if it is cached
     began: int = 0  # on the step's own clock
     owner: object = None  # the task or thread that began it

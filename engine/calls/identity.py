@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from ...events.errors import ValueRefused
 from ...events.values.masking import Secrets, placeholder
 from ...events.values.mutation import SCALARS
-from ...events.values.tree import Tree, canonical, encode, fields_of
+from ...events.values.tree import Tree, canonical, encode, fields_of, identical
 from .effect import Effect
 
 Found = Callable[[str, str], object]  # is told of a secret's name and value
@@ -44,6 +44,14 @@ def arguments_of(effect: Effect[..., Any], args: Any, kwargs: Any, declared: Fou
         raise ValueRefused(why, f"{effect.name}(…){refusal.path}") from None
 
 
+def encodes_as(items: list[Any], trees: list[Tree]) -> bool:
+    """Whether `arguments_of` gives these trees for a list's items, whatever else is among the arguments."""
+    with suppress(ValueRefused):
+        stripped = _without_secrets(items, "", lambda _name, _value: None, 0)
+        return identical(encode(items), trees) and identical(encode(stripped), trees)
+    return False
+
+
 def masked_arguments(effect: Effect[..., Any], arguments: Tree, secrets: Secrets, found: Found) -> Tree:
     """As they are recorded and compared. `found` is told of each credential that was not known before."""
     args = arguments["args"]
@@ -68,10 +76,13 @@ def copied(value: Any) -> Any:
         return value
 
 
-def changed_argument(effect: Effect[..., Any], args: Any, kwargs: Any, clear: Tree) -> str | None:
-    """The name of one that no longer is as `arguments_of` first gave it."""
+def changed_argument(
+    effect: Effect[..., Any], args: Any, kwargs: Any, clear: Tree, is_intact: Callable[[Any], bool] | None
+) -> str | None:
+    """The name of one that no longer is as `arguments_of` first gave it. `is_intact` may vouch for one."""
     named = clear.get("kwargs", {})
-    if all(map(_is_surely, (*args, *kwargs.values()), (*clear["args"], *named.values()))):
+    pairs = zip((*args, *kwargs.values()), (*clear["args"], *named.values()), strict=False)
+    if all((is_intact and is_intact(value)) or _is_surely(value, tree) for value, tree in pairs):
         return None
     names = [name or str(place + 1) for place, name in enumerate(parameter_names(effect.fn, len(args), ""))]
     try:

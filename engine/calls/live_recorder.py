@@ -217,7 +217,8 @@ class LiveRecorder(Recorder):
         if unpriced:
             why = f"the cost of {terms.name} could not be worked out ({unpriced!r}), so its reserve stands as its cost"
             raise branch.scope.halt(BadInput(f"{why}. The result is kept: mend cost= and resume.")) from unpriced
-        if argument := not terms.mutates and changed_argument(terms, call.args, call.kwargs, call.clear):
+        is_intact = call.seen and call.seen.is_intact
+        if argument := not terms.mutates and changed_argument(terms, call.args, call.kwargs, call.clear, is_intact):
             why = f"{terms.name} changed its argument {argument} in place, which a resume or a replay would not repeat"
             advice = "Return the new value, or if the phase has no need of it, give effect(mutates=True)"
             raise branch.scope.halt(BadInput(f"{why}. {advice}."))

@@ -89,7 +89,7 @@ class Recorder:
                 digest = self.runtime.matcher.digest(effect, own, arguments, clear, (args, kwargs))
             key = scope.numbered(digest)
             copies = split.copies(args, kwargs) if split else (copied(args), copied(kwargs))
-            call = Call(effect, *copies, clear, arguments, digest, key, scope, hidden, child)
+            call = Call(effect, *copies, clear, arguments, digest, key, scope, hidden, child, split and split.now)
             call.began = self.failures.begin(call)
             self.asked.add(key)
             self.calls += not scope.outer
@@ -175,6 +175,8 @@ class Recorder:
                 failure = CallFailed(call.effect.name, record.error.type, record.error.message)
                 self.failures.add(failure, call.key, call, call.error)
                 return Outcome(error=failure, took=took)
+            if call.seen:
+                call.seen.is_in_use = False
             try:
                 return Outcome(await self._result(branch, call, record), took=took)
             except ValueRefused as refusal:

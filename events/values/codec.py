@@ -62,7 +62,7 @@ class Codec:
         if value is not plain:
             valid = put_back(value, valid)
         _check_nothing_lost(value, valid, parse=source == "person")
-        if self._is_of_json and _is_json(valid, MAX_DEPTH - self._depth):  # it has nothing to lose on the way
+        if self._is_of_json and is_json(valid, MAX_DEPTH - self._depth):  # it has nothing to lose on the way
             return (tree := encode(valid, self._depth)), decode(tree)
         try:
             return self._write_plainly(valid)
@@ -196,13 +196,14 @@ def _is_of_json(annotation: Any) -> bool:
     return annotation is Any or annotation in _JSON_SCALARS
 
 
-def _is_json(value: Any, levels: int) -> bool:
+def is_json(value: Any, levels: int = MAX_DEPTH) -> bool:
+    """Whether it is made of exactly JSON's types."""
     kind = value.__class__
     if kind is dict and all(key.__class__ is str for key in value):
         value = value.values()
     elif kind is not list:
         return kind in _JSON_SCALARS
-    return levels > 0 and all(item.__class__ in _JSON_SCALARS or _is_json(item, levels - 1) for item in value)
+    return levels > 0 and all(item.__class__ in _JSON_SCALARS or is_json(item, levels - 1) for item in value)
 
 
 def _builds_itself(annotation: Any) -> bool:

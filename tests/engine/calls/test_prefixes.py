@@ -26,6 +26,10 @@ def message(chance):
     return chance.choice([{"role": "user", "content": content}] * 8 + [{"content": content, "role": "user"}, content])
 
 
+def model_message(chance):
+    return chance.choice([Note(text=f"{chance.random()}" * 9)] * 40 + [(1,), Note, Note(text="h://u:pw@h")])
+
+
 def conversations(seed, got):
     def model(*args, **kwargs):
         got.append(repr((args, kwargs)))
@@ -34,7 +38,9 @@ def conversations(seed, got):
         chance, chats = random.Random(seed), [[], []]
         for _ in range(60):
             chat = chance.choice(chats)
-            chat.append(message(chance))
+            chat.append(message(chance) if seed < 8 else model_message(chance))
+            if isinstance(edited := chance.choice(chat), Note) and chance.random() < 0.1:
+                edited.text += "!"
             if chance.random() < 0.2:
                 chat[chance.randrange(len(chat))] = message(chance)
             if chance.random() < 0.1:
@@ -50,7 +56,7 @@ def conversations(seed, got):
         return [(event.key, event.secret, repr(event.arguments and arguments.whole(event))) for event in calls]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(16))
 def test_keys_records_and_copies_are_those_of_the_long_way(monkeypatch, seed):
     got, expected = [], []
     record = conversations(seed, got)
@@ -59,27 +65,49 @@ def test_keys_records_and_copies_are_those_of_the_long_way(monkeypatch, seed):
     assert got == expected
 
 
-def chatting(model, turns, before_turn=lambda turn: None):
+def as_dict(text):
+    return {"text": text}
+
+
+def as_model(text):
+    return Note(text=text)
+
+
+def chatting(model, turns, make, before_turn=lambda turn: None):
     def talk(ctx):
         chat = []
         for turn in range(turns):
             before_turn(turn)
-            chat.append({"role": "user", "content": f"{turn:0200}"})
+            chat.append(make(f"{turn:0200}"))
             ctx.call(model, chat)
 
     return doing(talk)
 
 
-def test_a_turn_masks_and_stores_only_its_new_message(ledger, monkeypatch):
-    texts = []
+@pytest.mark.parametrize("make", [as_dict, as_model])
+def test_a_turn_masks_copies_and_stores_only_its_new_message(ledger, monkeypatch, make):
+    texts, deep_copy = [], Note.__deepcopy__
     monkeypatch.setattr(credentials, "may_hold_one", texts.append)
-    ledger.run(loop := chatting(lambda chat: None, 100, lambda turn: texts.clear()), id="a")
-    assert [text for text in texts if text.isdigit()] == [f"{99:0200}"]
+    monkeypatch.setattr(Note, "__deepcopy__", lambda note, memo: texts.append(note.text) or deep_copy(note, memo))
+    ledger.run(loop := chatting(lambda chat: None, 100, make, lambda turn: texts.clear()), id="a")
+    assert {text for text in texts if text.isdigit()} == {f"{99:0200}"}
     last = [event for event in reader_of(ledger).events("a") if event.kind == "call_finished"][-1]
     assert len(str(last.arguments)) < 400
-    chat = [{"role": "user", "content": f"{turn:0200}"} for turn in range(100)]
-    assert last.key == digest_of(last.name, {"args": [chat]}) + ".1"
+    assert last.key == digest_of(last.name, {"args": [[as_dict(f"{turn:0200}") for turn in range(100)]]}) + ".1"
     sound(ledger, loop)
+
+
+@pytest.mark.parametrize("make", [as_dict, as_model])
+def test_calls_that_are_made_together_share_no_copy(ledger, make):
+    got = []
+
+    def talk(ctx):
+        chat = [make("a"), make("b")]
+        ctx.call(got.append, chat)
+        ctx.map(got.append, [chat] * 3)
+
+    ledger.run(doing(talk))
+    assert len({id(chat[0]) for chat in got[1:]}) == 3
 
 
 def test_a_secret_that_is_learnt_later_is_masked_in_the_earlier_items(ledger, monkeypatch):
@@ -93,13 +121,14 @@ def test_a_secret_that_is_learnt_later_is_masked_in_the_earlier_items(ledger, mo
     assert list(ledger.calls("a"))[1]["arguments"]["args"][0][0] == "<secret:LATE_API_KEY>"
 
 
-def test_a_function_that_changes_an_early_item_is_caught_and_harms_nothing(ledger):
+@pytest.mark.parametrize("make", [as_dict, as_model])
+def test_a_function_that_changes_an_early_item_is_caught(ledger, make):
     def model(chat):
         if len(chat) == 5:
-            chat[0]["role"] = "system"
+            (chat[0] if make is as_dict else vars(chat[0]))["text"] = "other"
 
     with pytest.raises(BadInput, match="changed its argument chat"):
-        ledger.run(chatting(model, 6))
+        ledger.run(chatting(model, 6, make))
 
 
 def test_a_refusal_counts_the_shared_items_in_its_path(ledger):
