@@ -16,7 +16,7 @@ _EXACT_TYPES = orjson.OPT_PASSTHROUGH_SUBCLASS | orjson.OPT_PASSTHROUGH_DATACLAS
 
 
 class SeenList(ABC):
-    """Its methods get the list's `items`, and the `earlier` list whose first `shared` items are the same."""
+    """Its methods get the list's `items`, and an `earlier` one of its class whose first `shared` items are the same."""
 
     trees: list[Tree]
     hashed = 0  # how many items `hasher` has had, after the text `before`
@@ -25,15 +25,15 @@ class SeenList(ABC):
     is_in_use = False  # its copy is with a function that has not returned
 
     @abstractmethod
-    def shared_with(self, earlier: Self, items: list[Any]) -> int:
+    def shared_with(self, earlier: Any, items: list[Any]) -> int:
         """How many items the two surely begin with in common."""
 
     @abstractmethod
-    def remember(self, items: list[Any], earlier: Self | None, shared: int) -> bool:
+    def remember(self, items: list[Any], earlier: Any, shared: int) -> bool:
         """Once it has its `trees`. False if those are not simply the items' own, as when one is masked."""
 
     @abstractmethod
-    def copy(self, items: list[Any], earlier: Self | None, shared: int) -> list[Any]:
+    def copy(self, items: list[Any], earlier: Any, shared: int) -> list[Any]:
         """For the called function. Once that has returned, the items that it left unchanged go on to the next."""
 
     def is_intact(self, copy: Any) -> bool:
