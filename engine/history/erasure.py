@@ -7,6 +7,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
+from functools import cache, partial
 from typing import Any, NamedTuple, cast
 
 from ...events.chain import GENESIS, Row, payload_of, seal
@@ -189,9 +190,15 @@ def drafts(reader: Reader, found: Plan, by: str = "", why: str = "") -> dict[str
     fields = {id: _summary(reader, last) for id, last in found.last_rows.items()}
     holders: defaultdict[str, set[str]] = defaultdict(set)
     if any(each["memory_count"] for each in fields.values()):
+        with_callers = cache(partial(_with_callers, reader))
         for id, holder in reader.log.erasures.recalls(fields):
-            holders[id].add(holder)
+            holders[id].update(with_callers(holder))
     return {id: Erased(run_id=id, by=by, why=why, recalled_by=sorted(holders[id]), **fields[id]) for id in fields}
+
+
+def _with_callers(reader: Reader, run_id: str) -> list[str]:
+    """They are given what a child found, and it cannot be erased without them."""
+    return [run_id, *(id for id in _opening(reader, run_id).callers if reader.exists(id))]
 
 
 def _summary(reader: Reader, last: Row) -> dict[str, Any]:

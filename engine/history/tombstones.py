@@ -28,6 +28,7 @@ class Tombstone:
         paid: What the run's own calls cost, as in `Run.paid`.
         accounts: What the run spent from each account. The accounts still count it.
         recalled_by: The runs that were not erased with it and have recalled its memories, and so hold copies of them.
+            A child is named together with the runs above it.
     """
 
     id: str

@@ -95,7 +95,10 @@ def charges_of(rows: Iterable[Row]) -> dict[str, Charges]:
             with suppress(LedgerError, ValueError, TypeError, LookupError, AttributeError):  # as a rebuild skips it
                 accounts.index(execute, row)
         days = "SELECT day, nanos, tokens FROM charges WHERE account = ? ORDER BY day"
-        return {name: Charges(per=per, days=execute(days, name)) for name, per in execute("SELECT * FROM accounts")}
+        # A call with no reserve is charged without a row in `accounts`.
+        periods = dict.fromkeys((name for (name,) in execute("SELECT DISTINCT account FROM charges")), "")
+        periods.update(execute("SELECT name, per FROM accounts"))
+        return {name: Charges(per=per, days=execute(days, name)) for name, per in periods.items()}
 
 
 def with_periods(execute: Execute, charged: dict[str, Charges]) -> dict[str, Charges]:

@@ -12,8 +12,10 @@ from ..log import BUSY_TIMEOUT
 from . import index, leftovers, schema
 from .database import Database
 
-_UNCOUNT = "UPDATE bank_counts SET amount = amount - ?3 WHERE scope = ?1 AND name = ?2"
-_UNTALLY = "UPDATE tallies SET tried = tried - ?4, succeeded = succeeded - ?3 * ?4 WHERE bank = ?1 AND strategy = ?2"
+# An erased memory's id may be used again, and an update that leaves `latest` as it was is taken for an edit by hand.
+_UNCOUNT = "UPDATE bank_counts SET amount = amount - ?3, latest = 0 WHERE scope = ?1 AND name = ?2"
+_UNTALLY = """UPDATE tallies SET tried = tried - ?4, succeeded = succeeded - ?3 * ?4, latest = 0
+    WHERE bank = ?1 AND strategy = ?2"""
 
 
 class SqliteErasures(erasing.Erasures):

@@ -139,6 +139,34 @@ def test_a_tombstone_says_what_went_and_names_the_runs_that_recalled_it(ledger, 
     assert holding(where, GONE) == set() and ledger.erase("a") == []
 
 
+def test_a_child_that_recalled_is_named_with_its_caller_so_that_both_can_be_erased(where):
+    recalling = doing(lambda ctx: ctx.recall(GONE)[0].text)
+    with Ledger(where) as ledger:
+        ledger.run(doing(lambda ctx: ctx.remember(GONE) and None), id="a")
+        ledger.run(doing(lambda ctx: ctx.child(recalling).state.out, name="caller"), id="b")
+        (erased,) = ledger.erase("a")
+        assert ids(ledger.erase(erased.recalled_by)) == ["b", "b/one-1"] and holding(where, GONE) == set()
+
+
+def test_a_cost_that_had_no_reserve_stays_in_the_account_after_a_rebuild(where):
+    unreserved = effect(abs, reserve=0, cost=lambda _: 0.25)
+    with Ledger(where) as ledger:
+        ledger.run(doing(lambda ctx: ctx.call(unreserved, 1), stop.account("team", usd=9, per="day")), id="a")
+        assert ledger.erase("a")[0].accounts == {"team": Spend(0.25)}
+        ledger.rebuild()
+        assert ledger.account("team") == Spend(0.25)
+
+
+@on_sqlite
+def test_the_index_stays_trusted_when_a_new_memory_gets_the_id_of_an_erased_one(where):
+    loop = doing(lambda ctx: ctx.remember("it worked", strategy="ask", success=True) and None)
+    with Ledger(where) as ledger:
+        ledger.run(loop)
+        ledger.erase(ledger.run(loop).id)
+        ledger.run(loop)
+        assert sql(where, "SELECT * FROM index_seal") == [(1,)]
+
+
 def test_an_imported_run_is_charged_to_no_account_by_its_tombstone(ledger, tmp_path):
     export_run(ledger, "a", tmp_path / "a.jsonl")
     with Ledger(":memory:") as other:
