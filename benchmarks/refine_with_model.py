@@ -1,16 +1,18 @@
 """What a language model gains in `refine` from a stage's instructions, and from the lessons of earlier runs.
 
-    python benchmarks/refine_with_model.py URL MODEL
+    python benchmarks/refine_with_model.py URL MODEL [instructions|lessons]
 
 URL is an OpenAI-compatible endpoint, such as http://127.0.0.1:8080/v1. It gets 72 short requests.
 
 Each notice breaks one rule of a house style. The checker names the fault but not the rule, and the model has one try.
-The lessons come from the model's own runs, with the instructions, on other notices.
+The lessons come from the model's own runs, with the instructions, on two other notices.
 """
 
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
+from itertools import compress, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,9 +20,8 @@ from loopledger.engine import CallFailed, Ledger
 from loopledger.engine.chat import chat
 from loopledger.loops.refine import Stage, prompts, refine_loop
 
-WARMING = 3  # of each rule's notices fill the bank, and are not counted
-EVENTS = ["tour", "concert", "workshop", "lecture", "dinner", "film", "course", "match", "auction", "show"]
-NUMBERS = [3, 8, 5, 11, 7, 10, 2, 9, 4, 6]
+EVENTS = {"lecture": 11, "dinner": 7, "film": 10, "course": 2, "match": 9, "auction": 4, "show": 6}
+EARLIER_EVENTS = {"tour": 3, "concert": 8}
 
 
 class Rule(NamedTuple):
@@ -32,7 +33,7 @@ class Rule(NamedTuple):
     right: str
 
 
-RULES = {
+FOR_INSTRUCTIONS = {
     "ending": Rule(
         "The notice lacks our contact details.",
         'End the notice with "Call 4471."',
@@ -52,10 +53,30 @@ RULES = {
         "The {} has room for {} guests.",
     ),
 }
+FOR_LESSONS = {
+    "ending": Rule(
+        "The notice lacks our thanks.",
+        'End the notice with "Many thanks!"',
+        "The {} is on floor {}.",
+        "The {} is on floor {}. Many thanks!",
+    ),
+    "opening": Rule(
+        "The notice lacks our heading.",
+        'Begin the notice with "Update:"',
+        "The {} ends at {}.",
+        "Update: The {} ends at {}.",
+    ),
+    "wording": Rule(
+        "The notice uses a word that is too casual.",
+        'Replace "bucks" with "dollars".',
+        "The {} costs {} bucks each.",
+        "The {} costs {} dollars each.",
+    ),
+}
 
 
-def mends(ledger: Ledger, refiner: Any, rule: Rule, notice: int, *, told: bool, bank: str | None) -> bool:
-    wrong, right = (text.format(EVENTS[notice], NUMBERS[notice]) for text in (rule.wrong, rule.right))
+def mends(ledger: Ledger, refiner: Any, rule: Rule, event: tuple[str, int], told: bool, bank: str | None) -> bool:
+    wrong, right = rule.wrong.format(*event), rule.right.format(*event)
 
     def check(draft: str) -> dict[str, Any]:
         return {"passed": draft.lower().split() == right.lower().split(), "feedback": rule.feedback}
@@ -70,30 +91,33 @@ def mends(ledger: Ledger, refiner: Any, rule: Rule, notice: int, *, told: bool, 
         return False
 
 
-def measure(refiner: Any, rule: Rule) -> Counter[str]:
-    """Each notice meets the same bank."""
-    mended = Counter[str]()
-    with Ledger(":memory:") as taught, tempfile.TemporaryDirectory() as folder:
-        for notice in range(WARMING):
-            mends(taught, refiner, rule, notice, told=True, bank="house")
-        for notice in range(WARMING, len(EVENTS)):
-            taught.backup(copy := Path(folder, f"{notice}.db"))
-            with Ledger(copy) as ledger:
-                mended["notices"] += 1
-                mended["with neither"] += mends(ledger, refiner, rule, notice, told=False, bank=None)
-                mended["with instructions"] += mends(ledger, refiner, rule, notice, told=True, bank=None)
-                mended["with lessons"] += mends(ledger, refiner, rule, notice, told=False, bank="house")
-    return mended
+def instructions(refiner: Any) -> Iterator[tuple[str, bool, bool]]:
+    """For each notice, its rule and whether it was mended without and with them."""
+    with Ledger(":memory:") as ledger:
+        for (name, rule), event in product(FOR_INSTRUCTIONS.items(), EVENTS.items()):
+            off, on = (mends(ledger, refiner, rule, event, told, None) for told in (False, True))
+            yield name, off, on
 
 
-def main(url: str, model: str) -> None:
-    ask = chat(model, base_url=url, price=(0, 0), max_tokens=32, temperature=0, prompt=prompts.next_draft)
-    total = Counter[str]()
-    for name, rule in RULES.items():
-        total.update(mended := measure(ask.then(prompts.read_draft), rule))
-        print(f"{name}: {dict(mended)}", flush=True)
-    print(f"all: {dict(total)}")
+def lessons(refiner: Any) -> Iterator[tuple[str, bool, bool]]:
+    """The same, with no instructions. Each notice meets the same bank."""
+    for name, rule in FOR_LESSONS.items():
+        with Ledger(":memory:") as taught, tempfile.TemporaryDirectory() as folder:
+            for event in EARLIER_EVENTS.items():
+                mends(taught, refiner, rule, event, True, "house")
+            for event in list(EVENTS.items())[:4]:
+                taught.backup(copy := Path(folder, f"{event[0]}.db"))
+                with Ledger(copy) as ledger:
+                    off, on = (mends(ledger, refiner, rule, event, False, bank) for bank in (None, "house"))
+                yield name, off, on
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if len(sys.argv) == 3 else sys.exit(__doc__)
+    parts = {"instructions": instructions, "lessons": lessons}
+    if len(sys.argv) < 3 or not parts.keys() >= set(sys.argv[3:]):
+        sys.exit(__doc__)
+    ask = chat(sys.argv[2], base_url=sys.argv[1], price=(0, 0), max_tokens=32, temperature=0, prompt=prompts.next_draft)
+    for part in sys.argv[3:] or parts:
+        rules, off, on = zip(*parts[part](ask.then(prompts.read_draft)), strict=True)
+        by_rule = dict(Counter(compress(rules, on)))
+        print(f"{part}: of {len(rules)} notices, {sum(off)} mended without, and {sum(on)} with {by_rule}", flush=True)

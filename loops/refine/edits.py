@@ -10,14 +10,13 @@ from pydantic import TypeAdapter
 _EDIT = 800  # characters that are kept
 _LONG_LINE = 160
 _COMPARED = 1000  # lines, between the first that differs and the last
+_HUNK = re.compile(r"((?:^- .*\n)*)((?:^\+ .*\n)*)", re.MULTILINE)
 
 
 def edit_between(old: Any, new: Any) -> str:
     """The lines that went, each after `- `, and those that came, after `+ `. A long line counts as its sentences."""
     before, after = _lines(old), _lines(new)
-    same = next(
-        (n for n, (a, b) in enumerate(zip(before, after, strict=False)) if a != b), min(len(before), len(after))
-    )
+    same = _shared(before, after)
     before, after = before[same:], after[same:]
     while before and after and before[-1] == after[-1]:
         del before[-1], after[-1]
@@ -26,6 +25,31 @@ def edit_between(old: Any, new: Any) -> str:
         if kind != "equal":
             changed += [*(f"- {line}" for line in before[a:b]), *(f"+ {line}" for line in after[c:d])]
     return shortened("\n".join(changed), _EDIT)
+
+
+def in_words(edit: str) -> str:
+    """Just the words that changed: a small model cannot read a diff, and copies any whole line that it is shown."""
+    hunks = [[re.sub(r"(?m)^[-+] ", "", lines).strip() for lines in hunk] for hunk in _HUNK.findall(f"{edit}\n")]
+    return ", ".join(_change(old, new) for old, new in hunks if old != new) or "change the spacing"
+
+
+def _change(old: str, new: str) -> str:
+    before, after = re.findall(r"\s+|\S+", old), re.findall(r"\s+|\S+", new)
+    start = _shared(before, after)
+    end = _shared(before[start:][::-1], after[start:][::-1])
+    gone, came = ("".join(words[start : len(words) - end]).strip() for words in (before, after))
+    if gone:
+        return f'replace "{gone}" with "{came}"' if came else f'remove "{gone}"'
+    if not came:
+        return "change the spacing"
+    previous = "".join(before[:start]).split()
+    place = "" if not old else " at the end" if not end else f' after "{previous[-1]}"' if previous else " at the start"
+    return f'add "{came}"{place}'
+
+
+def _shared(one: list[str], other: list[str]) -> int:
+    """How many items they begin with alike."""
+    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
 def _lines(draft: Any) -> list[str]:

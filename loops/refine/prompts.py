@@ -4,6 +4,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from ..metrics import MetricError, read_score
+from .edits import in_words
 from .state import Feedback, Lesson
 
 if TYPE_CHECKING:
@@ -11,8 +12,6 @@ if TYPE_CHECKING:
 
 _ONLY = "Reply with the complete draft and nothing else: no introduction and no comment."
 _REWRITE = "Rewrite the draft. Fix what the feedback names and keep the rest. Reply only with the complete new draft."
-_TAGGED = re.compile(r"<draft>\s*(\S.*)</draft>", re.DOTALL)
-_HUNK = re.compile(r"((?:^- .*\n)*)((?:^\+ .*\n)*)", re.MULTILINE)
 _FENCED = re.compile(r"(`{3,})[\w+-]*[ \t]*\r?\n((?:(?!^\1).)*)^\1", re.DOTALL | re.MULTILINE)
 
 
@@ -39,7 +38,7 @@ def next_draft(draft: str, feedback: Feedback) -> str:
         *(f"{heading}:\n{text.rstrip()}" for heading, text in background.items() if text),
         f"<draft>\n{draft}\n</draft>",
         f"Feedback ({feedback.stage} stage, score {feedback.confidence:.2f} out of 1): {feedback.text}",
-        "\n".join(map(_in_words, feedback.lessons)),
+        "\n".join(map(_advice, feedback.lessons)),
         feedback.instructions,
         variant if feedback.variant else "",
         _REWRITE,
@@ -47,18 +46,9 @@ def next_draft(draft: str, feedback: Feedback) -> str:
     return "\n\n".join(filter(None, paragraphs))
 
 
-def _in_words(lesson: Lesson) -> str:
-    """A small model cannot read a diff."""
-    changes: list[str] = []
-    for hunk in _HUNK.findall(f"{lesson.edit}\n"):
-        old, new = (re.sub(r"(?m)^[-+] ", "", lines).strip() for lines in hunk)
-        if old or new:
-            changes += [
-                f'replace "{old}" with "{new}"' if old and new else f'add "{new}"' if new else f'remove "{old}"'
-            ]
+def _advice(lesson: Lesson) -> str:
     outcome = "helped" if lesson.helped else "did not help"
-    edit = ", ".join(changes) or "change only blank lines"
-    return f'Where the feedback was "{lesson.feedback}", this edit {outcome}: {edit}'
+    return f'Where the feedback was "{lesson.feedback}", this edit {outcome}: {in_words(lesson.edit)}'
 
 
 def judgement(task: str, draft: str) -> str:
@@ -73,7 +63,8 @@ def judgement(task: str, draft: str) -> str:
 def read_draft(reply: "Reply") -> str:
     """The reply's text, without the prompt's tags or a code fence round the whole of it."""
     text = reply.whole_text().strip()
-    text = tagged[1].strip() if (tagged := _TAGGED.fullmatch(text)) else text
+    if text.startswith("<draft>"):
+        text = re.sub(r"</draft>?$", "", text.removeprefix("<draft>")).strip() or text
     return fenced[2] if (fenced := _FENCED.fullmatch(text)) else text
 
 

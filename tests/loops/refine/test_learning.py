@@ -9,7 +9,7 @@ import pytest
 
 from loopledger.engine import BadInput, CallFailed, Ledger, effect, stop
 from loopledger.loops.refine import Stage, Validator, refine_loop
-from loopledger.loops.refine.edits import edit_between
+from loopledger.loops.refine.edits import edit_between, in_words
 from loopledger.tools.cli import main
 
 from ...chat_server import chat_server, completion
@@ -226,3 +226,18 @@ def test_commands_and_a_chat_model_are_told_the_lessons_and_the_instructions(tmp
     }.items():
         assert main([*usual, "--refine", "cat", "--stage-validator", wrong]) == 2
         assert said in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("It costs 5 bucks each.", "It costs 5 dollars each.", 'replace "bucks" with "dollars"'),
+        ("We open at 9.", "Note: We open at 9.", 'add "Note:" at the start'),
+        ("We open at 9.", "We open at 9. Come in!", 'add "Come in!" at the end'),
+        ("We open at 9.", "We open daily at 9.", 'add "daily" after "open"'),
+        ("a\nb\nc", "c", 'remove "a\nb"'),
+        ("a b", "a  b\n\n", "change the spacing"),
+    ],
+)
+def test_a_model_is_told_just_the_words_that_an_edit_changed(old, new, words):
+    assert in_words(edit_between(old, new)) == words
