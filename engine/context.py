@@ -16,7 +16,7 @@ from ..events.errors import BadInput, ValueRefused, near
 from ..events.models import Embedded, Observation, Rule
 from ..events.values.codec import json_only
 from ..events.values.masking import Secrets
-from ..events.values.tree import Tree, decode, encode
+from ..events.values.tree import Tree, decode, encode, encode_at
 from ..projections import Measurement, Memory, Pareto, Spend
 from ..projections.endings import kept, left
 from ..projections.limits import dollar_limit
@@ -224,10 +224,7 @@ class Context(Generic[S]):
                 for name in declared
             }
         if candidate is not None:
-            try:
-                candidate = self._recorder.runtime.secrets.mask(encode(candidate))
-            except ValueRefused as refusal:
-                raise refusal.under("candidate") from None
+            candidate = self._recorder.runtime.secrets.mask(encode_at(candidate, "candidate"))
         self._decided.observations.append(
             Observation(
                 score=score,

@@ -5,13 +5,11 @@ import logging
 import os
 import secrets
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import islice
 from typing import Any, Self, TypeVar, overload
 
 from pydantic import BaseModel
 
-from ..events.errors import BadInput, StorageFailed
 from ..events.lifecycle import Status
 from ..events.models import Event, Rule
 from ..events.reader import LAST
@@ -28,6 +26,7 @@ from .execution.runner import Runner
 from .execution.start import Start, check_count, checked_tags
 from .execution.worker import Worker
 from .history.attempts import Attempt, CallQuery, attempts
+from .history.backup import back_up
 from .history.bank import Bank
 from .history.erasure import Choice, erase
 from .history.filters import Time
@@ -498,23 +497,7 @@ class Ledger:
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy the whole ledger to a new SQLite file at `path`. It is safe while runs go on, and never overwrites."""
-        if os.path.lexists(path):
-            raise BadInput(f"{os.fspath(path)} already exists. A backup never overwrites a file.")
-        folder = os.path.dirname(os.path.abspath(path))
-        partial = os.path.join(folder, f".{secrets.token_hex(8)}.partial")
-        if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
-            raise BadInput(f"cannot write {os.fspath(path)}: its folder is missing or read-only.")
-        try:
-            self._log.backup(partial)
-            os.replace(partial, path)
-        except OSError as error:
-            raise BadInput(f"cannot write {os.fspath(path)!r}: {error.strerror}.") from None
-        except StorageFailed as error:
-            raise StorageFailed(str(error).replace(partial, os.fspath(path))) from None
-        finally:
-            for suffix in ("", "-journal", "-wal", "-shm"):
-                with suppress(OSError):
-                    os.remove(partial + suffix)
+        back_up(self._log, path)
 
 
 def reader_of(ledger: Ledger) -> Reader:

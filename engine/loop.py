@@ -238,10 +238,14 @@ def _check_table(loop: str, phases: Mapping[str, Sequence[str]]) -> None:
             raise BadInput(f"phase {phase!r} of loop {loop!r} is unreachable. List it in the next= of another phase.")
 
 
-def check_can_stop(loop: Loop[Any], rules: Sequence[Rule]) -> None:
-    """Refuse stop rules that could never be reached. All but a timeout and a budget wait for an iteration's end."""
+def check_objectives(loop: Loop[Any], rules: Sequence[Rule]) -> None:
     if not loop.objectives and any(rule.kind == "pareto_stable" for rule in rules):
         raise BadInput(f"loop {loop.name!r} stops on a stable Pareto front, but declares no objectives=")
+
+
+def check_can_stop(loop: Loop[Any], rules: Sequence[Rule]) -> None:
+    """Refuse stop rules that could never be reached. All but a timeout and a budget wait for an iteration's end."""
+    check_objectives(loop, rules)
     table = phase_table(loop)
     first = next(iter(table))
     returning: set[str] = set()

@@ -16,7 +16,7 @@ from ...events.values.state import StateCodec, Trees
 from ...events.values.tree import decode
 from ...projections import LoopState, dream
 from ..calls.fingerprint import code_of
-from ..loop import Loop, checked_rules, internals, phase_table
+from ..loop import Loop, check_objectives, checked_rules, internals, phase_table
 from .source import reference_to
 
 S = TypeVar("S", bound=BaseModel)
@@ -25,8 +25,7 @@ _known: WeakValueDictionary[tuple[str, str], Loop[Any]] = WeakValueDictionary()
 
 def definition_of(loop: Loop[Any]) -> Definition:
     table, known = phase_table(loop), internals(loop)
-    if not loop.objectives and any(rule.kind == "pareto_stable" for rule in loop.stop):
-        raise BadInput(f"loop {loop.name!r} stops on a stable Pareto front, but declares no objectives=")
+    check_objectives(loop, loop.stop)
     if known.code is None:
         known.code, known.schema = (
             code_of([*loop.phases.values(), *filter(None, [known.closing_function])]),

@@ -12,8 +12,7 @@ from uuid import UUID
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import SchemaError
 
-from ...events.errors import BadInput, ValueRefused
-from ...events.values.tree import encode
+from ...events.errors import BadInput
 
 _FORMATS: dict[str, type] = {
     "time": datetime.time,
@@ -24,13 +23,6 @@ _FORMATS: dict[str, type] = {
     "ipv4": IPv4Address,
     "ipv6": IPv6Address,
 }
-
-
-def tree_of(value: Any, path: str) -> Any:
-    try:
-        return encode(value)
-    except ValueRefused as refusal:
-        raise refusal.under(path) from None
 
 
 def check_against(schema: Any, value: Any, what: str) -> None:

@@ -13,7 +13,7 @@ from ...events.lifecycle import WAITS
 from ...events.models import Paused, Queued
 from ...events.storage.inbox import ANSWERS, Message, answer_key
 from ...events.values.masking import Secrets, refuse_secret
-from ...events.values.tree import Tree, decode
+from ...events.values.tree import Tree, decode, encode_at
 from ...projections import LoopState
 from ..calls.arrivals import arrivals
 from ..calls.waits import check_name, now
@@ -21,7 +21,7 @@ from ..journal import holding
 from ..questions import OpenQuestion, open_questions
 from ..store import RunStore
 from .readiness import is_scheduled
-from .schema_check import check_against, tree_of
+from .schema_check import check_against
 
 
 def answer(store: RunStore, run_id: str, value: Any, question: str | None, by: str | None, why: str) -> None:
@@ -91,7 +91,7 @@ def _checked(value: Any, schema: Tree, what: str, secrets: Secrets) -> Tree:
         plain = to_jsonable_python(value, round_trip=True)
     except (PydanticSerializationError, ValueError) as error:
         raise BadInput(f"{what} must be JSON, or a model, within 100 levels of nesting: {error}") from None
-    tree = tree_of(plain, what)  # first, since a schema's check follows any depth
+    tree = encode_at(plain, what)  # first, since a schema's check follows any depth
     check_fits(tree, what)
     if schema:
         check_against(decode(schema), plain, what)

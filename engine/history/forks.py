@@ -7,13 +7,13 @@ from typing import Any, cast
 from ...events.errors import BadInput, near
 from ...events.models import Forked, Parent, Rerun, Rule
 from ...events.values.masking import Secrets, refuse_secret
-from ...events.values.tree import Tree, decode
+from ...events.values.tree import Tree, decode, encode_at
 from ...events.values.untagged import jsonable
 from ...projections import LoopState
 from ...projections.recorded_calls import RecordedCall, Turn
 from ..calls.reruns import FAILED, Source, Survey, tip
 from ..execution.revision import new_overrides
-from ..execution.schema_check import check_against, tree_of
+from ..execution.schema_check import check_against
 from ..execution.start import check_count, checked_seed, checked_tags, new_uid
 from ..journal import Journal, holding
 from .reader import Reader
@@ -171,7 +171,7 @@ def _result(source: Source, call: RecordedCall, seq: int, value: Any, redo: list
     _check_reachable(call, redo)
     schema = decode(source.schemas.get(call.record.name) or {})
     value = as_meant(value, [schema], schema.get("$defs", {}))
-    tree = tree_of(value, what)
+    tree = encode_at(value, what)
     refuse_secret(Secrets(), what, tree)
     if schema:
         check_against(schema, jsonable(value, infinity=float), what)

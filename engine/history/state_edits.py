@@ -6,10 +6,10 @@ from typing import Any
 
 from ...events.errors import BadInput, near
 from ...events.values.masking import Secrets, refuse_secret
-from ...events.values.tree import Tree, decode, tag_of
+from ...events.values.tree import Tree, decode, encode_at, tag_of
 from ...events.values.untagged import jsonable
 from ...projections import LoopState
-from ..execution.schema_check import check_against, tree_of
+from ..execution.schema_check import check_against
 
 _SEQUENCES = ("$tuple", "$deque")
 
@@ -71,7 +71,7 @@ class _Edit:
         self._definitions, self._value, self._path = schema.get("$defs", {}), value, path
 
     def _new(self, schemas: list[Any]) -> Tree:
-        return tree_of(as_meant(self._value, schemas, self._definitions), self._path)
+        return encode_at(as_meant(self._value, schemas, self._definitions), self._path)
 
     def made(self, tree: Any, keys: list[str], place: str, schemas: list[Any]) -> Tree:
         """A copy of the tree at `place`, which has those `schemas`, with the new value at the end of the keys."""

@@ -82,6 +82,14 @@ def encode(value: Any, depth: int = 0) -> Tree:
     return _other(value, depth)
 
 
+def encode_at(value: Any, path: str) -> Tree:
+    """`encode`, where a refusal names the value by this path."""
+    try:
+        return encode(value)
+    except ValueRefused as refusal:
+        raise refusal.under(path) from None
+
+
 def _is_unicode(text: str) -> bool:
     try:
         text.encode()
