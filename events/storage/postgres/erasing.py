@@ -11,7 +11,7 @@ from .rows import is_stored
 from .server import Connection, executing, transaction
 
 _ERASE = "SELECT erase_runs(%s::text[], %s::bigint[], %s::bigint[], %b::bytea[], %b::bytea[])"
-_GRANTED = "SELECT has_function_privilege(%s, 'EXECUTE'), quote_ident(current_user)"
+_GRANTED = f"SELECT has_function_privilege(%s, 'EXECUTE'), {schema.IS_OPEN_TO_ALL}, quote_ident(current_user)"
 _NO_COUNT = """DELETE FROM bank_counts WHERE (scope, name) IN (
     SELECT scope, name FROM bank_counts WHERE scope = ANY(%s) GROUP BY 1, 2 HAVING sum(amount) <= 0)"""
 _NO_TALLY = """DELETE FROM tallies WHERE (scope, digest) IN (
@@ -25,11 +25,12 @@ class PostgresErasures(erasing.Erasures):
 
     def check_allowed(self) -> None:
         self._database.check_writable()
-        ((is_granted, role),) = self._database.query(_GRANTED, schema.ERASE_RUNS)
-        if not is_granted:
+        ((is_granted, is_open, role),) = self._database.query(_GRANTED, schema.ERASE_RUNS)
+        if is_open or not is_granted:
+            close = "REVOKE ALL ON FUNCTION erase_runs FROM PUBLIC; " * is_open
             raise BadInput(
                 f"the role {role} may not erase runs in {self._database.location}. The owner of its tables can allow "
-                f"that with: GRANT EXECUTE ON FUNCTION erase_runs TO {role}"
+                f"that with: {close}GRANT EXECUTE ON FUNCTION erase_runs TO {role}"
             )
 
     def erase(self, last_rows: Sequence[Row], tombstones: erasing.Tombstones) -> None:

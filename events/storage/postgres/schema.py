@@ -17,6 +17,10 @@ from .session import GRANTED_LOCKS, LOCK
 IS_FIRST = cast(LiteralString, f"kind IN {FIRST_KINDS}")
 ERASE_RUNS = "erase_runs(text[], bigint[], bigint[], bytea[], bytea[])"
 
+# A dump that is restored without its grants lets every role call the function, and that must not count as a grant.
+IS_OPEN_TO_ALL = f"""EXISTS (SELECT FROM pg_proc WHERE oid = '{ERASE_RUNS}'::regprocedure
+    AND has_function_privilege('public', oid, 'EXECUTE') AND NOT pg_has_role(session_user, proowner, 'MEMBER'))"""
+
 _OWNER = "SELECT relowner::regrole::text FROM pg_class WHERE oid = 'events'::regclass"
 _MARK = "loopledger "  # with the schema's number, the comment on `events`
 
@@ -38,6 +42,9 @@ _PARTS: dict[str, LiteralString] = {
     # It runs as the owner of `events`, so it must find no table of its caller's. Others never see the trigger off.
     "erase_runs": f"""CREATE OR REPLACE FUNCTION {ERASE_RUNS} RETURNS void LANGUAGE plpgsql SECURITY DEFINER AS $$
         BEGIN
+            IF {IS_OPEN_TO_ALL} THEN
+                RAISE insufficient_privilege USING MESSAGE = 'erase_runs needs a grant to a role, and none to PUBLIC';
+            END IF;
             ALTER TABLE events DISABLE TRIGGER events_append_only;
             DELETE FROM events WHERE run_id = ANY($1);
             ALTER TABLE events ENABLE ALWAYS TRIGGER events_append_only;
@@ -45,9 +52,14 @@ _PARTS: dict[str, LiteralString] = {
                 SELECT id, 1, 'erased', version, at, 0, 0, '', convert_from(payload, 'UTF8'), hash
                 FROM unnest($1, $2, $3, $4, $5) AS tombstones(id, version, at, payload, hash);
         END $$;
-        DO $$ BEGIN
+        DO $$ DECLARE given text; BEGIN
             EXECUTE format('ALTER FUNCTION erase_runs SET search_path = %I, pg_temp', current_schema());
             EXECUTE format('ALTER FUNCTION erase_runs OWNER TO %s', ({_OWNER}));
+            FOR given IN SELECT DISTINCT grantee::regrole::text FROM pg_proc, aclexplode(proacl)
+                WHERE oid = '{ERASE_RUNS}'::regprocedure AND grantee NOT IN (0, proowner)
+            LOOP  -- those to whom default privileges give every new function
+                EXECUTE format('REVOKE ALL ON FUNCTION erase_runs FROM %s CASCADE', given);
+            END LOOP;
         END $$;
         REVOKE ALL ON FUNCTION erase_runs FROM PUBLIC""",
     **{name: spelt(statement.format(**_TYPES, narrow="")) for name, statement in tables.TABLES.items()},
