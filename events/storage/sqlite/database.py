@@ -72,8 +72,7 @@ class Database:
             file.use_wal(self.connection())
             if condition != "ready":
                 self._migrate()
-            with suppress(sqlite3.OperationalError):  # `erase` says why, and runs must go on meanwhile
-                leftovers.remove(self.connection())
+            leftovers.remove_if_possible(self.connection(), self.path)
         if not self.in_memory:
             self._inode = os.stat(self.path).st_ino
             self._mark_in_use(self.connection())

@@ -42,7 +42,10 @@ class SqliteErasures(erasing.Erasures):
             db.executemany(schema.INSERT_AT, [(pos, *row) for pos, row in enumerate(tombstones(execute), last + 1)])
             leftovers.note(db)
 
-        self._database.write(work)
+        try:
+            self._database.write(work)
+        except StorageFailed as error:
+            raise StorageFailed(f"nothing was erased. {error}") from error
 
     def clean_up(self) -> None:
         """The writers' lock is given up between tries, so that runs go on while a reader is waited for."""
@@ -54,8 +57,10 @@ class SqliteErasures(erasing.Erasures):
                     if leftovers.remove(database.connection()):
                         return
             except sqlite3.Error as error:
-                advice = "Removing them needs free space of twice the ledger's size. Mend the cause, and erase again."
-                raise StorageFailed(f"{what}: {error}. {advice}") from error
+                raise StorageFailed(
+                    f"{what}: {error}. Removing them needs room for a copy of the ledger beside it, and for another in "
+                    "the temporary folder, which SQLITE_TMPDIR can name. Mend the cause, and erase again."
+                ) from error
             if time.monotonic() > deadline:
                 raise StorageFailed(f"{what}: another program has kept a transaction open. End that, and erase again.")
             time.sleep(0.2)

@@ -1,5 +1,7 @@
 import os
 import re
+import resource
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -9,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -26,7 +29,7 @@ from loopledger.events.storage.sqlite import file, leftovers
 from loopledger.tools import export_run, import_run
 
 from ...events.storage.test_log_contract import sql
-from ...faults.processes import Child
+from ...faults.processes import Child, in_child
 from ..phases import doing
 from .customers import GONE, KEPT, embed, helper, holding, is_postgres, serve, support, tables
 
@@ -420,11 +423,40 @@ def test_a_reader_that_keeps_the_old_pages_is_reported_and_erasing_again_finishe
         assert ledger.erase("a") == [] and holding(where, GONE) == set()
 
 
+@on_sqlite
+def test_a_disk_that_is_too_small_for_the_clean_up_is_not_left_full(ledger, where, monkeypatch):
+    killed(where, sqlite_erasing.SqliteErasures, "clean_up")
+    size = os.path.getsize(where)
+
+    def erase():
+        shutil.disk_usage = lambda _: SimpleNamespace(free=size)
+        with Ledger(where) as other:
+            assert "leftovers" in tables(where)  # opening does not try what cannot fit
+            sql(where, "PRAGMA wal_checkpoint(TRUNCATE)")
+            resource.setrlimit(resource.RLIMIT_FSIZE, (size // 2, size // 2))
+            with pytest.raises(StorageFailed, match=r"bytes are still .* SQLITE_TMPDIR"):
+                other.erase("a")
+            return os.path.getsize(where + "-wal")
+
+    assert in_child(erase) == 0
+    assert ledger.erase("a") == [] and holding(where, GONE) == set()
+
+
 @on_postgres
-def test_erasing_needs_a_grant_of_its_own(ledger, where, postgres_server):
+@pytest.mark.parametrize("restored_without_grants", [False, True])
+def test_erasing_needs_a_grant_of_its_own(where, postgres_server, restored_without_grants):
     role = f"runner_{os.urandom(4).hex()}"
-    sql(where, f"CREATE ROLE {role} LOGIN PASSWORD 'runner'; GRANT ALL ON ALL TABLES IN SCHEMA public TO {role}")
+    sql(where, f"CREATE ROLE {role} LOGIN PASSWORD 'runner'")
+    for what in ("TABLES", "FUNCTIONS"):
+        sql(where, f"ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT ALL ON {what} TO {role}")
+    with Ledger(where) as owner:
+        serve(owner, "a", GONE)
+        if restored_without_grants:
+            sql(where, "GRANT EXECUTE ON FUNCTION erase_runs TO PUBLIC")
+        assert owner.erase(owner.run(helper, {"name": GONE}).id)
     as_runner = where.replace(f"tests:{postgres_server.password}", f"{role}:runner")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        sql(as_runner, "SELECT erase_runs('{a}', '{1}', '{1}', '{x}', '{x}')")
     with Ledger(as_runner) as runner:
         runner.start(support, {"name": GONE}, id="waiting")
         with pytest.raises(BadInput, match="may not erase") as refusal:

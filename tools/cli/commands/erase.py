@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from rich.cells import cell_len, set_cell_size
 
-from ....engine import BadInput, Damaged, Ledger, Tombstone
+from ....engine import BadInput, Damaged, Ledger, StorageFailed, Tombstone
 from ....engine.records import Choice, Records
 from ...wording import count, erasure, one_line
 from ..options import DEFAULT_DB, Db, Json, known_ids, writing
@@ -37,15 +37,24 @@ def command(
     if len(tags) < len(set(tag or ())):
         raise BadInput("a run has one value for each tag, so give each --tag's key once.")
     with writing(db) as ledger:
-        for earlier in filter(None, map(Records(ledger).tombstone, run_ids or ())):
+        records, choice = Records(ledger), Choice(run_ids or None, tags, before, forks, cancel)
+        for earlier in filter(None, map(records.tombstone, run_ids or ())):
             note(one_line(f"Run {earlier.id!r} was already {erasure(earlier)}."))
-        if yes:
-            erased = ledger.erase(run_ids or None, tags=tags, before=before, by=by, why=why, forks=forks, cancel=cancel)
-        else:
-            shown = Records(ledger).to_erase(Choice(run_ids or None, tags, before, forks, cancel))
-            if shown:
+        if not yes:
+            if shown := records.to_erase(choice):
                 _confirm(ledger, shown)
-            erased = ledger.erase([each.id for each in shown], by=by, why=why, cancel=cancel)  # and no newer match
+            choice = Choice([each.id for each in shown], cancel=cancel)  # and no newer match
+        known = set(records.erased_ids())
+        try:
+            erased = ledger.erase(**choice._asdict(), by=by, why=why)
+        except StorageFailed:  # if only their bytes are left, the next try will not name the runs
+            if gone := [*filter(None, (records.tombstone(id) for id in records.erased_ids() if id not in known))]:
+                _report(gone, as_json)
+            raise
+    _report(erased, as_json)
+
+
+def _report(erased: Sequence[Tombstone], as_json: bool) -> None:
     for each in erased:
         emit(tombstone_object(each)) if as_json else say(one_line(f"erased  {each.id}"))
     note(f"Erased {_totals(erased)}." if erased else "There was no run to erase.", *_copies(erased))

@@ -1,6 +1,8 @@
 import io
 import json
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -60,6 +62,16 @@ def test_erase_shows_what_would_go_and_takes_only_that(ledger, monkeypatch):
     assert cli(*erase).out == "erased  a\nerased  a/helper-1\n" and ledger.verify("newer").ok
     assert "already erased" in cli("erase", "a").err
     assert cli("erase", "--yes").status == cli(*erase, "--tag", f"customer={KEPT}", "--yes").status == 2
+
+
+@on_sqlite
+def test_the_runs_are_named_even_if_their_bytes_cannot_be_removed_yet(ledger, where, monkeypatch):
+    monkeypatch.setattr("loopledger.events.storage.sqlite.erasing.BUSY_TIMEOUT", 0)
+    with closing(sqlite3.connect(where, isolation_level=None)) as reader:
+        reader.execute("BEGIN").execute("SELECT count(*) FROM events").fetchall()
+        said = cli("erase", "a", "--yes")
+    assert (said.status, said.out) == (1, "erased  a\nerased  a/helper-1\n")
+    assert "recalled:\n  b\n" in said.err and "bytes are still" in said.err
 
 
 def test_every_command_tells_of_an_erased_run(ledger, where):
