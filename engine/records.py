@@ -24,6 +24,7 @@ from ..events.values.tree import Tree, decode, identical, tag_of
 from ..events.values.untagged import jsonable
 from ..projections import LoopState, Spend
 from ..projections.endings import Ending, due
+from ..projections.fields import Fields, trees_of
 from ..projections.limits import rule_text
 from ..projections.loop_state import fold
 from ..projections.rule_trial import RuleTrial
@@ -55,6 +56,7 @@ __all__ = ["AlreadyFinished", "Choice", "Fork", "Records", "RunErased", "Unfinis
 __all__ += ["lifecycle", "models"]  # the table of what each kind of event does, and the typed events
 __all__ += ["live_view_of", "machine_of", "view_of"]  # the fold behind a `Run`, and its machine
 __all__ += ["Tree", "decode", "difference", "dollars", "identical", "jsonable", "step_into", "tag_of"]  # stored values
+__all__ += ["Fields", "trees_of"]  # a state as the fold holds it, which costs nothing to keep
 __all__ += ["Attempt", "CallQuery", "Outcome", "holds", "made_whole"]  # calls, and events with whole values
 __all__ += ["count_embedded"]  # the memories of a bank that have a vector
 __all__ += [

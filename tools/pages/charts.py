@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from ...engine.records import Tree
+from ...engine.records import decode, difference
 from ...projections import LoopState
 from ..wording import figure, prose, round_dollars, shortened
 from .scales import Scale, Tick, scale
@@ -132,7 +132,7 @@ class FrontPoint(NamedTuple):
 class Front:
     """Two objectives make a scatter chart. Any other number get an axis each, with a line across them for a point."""
 
-    def __init__(self, view: LoopState, winner: Tree = None) -> None:
+    def __init__(self, view: LoopState, winner: object = None) -> None:
         """`winner` is the candidate that the loop chose, if that need not be the one with the best score."""
         pareto = view.pareto
         aims = [(shortened(name, 40), direction) for name, direction in pareto.directions.items()]
@@ -208,10 +208,12 @@ class Front:
         return Chart(x, y, line, dots=dots)
 
 
-def _best_entry(view: LoopState, winner: Tree) -> int | None:
+def _best_entry(view: LoopState, winner: object) -> int | None:
     """The latest point of the winner, or else the only one of the iteration that has the best score."""
     best, entries = view.stall.best, view.pareto.entries
-    candidate = winner if winner is not None else best and best.candidate
+    candidate = best and best.candidate
+    if winner is not None:
+        candidate = next((entry.candidate for entry in entries if not difference(decode(entry.candidate), winner)), ...)
     if candidate is not None:
         return next((at for at in reversed(range(len(entries))) if entries[at].candidate == candidate), None)
     found = [at for at, entry in enumerate(entries) if best and entry.iteration == best.iteration]

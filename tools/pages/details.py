@@ -8,7 +8,7 @@ from ...engine.records import Records, models
 from ...projections import Spend
 from ..outline import outline
 from ..wording import count
-from .entries import Entries
+from .entries import Entries, Unended
 from .iterations import Gatherer, Moment
 from .templating import Site, fill
 
@@ -40,6 +40,7 @@ def iteration_page(ledger: Ledger, id: str, number: int, part: int, live: str) -
             raise
         damage = error
     iteration = gatherer.current
+    unended = "ends in a later part" if shown[-1] < span[-1] else _unended(records, id)
     return fill(
         "iteration.html",
         **_frame(records, id, live),
@@ -51,8 +52,12 @@ def iteration_page(ledger: Ledger, id: str, number: int, part: int, live: str) -
         parts=-(-len(span) // _PART),
         damage=damage,
         forks=[fork for fork in records.forks(id) if min(fork.iteration, total) == iteration.number],
-        entries=Entries(records.unfinished_output(id), is_open and records.held(id), _TEXT // len(shown) // 4),
+        entries=Entries(records.unfinished_output(id), unended, _TEXT // len(shown) // 4),
     )
+
+
+def _unended(records: Records, id: str) -> Unended:
+    return "running" if records.held(id) else "unfinished"
 
 
 def _unsettled(records: Records, id: str) -> dict[int, Spend]:
@@ -66,12 +71,12 @@ def event_page(ledger: Ledger, id: str, seq: int, live: str) -> str:
     """Any event of a call gives the whole call, with all its attempts."""
     records = Records(ledger)
     view = records.view(id, _checked(records, id, seq) - 1)
-    before = view.state
+    before = view.fields
     (event,) = records.advance(id, view, seq)
     page = _frame(records, id, live) | {"event": event, "number": records.iteration_at(id, seq)}
-    page["entries"] = Entries(records.unfinished_output(id), records.held(id))
+    page["entries"] = Entries(records.unfinished_output(id), _unended(records, id))
     if not isinstance(event, models.CallEvent):
-        return fill("event.html", **page, call=None, moment=Moment(event, before, view.state))
+        return fill("event.html", **page, call=None, moment=Moment(event, before, view.fields))
     calls = view.open_step.calls
     outer = calls.get(event.within.partition("#")[0])
     view = records.view(id, calls[event.key].first - 1)

@@ -2,13 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
-from ...engine.records import Unfinished, models, rule_text
+from ...engine.records import Unfinished, models, rule_text, trees_of
 from ..changes import Change, changes
 from ..conversation import Request, Turn, request_of, turn_of
 from ..outline import WHOLE, Cutter
-from ..wording import about_wait, duration, error_text, event_values, origin, particulars, preview, shortened
+from ..wording import (
+    about_wait,
+    arguments_text,
+    duration,
+    error_text,
+    event_values,
+    origin,
+    particulars,
+    preview,
+    shortened,
+)
 from .iterations import Attempt, Call, Moment, Step
 
 _VALUES = 8  # with the next two, how many are shown on a tight page
@@ -18,9 +28,11 @@ _TITLES = {"slept": "Sleeps", "listened": "Listens", "expired": "Wakes", "waitin
 
 T = TypeVar("T")
 Fact = tuple[str, str]
+Unended = Literal["running", "unfinished", "ends in a later part"]  # what is said of a call or a step with no end
 
 
 class CallEntry(NamedTuple):
+    hint: str  # the start of its arguments, to tell it from the next
     outcome: str
     took: int
     repeated: int  # how many messages an earlier request had, which are not among `turns`
@@ -47,22 +59,25 @@ class Bar(NamedTuple):
 
 
 class Entries:
-    def __init__(self, outputs: Sequence[Unfinished], is_running: bool, room: int = WHOLE) -> None:
-        self.room, self._is_running = room, is_running
+    def __init__(self, outputs: Sequence[Unfinished], unended: Unended, room: int = WHOLE) -> None:
+        self.room, self.unended = room, unended
         self._outputs: dict[tuple[int, str], list[Unfinished]] = {}
         for output in outputs:
             self._outputs.setdefault((output.step, output.call), []).append(output)
 
     def call(self, call: Call) -> CallEntry:
         cutter, end = Cutter(self.room), call.end
-        request = request_of(call.first.name, call.arguments)
-        repeated = 0 if self.room == WHOLE else _repeated(request, request_of(call.first.name, call.previous))
+        request, previous = (request_of(call.first.name, each) for each in (call.arguments, call.previous))
+        repeated = 0 if self.room == WHOLE else _repeated(request, previous)
         repeated += len(request.messages[repeated:]) - len(_last(request.messages[repeated:], _TURNS, cutter))
         cutter.has_cut |= call.arguments is None
         earlier = request.messages[:repeated] if call.went_wrong and cutter.fits(repeated, _TURNS) else []
         cutter.has_cut |= len(earlier) < repeated
         turns = [*map(turn_of, request.messages[repeated:])]
         others = [] if call.child and request.others == [("", None)] else request.labelled()
+        if repeated and not call.went_wrong:  # a chat's settings and tools are shown where they change
+            others = [other for other in others if other not in previous.labelled()]
+        hint = "" if request.messages or call.child else shortened(arguments_text(call.arguments, 50), 100)
         facts = [(label, cutter.value(value)) for label, value in _first(others, cutter)]
         for attempt in _last(call.attempts, _ATTEMPTS, cutter):
             label = f"attempt {call.attempts.index(attempt) + 1}" if call.attempts[1:] else "error"
@@ -87,11 +102,11 @@ class Entries:
         shown = (
             [Turn(shortened(who), cutter.text(text)) for who, text in part] for part in (map(turn_of, earlier), turns)
         )
-        return CallEntry(outcome, took, repeated, next(shown), next(shown), facts, cutter.has_cut)
+        return CallEntry(hint, outcome, took, repeated, next(shown), next(shown), facts, cutter.has_cut)
 
     def _outcome(self, call: Call) -> str:
         if not (end := call.end):
-            return "cut off" if call.attempts[-1].is_lost else "running" if self._is_running else "no result"
+            return "cut off" if call.attempts[-1].is_lost else self.unended
         if call.is_replaced or (end.outcome == "ok" and call.went_wrong):
             return "replaced" if call.is_replaced else "retried"
         return {"retry": "failed", "cut": "cut off"}.get(end.outcome, end.outcome)
@@ -99,7 +114,7 @@ class Entries:
     def moment(self, moment: Moment) -> MomentEntry:
         event, cutter = moment.event, Cutter(self.room)
         facts = [*_first([*event_values(event, cutter.value)], cutter), *_limits(event, cutter)]
-        changed = changes(moment.before, moment.after, cutter) if moment.before is not moment.after else []
+        changed = changes(trees_of(moment.before), trees_of(moment.after), cutter)
         title = _TITLES.get(event.kind, event.kind.capitalize())
         return MomentEntry(title, shortened(_summary(event), 200), facts, changed, cutter.has_cut)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...engine.records import Tree, models
+from ...engine.records import Fields, Tree, models
 from ...projections import LoopState, Spend
 
 _FREE = Spend()
@@ -15,8 +15,8 @@ class Moment(NamedTuple):
     """Any event but a call's, with the state on either side of it."""
 
     event: models.Event
-    before: dict[str, Tree]
-    after: dict[str, Tree]
+    before: Fields
+    after: Fields
     kind: str = "moment"
 
 
@@ -116,7 +116,7 @@ class Gatherer:
         self.current = Iteration(0, 0)
         self.cost = self.paid_twice = _FREE  # of the last event, and of all
         self._step: Step | None = None
-        self._state, self._active, self._charged = view.state, view.active, view.spending.charged
+        self._fields, self._active, self._charged = view.fields, view.active, view.spending.charged
 
     def add(self, event: models.Event, view: LoopState) -> Iteration | None:
         """`view` is the run just after the event. If that begins an iteration, this gives the one before."""
@@ -142,8 +142,8 @@ class Gatherer:
         if step and isinstance(event, models.CallEvent):
             self._call(step, event, view)
         else:
-            self._moment(Moment(event, self._state, view.state), view)
-        self._state, self._active, self._charged = view.state, event.active, charged
+            self._moment(Moment(event, self._fields, view.fields), view)
+        self._fields, self._active, self._charged = view.fields, event.active, charged
         return done if done and done.first else None
 
     def _call(self, step: Step, event: models.CallEvent, view: LoopState) -> None:

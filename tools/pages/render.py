@@ -58,9 +58,8 @@ def run_page(ledger: Ledger, id: str, live: str | None = None, kept: Collection[
         run, status = latest, latest.status
     outputs, forks = records.unfinished_output(id), records.forks(id)
     unsettled = records.unsettled(view) if verification.ok else {}
-    summary = RunSummary(
-        view.seq, id, Timeline(view, site, Entries(outputs, status == "running"), forks, unsettled, kept)
-    )
+    entries = Entries(outputs, "running" if status == "running" else "unfinished")
+    summary = RunSummary(view.seq, id, Timeline(view, site, entries, forks, unsettled, kept))
     for event in records.stored_events(id, view.seq):
         summary.apply(event)
     view, timeline = summary.view, summary.timeline

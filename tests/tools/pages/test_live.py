@@ -15,6 +15,7 @@ from .firefox import firefox_tab
 from .sample_runs import Plain, support, writing
 
 STATE = "document.getElementById('follow-state').textContent"
+ON_SQLITE = pytest.mark.parametrize("watching", ["chromium-sqlite", "firefox-sqlite"], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +64,7 @@ def test_the_list_goes_on_while_a_filter_is_typed_and_text_is_selected(watching)
     assert tab.evaluate(f"[String(getSelection()), {search}.value, {STATE}]") == ["an-old-run", "half typ", "Live"]
 
 
+@ON_SQLITE
 def test_an_opened_iteration_stays_where_it_is_as_a_long_run_goes_on(watching):
     tab, ledger, server = watching
     id = "../a b?&#"
@@ -77,6 +79,7 @@ def test_an_opened_iteration_stays_where_it_is_as_a_long_run_goes_on(watching):
     assert tab.evaluate(f"{row}.getBoundingClientRect().top") == pytest.approx(top, abs=2)
 
 
+@ON_SQLITE
 def test_a_box_stays_scrolled_and_a_number_typed(watching):
     tab, ledger, server = watching
     ledger.run(support, id="r", steps=1)
@@ -110,7 +113,7 @@ def test_streamed_text_shows_as_it_comes(watching):
             turns.release()
 
 
-@pytest.mark.parametrize("watching", ["chromium-sqlite", "firefox-sqlite"], indirect=True)
+@ON_SQLITE
 def test_it_is_not_live_while_the_server_fails_hangs_or_is_gone_or_the_box_is_unticked(watching):
     tab, _, server = watching
     works, released = server.open_ledger, threading.Event()

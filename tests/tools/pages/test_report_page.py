@@ -260,7 +260,7 @@ def test_a_call_in_flight_shows_as_running_and_in_a_copy_as_interrupted(ledger, 
     assert "Running wait, in iteration 1" in pages[0]
     with Ledger(tmp_path / "copy.db", readonly=True) as copy:
         page = opened("r", copy)
-    assert texts(page, "#verdict h2, .call .tag") == ["Interrupted in wait, in iteration 1", "no result"]
+    assert texts(page, "#verdict h2, .call .tag") == ["Interrupted in wait, in iteration 1", "unfinished"]
     assert texts(page, ".big")[2] == "$3.00"
 
 

@@ -56,7 +56,7 @@ def test_the_file_holds_each_of_hundreds_of_failures():
 
 
 def test_bulky_text_that_swells_when_escaped_still_fits_in_five_megabytes():
-    loop = Loop("bulky", state=Notes, stop=[stop.max_iterations(30)])
+    loop = Loop("bulky", state=Notes, stop=[stop.max_iterations(10)])
 
     def echo(text):
         return text

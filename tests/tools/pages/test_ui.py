@@ -1,9 +1,12 @@
 import json
 import re
+import shutil
 import signal
 import subprocess
 import sys
+from collections import Counter
 from contextlib import closing, suppress
+from html import unescape
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -14,6 +17,7 @@ from loopledger.engine import CallFailed, Ledger, Loop, stop
 from loopledger.tools import report
 from loopledger.tools.cli import main
 
+from .browsing import serving
 from .sample_runs import Plain, rewrite
 
 
@@ -205,3 +209,28 @@ def test_nothing_is_served_without_the_token_in_the_printed_address(server, ledg
     for path in ("/", "/run?id=private", "/wrong/", "/wrong/run?id=private", "/%C3%A9/"):
         status, body = ask(root, path)
         assert status == 403 and "private" not in body and server.token not in body
+
+
+def test_an_attempt_that_a_crash_cut_off_is_shown_as_paid_twice(server, ledger, polish):
+    ledger.run(polish, id="a")
+    ledger.fork("a", "b", at=2)  # in the middle of the first call, as after a crash
+    ledger.resume(polish, "b")
+    assert "$0.50 of it paid twice" in ask(server.url, "/run?id=b")[1]
+    html = ask(server.url, "/event?id=b&seq=2")[1]
+    assert "2 attempts · $0.75" in html and "It was cut off" in html and ">paid twice<" in html
+
+
+def test_the_links_in_a_ledger_with_every_kind_of_event_all_lead_to_pages(tmp_path):
+    copy = shutil.copy(Path(__file__).parents[2] / "compatibility/release_2/ledger.db", tmp_path)
+    waiting, seen, opened = ["./"], {"./"}, Counter()
+    with serving(copy) as server:
+        while waiting:
+            path = waiting.pop()
+            opened[kind := path.partition("&")[0]] += 1
+            if opened[kind] <= 2:
+                status, html = ask(server.url, "/" + path.removeprefix("./"))
+                links = {*map(unescape, re.findall('<a [^>]*href="([^"]+)"', html))}
+                assert status == 200 and all(f'id="{link[1:]}"' in html for link in links if link[0] == "#"), path
+                waiting += sorted(link for link in links - seen if link[0] != "#")
+                seen |= links
+    assert {kind.partition("?")[0] for kind in opened} == {"./", "run", "iteration", "event", "state", "calls", "diff"}
