@@ -79,6 +79,7 @@ class Step:
     moments: list[Moment] = field(default_factory=list[Moment])
     end: Moment | None = None
     cost: Spend = _FREE
+    inner_starts: dict[str, int] = field(default_factory=dict[str, int])  # the earliest in each call that is going
     left_out: int = 0  # calls and moments
     kind: str = "step"
 
@@ -158,10 +159,14 @@ class Gatherer:
         had_gone_wrong, last = call.went_wrong, call.attempts[-1] if call.attempts else None
         if last is None or last.ended is not None:
             self.paid_twice += last.cost if last and last.went_wrong and not call.child else _FREE
-            call.attempts.append(last := Attempt(event.active - (end.took if end and not end.served else 0)))
+            began = event.active - (end.took if end and not end.served else 0)  # a free call has no start on record
+            call.attempts.append(last := Attempt(min(began, step.inner_starts.pop(event.key, began))))
+            if outer := event.within.partition("#")[0]:
+                step.inner_starts[outer] = min(last.began, step.inner_starts.get(outer, last.began))
         last.cost += self.cost
         if end:
             last.ended, last.end = event.active, end
+            step.inner_starts.pop(event.key, None)
             whole.failures += call.went_wrong and not had_gone_wrong
             whole.kinds |= {"replaced"} if call.is_replaced else set()
             is_new = bool(view.rerun_at and not end.served)  # among those that a fork was served

@@ -29,6 +29,12 @@ def serving(where):
             server.shutdown()
 
 
+def follow(page, selector):
+    """Click, and wait until the next page has loaded."""
+    with page.expect_navigation():
+        page.click(selector)
+
+
 def texts(page, selector):
     return [" ".join(text.split()) for text in page.locator(selector).all_text_contents()]
 

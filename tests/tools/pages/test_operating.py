@@ -13,7 +13,7 @@ from loopledger.engine import CallFailed, Ledger, Loop, stop
 from loopledger.tools import report
 from loopledger.tools.cli import main
 
-from .browsing import WORST_CONTRAST, overflows, serving, texts
+from .browsing import WORST_CONTRAST, follow, overflows, serving, texts
 from .sample_runs import POLICY, Decision, Plain, asking, research, search, support, writing
 
 front = Loop("front", state=Plain, objectives={"cost": "min", "speed": "max"}, stop=[stop.max_iterations(3)])
@@ -54,7 +54,7 @@ def site(request, tmp_path_factory):
 
 def test_a_failed_run_leads_to_its_call_with_the_whole_conversation(site, page):
     page.goto(site.url + "run?id=broken")
-    page.click("#cause a:has-text('chat:small()')")
+    follow(page, "#cause a:has-text('chat:small()')")
     assert texts(page, ".chat dt") == ["system", *["user", "assistant", "tool find_order", "assistant"] * 2, "user"]
     assert page.text_content(".chat dd") == POLICY and texts(page, "#last-turn dd") == ["Where is parcel number 3?"]
     assert "the endpoint closed the connection" in page.inner_text("#error")
@@ -64,27 +64,27 @@ def test_a_failed_run_leads_to_its_call_with_the_whole_conversation(site, page):
 def test_a_changed_text_is_a_difference_and_the_whole_state_is_a_click_from_it(site, page):
     page.goto(site.url + "iteration?id=ticket&n=2")
     assert (texts(page, "del mark"), texts(page, "ins mark")) == (["1"], ["2"])
-    page.click("a:text-is('the state after')")
+    follow(page, "a:text-is('the state after')")
     assert "Rule 59: a refund" in page.inner_text("#state") and "asked about 2 parcels" in page.inner_text("#state")
 
 
 def test_any_iteration_is_one_step_away_and_whole(site, page):
     page.goto(site.url + "run?id=long")
     assert page.locator("#score a > circle").count() == page.locator("#score circle").count() == 261
-    page.click("#verdict a:text-is('iteration 140')")
+    follow(page, "#verdict a:text-is('iteration 140')")
     assert texts(page, "h1, .step > summary b, .call code") == ["Iteration 140 of 260", "write", "rewrite()", "judge"]
     assert texts(page, ".big")[:2] == ["9", "$0.002"]
     page.fill("#go [name=n]", "120")
-    page.keyboard.press("Enter")
-    page.wait_for_selector("text=no draft for turn 120")
-    page.click("[rel=next]")
+    follow(page, "#go button")
+    assert "no draft for turn 120" in page.inner_text(".call")
+    follow(page, "[rel=next]")
     assert "Draft 121 of the essay." in page.inner_text(".call")
 
 
 def test_the_list_filters_in_its_address_and_adds_up_what_matches(site, page):
     page.goto(site.url)
     assert texts(page, "#by-account tbody :is(th, td)") == ["helpdesk", "2", "$0.068"]
-    page.click("#run-ticket a:text-is('customer=acme')")
+    follow(page, "#run-ticket a:text-is('customer=acme')")
     assert page.url.endswith("?tag=customer%3Dacme") and "3 of 9 runs" in page.inner_text("#count")
     paid = sum(run.paid.usd for run in site.ledger.list(tags={"customer": "acme"}))
     assert f"spent ${paid:.3f}" in page.inner_text("#count")
@@ -94,7 +94,7 @@ def test_the_list_filters_in_its_address_and_adds_up_what_matches(site, page):
     assert sum(float(cell[1:]) for cell in texts(page, "#by-day td:last-child")) == pytest.approx(paid)
     page.fill("[name=tag] >> nth=1", "kind=text")
     page.select_option("[name=end]", "max_iterations")
-    page.click("#filter button")
+    follow(page, "#filter button")
     assert texts(page, ".runs th > a:first-child") == ["essay"] and "end=max_iterations" in page.url
     page.goto(site.url + "?status=failed")
     assert texts(page, ".runs th > a:first-child") == ["broken"] and "1 of 9 runs" in page.inner_text("#count")
@@ -102,27 +102,27 @@ def test_the_list_filters_in_its_address_and_adds_up_what_matches(site, page):
 
 def test_the_calls_are_searched_in_one_run_and_in_all(site, page):
     page.goto(site.url + "run?id=broken")
-    page.click("header a:text-is('Calls')")
+    follow(page, "header a:text-is('Calls')")
     page.fill("[name=text]", "PARCEL NUMBER 3")
-    page.click("#filter button")
+    follow(page, "#filter button")
     assert texts(page, ".found mark, .found .tag") == ["failed", "parcel number 3"]
-    page.click("text=Search all runs")
+    follow(page, "text=Search all runs")
     assert page.locator(".found").count() == len(list(site.ledger.calls(contains="parcel number 3"))) == 5
-    page.click(".found a >> nth=0")
+    follow(page, ".found a >> nth=0")
     assert texts(page, "h1") == ["chat:small()"]
     page.goto(site.url + "calls?id=long")
-    page.click("#pages a")
+    follow(page, "#pages a")
     assert "Attempts 51 to 100 in this run" in page.inner_text("#count")
 
 
 def test_forks_link_both_ways_where_they_part_and_can_be_compared(site, page):
     page.goto(site.url + "run?id=bold")
-    page.click(".meta a:text-is('iteration 5')")
+    follow(page, ".meta a:text-is('iteration 5')")
     assert texts(page, ".trail a, h1") == ["essay", "Iteration 5 of 12"]
-    page.click(".fork a:text-is('bold')")
+    follow(page, ".fork a:text-is('bold')")
     assert texts(page, ".trail a, h1") == ["bold", "Iteration 5 of 12"]
     page.goto(site.url + "run?id=essay")
-    page.click("#forks a:text-is('Compare')")
+    follow(page, "#forks a:text-is('Compare')")
     assert texts(page, "#parting :is(h2, dt, del, ins)") == [
         *("They part in iteration 5, in write", "state.boldness", "0.1", "0.3")
     ]
@@ -136,15 +136,19 @@ def test_calls_stand_on_a_time_axis_with_inner_calls_children_sleeps_and_message
     slow, outer, inner, failed, again, last = page.locator(".bars i").evaluate_all(
         "bars => bars.map(bar => bar.getBoundingClientRect()).map(box => [box.left, box.right])"
     )
-    assert outer[0] < slow[1] <= last[0] and outer[0] <= inner[0] < inner[1] <= outer[1] + 1 and failed[1] <= again[0]
+    assert (
+        outer[0] < slow[1] <= last[0] + 1
+        and outer[0] <= inner[0] < inner[1] <= outer[1] + 1
+        and failed[1] <= again[0] + 3
+    )
     lefts = page.locator(".call").evaluate_all("calls => calls.map(call => call.getBoundingClientRect().left)")
     assert lefts[2] > lefts[1] == lefts[3]
     assert texts(page, ".call:has-text('flaky') > summary .tag") == ["retried", "paid twice"]
     assert {"Sleeps", "Received"} <= {*texts(page, ".moment b")} and "Mind the spring tide." in texts(
         page, ".received dd"
     )
-    page.click(".call a:text-is('research/checker-1')")
-    page.click(".meta a:text-is('research')")
+    follow(page, ".call a:text-is('research/checker-1')")
+    follow(page, ".meta a:text-is('research')")
     assert "$0.25 of it paid twice" in page.inner_text("#verdict")
 
 

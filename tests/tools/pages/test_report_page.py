@@ -13,7 +13,7 @@ from loopledger.loops.spearpoint import Attempt, spearpoint_loop
 from loopledger.projections import Memory
 from loopledger.tools import report
 
-from .browsing import WORST_CONTRAST, overflows, texts
+from .browsing import WORST_CONTRAST, follow, overflows, texts
 
 HOSTILE = "</title></style></svg>\"'><img src=x onerror=alert(1)>{{7*7}}\x1b[31m\u202e=1+1"
 SPELT = HOSTILE.replace("\x1b", "\\x1b").replace("\u202e", "\\u202e")
@@ -176,7 +176,7 @@ def test_markup_and_escapes_stay_text_wherever_they_were_recorded(ledger, opened
         if visit == "file":
             page.goto(server.url)
             assert texts(page, ".runs th > a:first-child") == [SPELT] and page.locator("img").count() == 0
-            page.click(".runs th > a")
+            follow(page, ".runs th > a:first-child")
     other = urlencode({"a": HOSTILE, "b": ledger.fork(HOSTILE, "<img src=x>", at=3, state={"value": HOSTILE}).id})
     run = urlencode({"id": HOSTILE})
     events = (f"event?{run}&seq={seq}" for seq in range(2, ledger.get(HOSTILE).seq + 1))
