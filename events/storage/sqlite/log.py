@@ -12,7 +12,7 @@ from ..inbox import Inbox
 from ..log import Listener
 from ..runs import RunIndex
 from ..schedule import Schedule
-from . import file, schema
+from . import file, leftovers, schema
 from .bank import SqliteBankIndex
 from .database import Database
 from .erasing import SqliteErasures
@@ -51,8 +51,9 @@ class SqliteLog:
         def copy(source: sqlite3.Connection) -> None:
             try:
                 file.create_private(path)
-                with closing(sqlite3.connect(path)) as target:
+                with closing(sqlite3.connect(path, isolation_level=None)) as target:
                     source.backup(target)
+                    leftovers.remove(target)  # which are copied with the pages
             except sqlite3.Error as error:
                 raise file.backup_failed(error, path) from error
 

@@ -424,6 +424,15 @@ def test_a_reader_that_keeps_the_old_pages_is_reported_and_erasing_again_finishe
 
 
 @on_sqlite
+def test_a_backup_has_none_of_the_bytes_that_still_wait_to_be_removed(ledger, where, tmp_path):
+    killed(where, sqlite_erasing.SqliteErasures, "clean_up")
+    ledger.backup(copy := str(tmp_path / "copy.db"))
+    assert "runs.db" in holding(where, GONE) and holding(copy, GONE) == set()
+    with Ledger(copy, readonly=True) as restored:
+        assert_sound(restored)
+
+
+@on_sqlite
 def test_a_disk_that_is_too_small_for_the_clean_up_is_not_left_full(ledger, where, monkeypatch):
     killed(where, sqlite_erasing.SqliteErasures, "clean_up")
     size = os.path.getsize(where)
