@@ -16,6 +16,7 @@ Price = Sequence[float]
 Message = dict[str, Any]  # in OpenAI's chat format, which is what identifies a request and what people are shown
 
 _FREE = Meter((0, 0))
+_YES = ("true", "yes", "y", "ok", "approve", "approved")  # whoever types one of these alone means no refusal
 _TERMS = sorted(signature(effect).parameters.keys() - {"fn", "name", "returns", "mutates"})
 
 
@@ -123,10 +124,12 @@ class Recording:
             f"May the agent call {tool}? Answer true, false, or a refusal in words.",
             bool | str,
             timeout=self._approval_timeout,
-            default="The tool call was not approved in time.",
+            default="it was not approved in time.",
             data={"tool": tool, "args": arguments},
         )
-        return None if answer is True else answer or "The tool call was denied."
+        if str(answer).strip(" .!\n").casefold() in _YES:
+            return None
+        return f"The tool call was denied: {answer}" if answer else "The tool call was denied."
 
     async def unread(self) -> list[str]:
         found: list[str] = []

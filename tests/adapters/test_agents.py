@@ -151,8 +151,19 @@ def test_approvals_are_questions_that_wait_with_no_process(ledger, kit, tmp_path
             assert run.status == "waiting"
             ledger.answer("a", answer, question.id)
             run = ledger.resume(loop, "a")
-    assert run.state.output == "a x|The tool call was denied.|Too dear." and replays(ledger, loop)
+    assert run.state.output == "a x|The tool call was denied.|The tool call was denied: Too dear." and replays(
+        ledger, loop
+    )
     assert ((tmp_path / "looks").read_text(), len(server.requests)) == ("x\n", 2 + 2 * delegated)
+
+
+def test_a_typed_yes_approves_and_any_other_words_are_told_as_a_denial(ledger, kit, tmp_path):
+    with scripted([("look", {"thing": thing}) for thing in "xyz"], "{}") as server:
+        loop = kit.adapter.agent_loop(kit.agent(server, guarded=[noting(tmp_path / "looks")]))
+        run = ledger.run(loop, START, id="a")
+        for question, answer in zip(run.questions, ["Yes.", "True", "yes, if free"], strict=True):
+            ledger.answer("a", answer, question.id)
+        assert ledger.resume(loop, "a").state.output == "a x|a y|The tool call was denied: yes, if free"
 
 
 def test_an_approval_that_expires_is_denied(ledger, kit, tmp_path):
