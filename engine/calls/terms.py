@@ -80,7 +80,7 @@ def check_bounded(name: str, reserve: Reserve, rules: list[Rule]) -> None:
         if rule.kind not in ("budget", "account") or rule.assumed:
             continue
         if rule.limit is not None and "usd" in reserve.unbounded:
-            unit, how = "dollars", "effect(reserve=USD); for a shipped loop, --reserve or reserve_usd"
+            unit, how = "dollars", "effect(reserve=USD); for a ready-made loop, --reserve or reserve_usd"
         elif rule.tokens is not None and "tokens" in reserve.unbounded:
             unit, how = "tokens", "effect(reserve=Spend(usd=, tokens=)), or --reserve-tokens or reserve_tokens"
         else:

@@ -217,8 +217,9 @@ def _builds_itself(annotation: Any) -> bool:
 def _refusal(error: ValidationError, skip: int) -> ValueRefused:
     first = error.errors(include_url=False)[0]
     path = "".join(step_into(part) for part in first["loc"][skip:])
-    given = "" if first["type"] == "missing" else f" (got {type(first['input']).__name__})"
-    return ValueRefused(first["msg"] + given, path)
+    if first["type"] == "missing":
+        return ValueRefused("it is required, and no value was given for it", path)
+    return ValueRefused(f"{first['msg']} (got {type(first['input']).__name__})", path)
 
 
 def _drained(value: Any) -> Any:

@@ -92,6 +92,7 @@ def _details(event: models.Event, view: LoopState, has_turns: bool) -> Iterator[
             yield from _call(event, view, has_turns)
         case models.Asked():
             yield f"{event.question}: {event.text}"
+            yield "" if event.data is None else _value(event.data)
         case models.Answered():
             yield from (f"{event.question}: {_value(event.value)}", f"by {event.by}", event.why)
         case models.Failed():

@@ -20,7 +20,7 @@ from .many_runs import ExitStatus
 from .progress import Progress
 from .signals import Interruption
 from .terminal import emit, note, say
-from .views import position, run_line, run_view, sentence, tally
+from .views import failure, run_line, run_view, sentence, tally
 
 T = TypeVar("T")
 
@@ -96,7 +96,7 @@ class JobRunner:
         elif not run.error:
             say(*run_view(run, children=self._records.descendants(run)))
         if run.error:
-            note(f"Error: run {run.id!r} failed in {position(run)}: {described(run.error)}")
+            note(f"Error: run {run.id!r} {failure(run)}")
 
     def _advance(self, request: RunRequest) -> Run:
         before = self._records.last(request.id)

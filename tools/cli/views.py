@@ -12,7 +12,7 @@ from rich.text import Text
 
 from ...engine import Run, Spend
 from ...engine.records import lifecycle, rule_text, view_of
-from ..wording import brief, count, duration, loop_text, money, one_line, other_waits, safe, spent_text
+from ..wording import brief, clip, count, duration, loop_text, money, one_line, other_waits, safe, spent_text
 from .errors import described
 from .shipped import hook
 from .terminal import table
@@ -21,6 +21,7 @@ _COLOURS = {"finished": "green", "running": "cyan", "failed": "red", "interrupte
 _FRONT_ROWS = 20
 _CHILD_ROWS = 50
 _QUESTIONS = 10
+_DATA = 4000  # characters of a question's data
 
 
 def colour_of(status: str | None) -> str:
@@ -103,21 +104,33 @@ def position(run: Run) -> str:
     return f"phase {run.phase!r}, iteration {run.iterations + 1}"
 
 
+def failure(run: Run) -> str:
+    """Where it failed and why. A refusal names that place itself, and once is enough."""
+    place = f"phase {run.phase!r} of run {run.id!r}, iteration {run.iterations + 1}"
+    why = described(run.error) if run.error else ""
+    return f"failed in {position(run)}: " + why.replace(f"{place}: ", "").replace(f" (in {place})", "")
+
+
 def sentence(run: Run) -> str:
     place = position(run)
     if run.explanation:
         return one_line(run.explanation)
     if run.error:
-        return f"It failed in {place}: {described(run.error)}"
+        return f"It {failure(run)}"
     if run.status in lifecycle.WAITS or (run.question and run.status == "running"):
         lines = [
-            f"on question {one_line(each.id)}{_asked_by(run, each)}:\n{each.text}"
+            f"on question {one_line(each.id)}{_asked_by(run, each)}:\n{question_text(each)}"
             for each in run.questions[:_QUESTIONS]
         ]
         lines += [f"on {count(len(run.questions) - _QUESTIONS, 'more question')}"] * (len(run.questions) > _QUESTIONS)
         lines += [one_line(each) for each in other_waits(view_of(run))][:_QUESTIONS]
         return f"It is {run.status} in {place}, " + "\nand ".join(lines)
     return f"Its process died in {place}." if run.status == "interrupted" else f"It is {run.status} at {place}."
+
+
+def question_text(question: Any) -> str:
+    """With its data, such as the arguments of a tool that waits for approval."""
+    return question.text if question.data is None else f"{question.text}\n{clip(brief(question.data, None), _DATA)}"
 
 
 def _asked_by(run: Run, question: Any) -> str:

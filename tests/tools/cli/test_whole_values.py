@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import Field, TypeAdapter
 
-from loopledger.engine import CallFailed, Loop, stop
+from loopledger.engine import BadInput, CallFailed, Loop, stop
 from loopledger.tools.offers import shape
 
 from ..pages.sample_runs import POLICY, Decision, Plain, asking, support
@@ -46,6 +46,40 @@ def test_an_offered_answer_asks_for_its_value_and_never_records_another(ledger, 
             monkeypatch.setattr("loopledger.tools.cli.answers.note", lambda *_, line=typed: os.write(keyboard, line))
             assert cli(*words)[0] == status
     assert ledger.resume(asking(str), "-r").state.value == "Send another."
+
+
+def test_a_questions_data_is_shown_wherever_it_is_asked(ledger, cli, monkeypatch):
+    loop = Loop("approval", state=Plain, stop=[stop.max_iterations(1)])
+
+    @loop.phase
+    def ask(state, ctx):
+        ctx.ask("May it?", bool, data={"fee": 20, "ref": "\x1b[2J"})
+
+    ledger.run(loop, id="r")
+    data = '{"fee": 20, "ref": "\\u001b[2J"}'
+    assert data in cli("show", "r")[1] and data in cli("log", "r")[1]
+    prompts = []
+    monkeypatch.setattr("loopledger.tools.cli.commands.answer.asked_for", lambda *a: prompts.append(a[2]) or "true")
+    assert cli("answer", "r")[0] == 0 and prompts == [f"May it?\n{data}"]
+
+
+def test_calls_shows_a_chat_as_its_last_turn_unless_the_text_sought_is_elsewhere(ledger, cli):
+    ledger.run(support, id="r")
+    out = cli("calls", "r")[1]
+    assert "    user: Where is parcel number 2?\n    -> assistant: calls find_order(" in out and '"role"' not in out
+    assert "Rule 31: a refund" in cli("calls", "r", "--contains", "Rule 31:")[1]
+
+
+def test_a_refusal_names_its_place_once(ledger, cli):
+    loop = Loop("wrong", state=Plain, stop=[stop.max_iterations(1)])
+
+    @loop.phase
+    def misspell(state, ctx):
+        return {"valeu": 1}
+
+    with pytest.raises(BadInput):
+        ledger.run(loop, id="r")
+    assert cli("show", "r")[1].count("phase 'misspell'") == 1
 
 
 def test_an_offered_message_takes_its_value_at_the_end(ledger, cli):

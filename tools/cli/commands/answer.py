@@ -10,6 +10,7 @@ from ..hints import next_step
 from ..json_objects import run_object
 from ..options import DEFAULT_DB, Db, Json, RunId, writing
 from ..terminal import emit, say
+from ..views import question_text
 
 command_class = NegativeNumbers
 
@@ -31,6 +32,6 @@ def command(
     with writing(db) as ledger:
         if value is None:
             asked = Records(ledger).question(run_id, question)
-            value, question = asked_for("answer", asked.schema, asked.text), asked.id
+            value, question = asked_for("answer", asked.schema, question_text(asked)), asked.id
         run = answer_as_typed(ledger, run_id, value, question, by, why)
         emit(run_object(run)) if as_json else say(f"Run {run.id!r} has its answer.", *next_step(ledger, run, db))

@@ -42,7 +42,7 @@ def command(
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
-    """List the ReasoningBank's lessons, search it, or show where a lesson came from.
+    """List or search what runs have learnt, or show where a lesson came from.
 
     With no arguments it lists the lessons, or if there are none, the newest experiences.
     """

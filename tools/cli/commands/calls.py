@@ -14,6 +14,7 @@ from rich.text import Text
 from ....engine import BadInput, Run, Spend
 from ....engine.records import Attempt, CallQuery, Outcome, Records, dollars, jsonable, view_of
 from ...audit.call_totals import Total, grouping, totals
+from ...conversation import Turn, request_of, turn_of
 from ...export.spreadsheet import write_csv
 from ...wording import arguments_text, clock, count, duration, money, one_line, preview, shortened, spent_text
 from ..errors import print_error
@@ -130,12 +131,23 @@ def _listed(attempts: Sequence[Attempt], text: str) -> list[RenderableType]:
     heading, *padded = ("  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows)
     lines: list[RenderableType] = [Text(heading, "bold")] * bool(attempts)
     for line, attempt in zip(padded, attempts, strict=True):
-        end = attempt.end
-        given = end and (f"{end.error.type}: {end.error.message}" if end.error else preview(end.result, _SEARCHED))
-        lines += [line, Text(f"    ({_part(arguments_text(attempt.arguments, _SEARCHED), text)})", "dim")]
-        if end and given and (end.error or end.outcome == "ok"):
-            lines.append(Text(f"    -> {_part(given, text)}", "red" if end.error else "dim"))
+        end, chat = attempt.end, request_of(attempt.event.name, attempt.arguments)
+        turn = turn_of(chat.messages[-1]) if chat.messages else None
+        sent = _said(turn, text) or f"({_part(arguments_text(attempt.arguments, _SEARCHED), text)})"
+        lines += [line, Text(f"    {sent}", "dim")]
+        if end and end.error:
+            lines.append(Text(f"    -> {_part(f'{end.error.type}: {end.error.message}', text)}", "red"))
+        elif end and end.outcome == "ok":
+            given = _said(chat.reply(end.result), text) or _part(preview(end.result, _SEARCHED), text)
+            lines.append(Text(f"    -> {given}", "dim"))
     return lines
+
+
+def _said(turn: Turn | None, text: str) -> str | None:
+    """A turn of a chat stands for the whole value, unless the text that is looked for is elsewhere."""
+    if turn is None or text not in turn.text.casefold():
+        return None
+    return f"{one_line(turn.speaker, _VALUE)}: {_part(turn.text, text)}"
 
 
 def _cells(attempt: Attempt) -> list[str]:

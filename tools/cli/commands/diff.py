@@ -40,7 +40,8 @@ def command(
     if as_json:
         emit(found)
         return
-    say(f"They share their first {count(found.shared, 'event')}." if found.shared else "They share no events.")
+    shared = "event" if found.shared == 1 else count(found.shared, "event")
+    say(f"They share their first {shared}." if found.shared else "They share no events.")
     say(one_line(_parting(found)))
     if found.parting and found.parting.seq_a and found.parting.seq_b:
         say("", table(["Where they part", a, b], [_row(found.parting)]))

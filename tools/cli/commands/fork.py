@@ -95,10 +95,12 @@ def _rerun(ledger: Ledger, run_id: str, seq: int) -> models.Rerun | None:
 
 def _outlook(ledger: Ledger, rerun: models.Rerun) -> Iterator[str]:
     again, cost = count(rerun.calls, "call"), money(Spend.exactly(rerun.nanos, rerun.tokens))
-    yield f"It will make {again} again for sure" + (f", which cost {cost} the first time." if rerun.calls else ".")
+    if rerun.calls:
+        yield f"It will redo {again}, which cost {cost} the first time."
     for seq, _ in rerun.results:
         yield one_line(f"It replaces the result of {_call_at(ledger, rerun.source.run_id, seq)}, at event {seq}.")
-    yield "A call that it asks for as before is otherwise served from the record, at no cost. A new one is made."
+    others = "Other calls" if rerun.calls or rerun.results else "Calls"
+    yield f"{others} that are the same as before get their recorded results, at no cost. Only new ones are paid for."
 
 
 def _call_at(ledger: Ledger, run_id: str, seq: int) -> str:

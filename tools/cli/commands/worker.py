@@ -18,7 +18,9 @@ from ..views import run_line
 
 
 def command(
-    loops: Annotated[list[str], typer.Argument(metavar="LOOP...", help="Each as file.py:name or module:name.")],
+    loops: Annotated[
+        list[str], typer.Argument(metavar="LOOP", help="One or more, each as file.py:name or module:name.")
+    ],
     concurrency: Annotated[int, typer.Option(metavar="N", min=1, help="How many runs it works on at once.")] = 8,
     until_idle: Annotated[bool, typer.Option("--until-idle", help="End once no run is ready or running.")] = False,
     db: Db = DEFAULT_DB,
@@ -27,6 +29,7 @@ def command(
     """Run every ready run of these loops, and print each as it halts or ends.
 
     SIGTERM or Ctrl-C lets the calls in flight finish, and leaves the runs ready for another worker.
+    For loops that need `deps`, call `ledger.work` from Python instead.
     """
     for name in SHIPPED:
         if name in loops:
