@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .sql import Execute, Sql
 
-_EVENTS_APART = 256  # at least
+_EVENTS_APART = 512  # at least
 _BYTES_AN_EVENT = 16  # at most, so the larger a run's state is, the fewer are kept
 
 # It asks for the event, since the run may have been erased meanwhile.

@@ -48,7 +48,7 @@ def is_quick_at_any_event(ledger, id="long"):
     def get(at):
         assert ledger.get(id, at=at).state["n"] == at - 1
 
-    return max(len(rows_read(ledger, lambda at=at: get(at))) for at in range(1, 1400, 97)) < 400
+    return max(len(rows_read(ledger, lambda at=at: get(at))) for at in range(1, 1400, 97)) < 650
 
 
 def test_a_past_event_of_a_long_run_is_reached_from_a_snapshot_near_it(where):
