@@ -1,12 +1,12 @@
 """For `log --full`: all that an event holds, beneath its line."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from textwrap import indent
 
 from rich.text import Text
 
-from ...engine.records import Tree, models
+from ...engine.records import Tree, Unfinished, models
 from ...projections import LoopState
 from ..changes import changes
 from ..conversation import request_of, turn_of
@@ -20,8 +20,9 @@ _COLOURS = {"-": "red", "+": "green"}
 class FullValues:
     """It is told of every event, shown or not. A chat's messages are printed once, though each request repeats them."""
 
-    def __init__(self, view: LoopState) -> None:
+    def __init__(self, view: LoopState, outputs: Sequence[Unfinished]) -> None:
         self._before = self._state = view.state
+        self._outputs, self._step = outputs, view.steps
         self._arguments: dict[str, Tree] = {}  # of the calls that have not ended, by key
         self._ended: Tree = None
         self._printed: set[str] = set()  # those of the calls whose arguments have been printed
@@ -29,6 +30,7 @@ class FullValues:
 
     def note(self, event: models.Event, view: LoopState) -> None:
         self._before, self._state = self._state, view.state
+        self._step = view.steps
         if isinstance(event, models.Step):
             self._arguments, self._printed = {}, set()
         elif isinstance(event, models.CallEvent):
@@ -60,6 +62,9 @@ class FullValues:
                 yield "earlier", f"{count(same, 'message')}, as at event {seq}"
             yield from map(turn_of, request.messages[same:])
             yield from ((label, outline(value)) for label, value in request.labelled())
+            for output in self._outputs:
+                if (output.step, output.call) == (self._step, event.key):
+                    yield f"attempt {output.attempt} got as far as", output.text
         if isinstance(event, models.CallFinished):
             if event.error:
                 yield from event_values(event, outline)

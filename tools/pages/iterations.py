@@ -52,6 +52,11 @@ class Call:
         return self.attempts[-1].end
 
     @property
+    def seqs(self) -> list[int]:
+        """Of the events that have its arguments, and the errors and result of its latest attempts."""
+        return sorted({self.first.seq, *(attempt.end.seq for attempt in self.attempts[-20:] if attempt.end)})
+
+    @property
     def cost(self) -> Spend:
         return sum((attempt.cost for attempt in self.attempts), _FREE)
 

@@ -30,6 +30,10 @@ class Site(NamedTuple):
     def command(self, name: str, id: str, *flags: object) -> str:
         return self.line(words_for(name, [id], *map(str, flags)))
 
+    def log_command(self, id: str, seqs: list[int]) -> str:
+        """Prints those events whole."""
+        return self.command("log", id, "--full", *(word for seq in seqs for word in ("--event", seq)))
+
 
 def url(page: str, /, **query: object) -> str:
     """Empty values are left out."""

@@ -26,6 +26,7 @@ def test_full_gives_what_the_lines_cut_and_each_message_once(ledger, cli):
     for words in (["--event", "15"], ["--kind", "failed"], ["--iteration", "3"]):
         out = cli("log", "r", "--full", *words)[1]
         assert last_rule in out and "parcel number 3?" in out and "raise ConnectionError" in out
+        assert "got as far as: I am sorry, your parcel" in out
     assert cli("log", "r", "--event", "4", "--json")[1]["seq"] == 4
     assert "its events are 1 to 16" in cli("log", "r", "--event", "17")[2]
 

@@ -126,7 +126,7 @@ def test_it_is_not_live_while_the_server_fails_hangs_or_is_gone_or_the_box_is_un
         return works()
 
     tab.goto(server.url)
-    for server.open_ledger, said in ((fails, "Server error, as of"), (works, "Live"), (hangs, "Waiting, as of")):
+    for server.open_ledger, said in ((fails, "Server error, as of"), (works, "Live"), (hangs, "Behind, as of")):
         until(tab, f"{STATE}.startsWith({said!r})")
     released.set()
     until(tab, f"{STATE} === 'Live'")

@@ -189,9 +189,11 @@ def test_the_files_commands_work_in_any_folder_and_record_nothing(site, opened, 
     assert '{"verdict": "publish" or "hold", "note"?: text}' in page.inner_text(".offer")
     assert main(shlex.split(page.text_content(".offer .command"))[1:]) == 2
     assert "the answer is missing" in capsys.readouterr().err and site.ledger.get("question").question
-    commands = opened("ticket", site.ledger).locator(".command").all_text_contents()
-    assert [main(shlex.split(command)[1:]) for command in commands[:2]] == [0, 0]
-    assert POLICY.splitlines()[-1] in capsys.readouterr().out
+    page = opened("ticket", site.ledger)
+    for place in ("#record", ".call:has-text('order 7 was lost')"):
+        assert main(shlex.split(page.locator(f"{place} .command").last.text_content())[1:]) == 0
+    printed = capsys.readouterr().out
+    assert POLICY.splitlines()[-1] in printed and "I have looked it up: order 7 was lost" in printed
 
 
 def test_once_answered_the_top_of_the_page_says_so(ledger, opened):

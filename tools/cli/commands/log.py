@@ -56,14 +56,14 @@ def command(
         view = records.view(run_id, min(first - 1, now.seq))
         if full and view.open_step.calls:  # a call's arguments are in its first event
             view = records.view(run_id, min(call.first for call in view.open_step.calls.values()) - 1)
-        values = FullValues(view) if full and field is None else None
+        values = FullValues(view, records.unfinished_output(run_id)) if full and field is None else None
         chunks = ChunkLines(run_id)
         is_whole = not (kind or phase or iteration or event_seqs or contains or field is not None)
         on_chunk = (emit if as_json else chunks.show) if is_whole else bool
         events = records.follow(run_id, view, on_chunk) if follow else records.advance(run_id, view)
         if event_seqs:
             events = islice(events, max(0, max(event_seqs) - view.seq))
-        unfinished = records.unfinished_output(run_id) if is_whole and not (follow or as_json or after) else []
+        unfinished = records.unfinished_output(run_id) if is_whole and not (follow or as_json or after or full) else []
         found = ((event, None) for event in events) if field is None else _values(events, view, path)
         lines, shown, is_cut = EventLines(now, full), False, False
         for event, value in found:

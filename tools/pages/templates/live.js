@@ -9,7 +9,7 @@ let patience = 15000 + 4 * performance.now();
 
 function showState() {
   const isOld = Date.now() - confirmed > FRESH;
-  const cause = !follow.checked ? "Paused" : trouble || (isOld ? "Waiting" : "");
+  const cause = !follow.checked ? "Paused" : trouble || (isOld ? "Behind" : "");
   const text = cause ? `${cause}, as of ${new Date(confirmed).toISOString().slice(11, 19)} UTC` : "Live";
   if (state.textContent !== text) state.textContent = text;
   state.className = cause && follow.checked ? "stale" : "";
