@@ -22,15 +22,27 @@ def _by_place(arguments: Tree) -> dict[int | str, Tree]:
     return dict(enumerate(args), **arguments.get("kwargs", {}))
 
 
+def _length(tree: Tree) -> int:
+    return len(tree) if tree.__class__ is list else 0
+
+
+def _items_in(call: tuple[int, Tree]) -> int:
+    _, arguments = call
+    return sum(map(_length, (*arguments["args"], *arguments.get("kwargs", {}).values())))
+
+
 def _continuing(earlier: Tree, arguments: Tree) -> Tree | None:
-    """The delta, if a list among the arguments goes on from the one in its place, as a chat does."""
+    """The delta, if a list goes on from the one in its place, as a chat does, and little else has changed."""
     old, new = _by_place(earlier), _by_place(arguments)
     if list(old) != list(new) or not identical(earlier.get("bound"), arguments.get("bound")):
         return None
-    lists = (key for key, value in new.items() if value.__class__ is list is old[key].__class__)
+    lists = (key for key, value in new.items() if 0 < _length(value) <= 2 * _length(old[key]))
     if not (edits := {key: delta for key in lists if (delta := continued(old[key], new[key], 2))}):
         return None
-    edits |= {key: diff(old[key], new[key], 2) for key in new.keys() - edits if not identical(old[key], new[key])}
+    others = {key: new[key] for key in new.keys() - edits if not identical(old[key], new[key])}
+    if others and size(list(others.values())) >= _SMALL:
+        return None
+    edits |= others
     places = range(len(arguments["args"]))
     changed: dict[str, Tree] = {}
     if any(place in edits for place in places):
@@ -41,7 +53,7 @@ def _continuing(earlier: Tree, arguments: Tree) -> Tree | None:
 
 
 def _smallest(recent: _Recent, arguments: Tree) -> tuple[int | None, Tree]:
-    for seq, earlier in reversed(recent):
+    for seq, earlier in sorted(recent[::-1], key=_items_in, reverse=True):  # the longest chat first, then the latest
         if delta := _continuing(earlier, arguments):
             return seq, delta
     base, stored, least = None, arguments, size(arguments)

@@ -1,6 +1,7 @@
 """A list that a call was given, kept so that the next call's can be compared with it and copied quickly."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from itertools import compress, count
 from operator import ne
 from typing import Any, Self
@@ -72,12 +73,18 @@ class _Json(SeenList):
         copies: list[Any] = []
         if earlier and not earlier.is_in_use:
             copies, earlier._copies = earlier._copies[:shared], []
-        if copies != self.trees[: len(copies)]:
+        if copies and not self._begins_with(copies):
             copies = []
         is_exact = is_json(rest := items[len(copies) :])
         copies += copied(rest)
         self._copies, self.is_in_use = copies.copy() if is_exact else [], True
         return copies
+
+    def _begins_with(self, items: list[Any]) -> bool:
+        with suppress(orjson.JSONEncodeError):
+            text = memoryview(orjson.dumps(items, option=_EXACT_TYPES))
+            return self._text.startswith(text[:-1]) and items == self.trees[: len(items)]
+        return False
 
 
 class _Objects(SeenList):

@@ -49,20 +49,22 @@ def appended(length: int, items: list[Tree]) -> Tree:
 
 
 def continued(old: list[Tree], new: list[Tree], depth: int = 0) -> Tree | None:
-    """The delta of a list that has kept all its items, or all but the last. It is quick if they share those."""
+    """The delta of a list that has changed only at its end. It is quick if the two share their other items.
+
+    The outcome must not depend on that sharing, since snapshots hold such deltas and are compared byte for byte.
+    """
     shared = min(len(old), len(new)) - 1
     if shared < max(1, len(old) - 2) or old[0] != new[0]:
         return None
     unsure = bytes(map(is_not, old, new)).rfind(1, 0, shared) + 1  # after which they are the very same objects
     if unsure and not identical(old[:unsure], new[:unsure]):
         return None
-    shared += old[shared] is new[shared]
+    shared += identical(old[shared], new[shared])
     if size(new[shared - 1]) < _SMALL and size(new[: min(shared, _SMALL)]) < _SMALL:
         return None
-    parts: list[Any] = [[0, shared]]
-    for place, item in enumerate(new[shared:], shared):
-        _add_item(parts, old, place, item, depth)
-    return {"$parts": parts}
+    if shared < len(old):
+        return _rearranged(old, new, shared, depth)
+    return appended(shared, new[shared:]) if shared < len(new) else {"$parts": [[0, shared]]}
 
 
 def edited(old: list[Tree], length: int, moved: dict[int, int], written: dict[int, Tree]) -> Tree:
@@ -151,11 +153,17 @@ def with_keys(old: dict[str, Tree], written: dict[str, Tree], dropped: list[str]
 def _list(old: list[Tree], new: list[Tree], depth: int) -> Tree:
     if identical(old, new[: len(old)]):
         return appended(len(old), new[len(old) :])
-    sources = _sources([orjson.dumps(item) for item in old], [orjson.dumps(item) for item in new])
+    return _rearranged(old, new, 0, depth)
+
+
+def _rearranged(old: list[Tree], new: list[Tree], shared: int, depth: int) -> Tree:
+    """The delta of a list whose items after the first `shared` may have been moved, edited, added or dropped."""
+    places = _sources([orjson.dumps(item) for item in old[shared:]], [orjson.dumps(item) for item in new[shared:]])
+    sources = [None if place is None else shared + place for place in places]
     used = set(sources)
-    parts: list[Any] = []
-    at = 0  # the place in the old list that the next item probably comes from
-    for item, found in zip(new, sources, strict=True):
+    parts: list[Any] = [[0, shared]] if shared else []
+    at = shared  # the place in the old list that the next item probably comes from
+    for item, found in zip(new[shared:], sources, strict=True):
         if found is not None:
             _add_copy(parts, found, found + 1)
         elif _add_item(parts, old, len(old) if at in used else at, item, depth):

@@ -83,7 +83,7 @@ class MutationDetector:
         items = self.items[first : start + _BLOCK]
         if not SCALARS.issuperset(map(type, items)):
             block = self._blocks.get(start) or _Block()
-            block.track_all(items)
+            block.add(items)
             self._blocks[start] = block
 
 
@@ -105,7 +105,14 @@ class _Block:
             and all(map(is_, self._contents, chain.from_iterable(self._views)))
         )
 
-    def track_all(self, values: Iterable[Any]) -> None:
+    def add(self, items: list[Any]) -> None:
+        try:
+            self._track_all(items)
+        except RuntimeError:  # a private attribute leads in a circle, or to something that another thread is changing
+            self.__init__()
+            self._has_opaque_part = True
+
+    def _track_all(self, values: Iterable[Any]) -> None:
         for value in values:
             if type(value) not in SCALARS:
                 self._track(value)
@@ -116,16 +123,18 @@ class _Block:
             self._track_container(cast(dict[Any, Any], value).values())
         elif isinstance(value, BaseModel):
             if value.model_config.get("frozen"):
-                self.track_all(value.__dict__.values())
+                self._track_all(value.__dict__.values())
             else:
                 self._track_container(value.__dict__.values())
                 if value.model_config.get("validate_assignment"):  # which swaps the __dict__
                     self._has_opaque_part = True
-            self.track_all([value.__pydantic_extra__, value.__pydantic_private__])
+            if value.__pydantic_extra__ is not None:  # its fields that are None are stored only if they were set
+                self._track_container(value.__pydantic_fields_set__)
+            self._track_all([value.__pydantic_extra__, value.__pydantic_private__])
         elif isinstance(value, list | set | deque):
             self._track_container(cast(Collection[Any], value))
         elif isinstance(value, tuple | frozenset):
-            self.track_all(cast(Iterable[Any], value))
+            self._track_all(cast(Iterable[Any], value))
         elif dataclasses.is_dataclass(value) and hasattr(value, "__dict__"):
             self._track_container(vars(value).values())
         elif not isinstance(value, _IMMUTABLE):
@@ -135,4 +144,4 @@ class _Block:
         self._views.append(view)
         self._sizes.append(len(view))
         self._contents += view
-        self.track_all(view)
+        self._track_all(view)

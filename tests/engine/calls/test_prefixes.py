@@ -4,7 +4,7 @@ import random
 from copy import deepcopy
 
 import pytest
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, ConfigDict, SecretStr
 
 from loopledger.engine import BadInput, Ledger
 from loopledger.engine.calls.identity import digest_of
@@ -12,6 +12,7 @@ from loopledger.engine.calls.prefixes import Prefixes
 from loopledger.engine.ledger import reader_of
 from loopledger.events.errors import ValueRefused
 from loopledger.events.values import credentials
+from loopledger.events.values.delta import size
 from loopledger.projections.arguments import Arguments
 
 from ..phases import doing, sound
@@ -141,3 +142,75 @@ def test_a_refusal_counts_the_shared_items_in_its_path(ledger):
 
     with pytest.raises(ValueRefused, match=r"args\[0\]\[3\]"):
         ledger.run(doing(talk))
+
+
+def test_a_function_gets_no_copy_that_an_earlier_one_left_equal_but_not_the_same(ledger):
+    got = []
+
+    def model(chat):
+        got.append(repr(chat[0]))
+        chat[0]["n"] = float(chat[0].pop("n"))
+
+    ledger.run(chatting(model, 4, lambda text: {"n": 1, "text": "a"}))
+    assert got == ["{'n': 1, 'text': 'a'}"] * 4
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    refusal: str | None = None
+    _thread: list = []
+
+
+def test_items_may_refer_to_each_other_in_what_is_not_recorded(ledger):
+    def talk(ctx):
+        chat = [Reply(), Reply()]
+        chat[0]._thread = chat
+        return [ctx.call(len, chat), ctx.call(len, [*chat, Reply()])]
+
+    assert ledger.run(doing(talk)).state.out == [2, 3]
+
+
+def test_a_field_that_is_set_to_the_none_that_it_had_is_a_change(ledger):
+    def talk(ctx):
+        chat = [Reply(), Reply()]
+        ctx.call(len, chat)
+        chat[0].refusal = None
+        ctx.call(len, chat)
+
+    ledger.run(doing(talk), id="a")
+    assert [call["arguments"]["args"][0][0] for call in ledger.calls("a")] == [{}, {"refusal": None}]
+
+
+SYSTEM, TOOLS, LONG = as_dict("s" * 200), [as_dict(letter * 200) for letter in "abc"], as_dict("z" * 5000)
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        lambda one, other: [([SYSTEM, *one], TOOLS), ([SYSTEM, *other], TOOLS)],
+        lambda one, other: [([SYSTEM, *one],), ([SYSTEM, other[-1]],)],
+        lambda one, other: [([SYSTEM, *one, LONG],)],
+        lambda one, other: [(str(one), TOOLS), (str(other), TOOLS)],
+    ],
+    ids=["two chats", "a question on the side", "a long last message", "two texts"],
+)
+def test_a_turn_stores_only_what_is_new_whatever_comes_between(ledger, calls):
+    def talk(ctx):
+        one, other = [], []
+        for turn in range(30):
+            one.append(as_dict(f"{turn}a" * 60))
+            other.append(as_dict(f"{turn}b" * 60))
+            for arguments in calls(one, other):
+                ctx.call(lambda *_: None, *arguments)
+
+    ledger.run(loop := doing(talk), id="a")
+    stored = [size(event.arguments) for event in reader_of(ledger).events("a") if event.kind == "call_finished"]
+    assert max(stored[-20:]) < 600
+    sound(ledger, loop)
+
+
+def test_how_arguments_are_stored_does_not_depend_on_which_objects_they_share():
+    """Or a snapshot would differ from the fold that it was made of."""
+    chat = ["a", "b", "c" * 200]
+    shared, apart = (Arguments({"f": [(1, {"args": [old]})]}) for old in (chat, ["a", "b", "c".join(["c" * 199, ""])]))
+    assert shared.pack("f", {"args": [[*chat]]}) == apart.pack("f", {"args": [[*chat]]})
