@@ -116,6 +116,8 @@ class LiveState(Generic[S]):
         try:
             if self._codec.by_field:
                 tree, back = self._codec.write_field(name, value)
+                if not identical(tree, stored):  # whose items, written a few at a time, may be spelt another way
+                    stored = self._codec.write_field(name, self._codec.field(name).read(stored))[0]
             else:
                 tree, back = self._codec.tree_of(name, self.value), value
                 if not identical(tree, stored):  # which may name classes

@@ -8,11 +8,12 @@ whole.
 from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from typing import Any, NamedTuple, get_args, get_origin
 
 from .codec import Codec
 from .delta import appended, edited, spliced, with_keys, within_tag
-from .mutation import MutationDetector, replaced, unequal
+from .mutation import SCALARS, MutationDetector, replaced, unequal
 from .tree import Tree, canonical, decode, encode, tag_of
 
 Stored = Callable[[], Tree]  # gives the field's tree before the step, which may take a copy
@@ -58,8 +59,8 @@ def tracked(value: Any, annotation: Any) -> Tracked:
 
 def _settles_equals(annotation: Any) -> bool:
     """Whether equal values, such as `1` and `True`, come back alike under this type."""
-    if get_origin(annotation) is tuple:
-        return all(each is ... or _settles_equals(each) for each in get_args(annotation))
+    if get_origin(annotation) is tuple and (parts := get_args(annotation)):
+        return all(each is ... or _settles_equals(each) for each in parts)
     return annotation in (str, int, bool)
 
 
@@ -90,16 +91,19 @@ class _List(Tracked):
         mutated = self._detector.mutated()
         left = {*self._replaced(value), *mutated, *range(len(value), length)}  # the places that lost their item
         if not left:
-            trees, back = codec.write(value[length:])
-            self._take(len(value), dict(zip(range(length, len(value)), back, strict=True)))
-            return Edit(appended(length, trees) if trees else None, trees)
+            return self._append(value[length:], codec)
         free = {id(old[place]): place for place in left.difference(mutated)}
         places = [*sorted(place for place in left if place < len(value)), *range(length, len(value))]
         moved = {place: free.pop(id(value[place])) for place in places if id(value[place]) in free}
         new = [place for place in places if place not in moved]
         if length < _SHORT or _is_much(len(new) - max(0, len(value) - length), length):
             return None
+        suspects = {id(old[place]): place for place in mutated if type(old[place]) not in SCALARS}
+        if any(suspects.get(id(value[place]), place) != place for place in new):
+            return None  # they have shifted, and would all be stored again
         trees, back = codec.write([value[place] for place in new])
+        if len(back) != len(new):  # its type leaves out the items that do not fit
+            return None
         delta = edited(stored(), len(value), moved, dict(zip(new, trees, strict=True)))
         if not value or _is_much(len(delta["$parts"]), length):
             return None
@@ -107,6 +111,12 @@ class _List(Tracked):
             len(value), {place: old[source] for place, source in moved.items()} | dict(zip(new, back, strict=True))
         )
         return _edit(delta, length, trees)
+
+    def _append(self, items: list[Any], codec: Codec) -> Edit:
+        length = len(self._detector.items)
+        trees, back = codec.write(items)
+        self._take(length + len(back), dict(zip(count(length), back)))
+        return Edit(appended(length, trees) if trees else None, trees)
 
     def _take(self, length: int, items: dict[int, Any]) -> None:
         self._detector.update(length, items)
@@ -161,36 +171,37 @@ class _Dict(Tracked):
             return None
         keys, values, length = list(value), list(value.values()), len(self._keys)
         old, mutated, moved = self._detector.items, self._detector.mutated(), dict[int, int]()
-        kept: Any = range(length)  # where each key that stays was
+        dropped: list[Any] = []
         if len(keys) < length or replaced(self._keys, keys):
             kept = [place for place, key in enumerate(self._keys) if key in value]
             if replaced([self._keys[place] for place in kept], keys):  # they have changed their order
                 return None
+            dropped = [key for key in self._keys if key not in value]
             moved = {place: source for place, source in enumerate(kept) if place != source}
             suspects = set(mutated)
             old, mutated = [old[place] for place in kept], [at for at, place in enumerate(kept) if place in suspects]
         changed = sorted({*replaced(old, values), *mutated})
-        if _is_much(len(changed) + length - len(kept), length):
+        if _is_much(len(changed) + len(dropped), length):
             return None
-        new = [*changed, *range(len(kept), len(keys))]
+        new = [*changed, *range(len(old), len(keys))]
         tree, back = codec.write({keys[place]: values[place] for place in new})
         if list(back) != [keys[place] for place in new]:  # a key was converted, and may now be another's
             return None
-        moved = {place: moved[place] for place in moved.keys() - set(new)}
         if tag_of(before := stored()):  # its keys are not all text, so it is stored as a list of pairs
-            if not (tag_of(tree) if new else any(type(key) is not str for key in keys)):
+            stays_so = tag_of(tree) if new else any(type(key) is not str for key in keys)
+            if not stays_so or not moved.keys().isdisjoint(changed):
                 return None
             pairs = edited(before["$map"], len(keys), moved, dict(zip(new, tree.get("$map", ()), strict=True)))
             delta = within_tag("$map", _edit(pairs, length, tree).delta)
-        elif tag_of(tree):
+        elif tag_of(tree) or tag_of(gone := encode(dict.fromkeys(dropped))):
             return None
         else:
-            dropped = [key for key in self._keys if key not in value] if len(kept) < length else []
-            delta = with_keys(before, tree, list(encode(dict.fromkeys(dropped))))
+            delta = with_keys(before, tree, list(gone))
+        added = keys[len(old) :]
         items = {place: old[place] for place in moved} | dict(zip(new, back.values(), strict=True))
         self._detector.update(len(keys), items)
         self.value = value.copy()
-        for key in keys[len(kept) :]:  # which may be of another type than the one read back
+        for key in added:  # which may be of another type than the one read back
             del self.value[key]
         self.value |= back
         self._keys = list(self.value)
@@ -221,8 +232,8 @@ class _Set(Tracked):
         cuts = [(place(member), 0, [member]) for member in new] + [(place(encode(each)), 1, []) for each in dropped]
         cuts.sort(key=lambda cut: cut[:2])
         self._in_order = self._in_order or decode(before)
-        for start, count, members in reversed(cuts):
-            self._in_order[start : start + count] = decode(members)
+        for start, gone, members in reversed(cuts):
+            self._in_order[start : start + gone] = decode(members)
         super().__init__(codec.read_data(set(self._in_order)))
         self._members = self.value.copy()
         return Edit(within_tag("$set", spliced(len(before), cuts)) if cuts else None, tree)

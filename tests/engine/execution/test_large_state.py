@@ -1,12 +1,14 @@
 """A large container is written by its changed items, and must come out as if it had been written whole."""
 
 import random
+import re
+import typing
 from copy import deepcopy
 from typing import Annotated, Any
 
 import numpy as np
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, create_model
+from pydantic import AfterValidator, BaseModel, ConfigDict, OnErrorOmit, create_model
 
 from loopledger.engine import BadInput, Ledger, Loop, stop
 from loopledger.engine.execution.definition import codec_of
@@ -216,3 +218,48 @@ def test_the_best_state_stays_as_it_was_while_its_list_grows(ledger):
     run = ledger.run(looping(list[int], change, 6), {"held": [0]}, on_step=seen.append)
     assert run.best.state.held == [0, 1, 2, 3]
     assert [each.state.held for each in seen] == [list(range(length)) for length in range(2, 8)]
+
+
+def test_a_key_is_dropped_from_a_dict_that_only_pydantic_can_write(ledger):
+    def change(state, ctx):
+        del state.held[ctx.iteration]
+        return {"held": state.held}
+
+    loop = looping(dict[int, re.Pattern | None], change, 2)
+    run = ledger.run(loop, {"held": dict.fromkeys(range(500)) | {0: re.compile("a")}})
+    assert list(run.state.held) == [0, *range(3, 500)]
+
+
+def test_a_list_may_leave_out_the_items_that_it_refuses(ledger):
+    def change(state, ctx):
+        return {"held": [*state.held[ctx.iteration - 1 :], 2, "x"]}
+
+    run = ledger.run(looping(list[OnErrorOmit[int]], change, 2), {"held": [1] * 50})
+    assert run.state.held == [1] * 49 + [2, 2]
+
+
+def test_an_equal_member_of_another_type_is_a_change_where_a_set_has_no_type_for_it(ledger):
+    def change(state, ctx):
+        return {"held": state.held - {(1,)} | {(1.0,)}}
+
+    run = ledger.run(looping(set[typing.Tuple], change, 1), {"held": {(n,) for n in range(50)}})  # noqa: UP006
+    assert "(1.0,)" in repr(run.state.held)
+
+
+def test_a_list_whose_items_were_spelt_in_two_ways_is_not_taken_for_changed(ledger):
+    def change(state, ctx):
+        return {"held": [*state.held, (None, 2)]} if ctx.iteration == 1 else None
+
+    loop = looping(list[tuple[re.Pattern | None, int]], change, 2)
+    assert len(ledger.run(loop, {"held": [(re.compile("a"), 1)]}).state.held) == 2
+
+
+@pytest.mark.parametrize("kind", [list, dict])
+def test_an_edit_in_place_among_items_that_have_shifted_stores_only_that(kind):
+    def edit(held, chance):
+        del held[0 if kind is list else next(iter(held))]
+        held[-9 if kind is list else 390].n += 1
+
+    items = [Item(n=n, notes=[f"{n}" * 50]) for n in range(400)]
+    annotation, initial = (list[Item], items) if kind is list else (dict[int, Item], dict(enumerate(items)))
+    assert check(annotation, initial, edit, 6) < 600
