@@ -188,8 +188,11 @@ def commit_together(log: Log, journals: Iterable[Journal]) -> None:
         for journal in journals:
             journal.writing.acquire()
             locked.append(journal)
-            if not journal.failure and (commit := journal.prepared()):
-                commits[journal] = commit
+            try:
+                if not journal.failure and (commit := journal.prepared()):
+                    commits[journal] = commit
+            except BaseException as failure:  # the other journals have given up their rows, which must be stored
+                journal.failure = journal.failure or failure
         try:
             errors = log.events.append_each(list(commits.values())) if commits else []
         except BaseException as error:

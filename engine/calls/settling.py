@@ -42,18 +42,18 @@ class Settling:
             self._loop.call_soon(self._on_turn, context=self._context)
 
     def _on_turn(self) -> None:
-        self._turn += 1
         waiting = self._waiting
-        is_busy = getattr(self._loop, "_ready", True)  # with nothing ready to run, it is certain
-        for look in list(takewhile(lambda look: waiting[look] <= self._turn, waiting) if is_busy else waiting):
-            del waiting[look]
-            self._next[look] = None
         try:
+            self._turn += 1
+            is_busy = getattr(self._loop, "_ready", True)  # with nothing ready to run, it is certain
+            for look in list(takewhile(lambda look: waiting[look] <= self._turn, waiting) if is_busy else waiting):
+                self._next[look] = None
+                del waiting[look]
             for look in list(self._next):
                 if look in self._next:  # or an earlier one has stirred it
                     del self._next[look]
                     look()
-        finally:
+        finally:  # or a Ctrl-C here would stall every phase on the event loop
             self._is_counting = False
             if waiting or self._next:
                 self._count()

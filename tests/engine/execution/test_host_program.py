@@ -9,6 +9,7 @@ from contextvars import ContextVar
 import pytest
 
 from loopledger.engine import BadInput, CallFailed, Ledger, LedgerError, Loop, effect, stop
+from loopledger.engine.journal import Journal
 from loopledger.projections import dream
 
 from ..phases import Out, Service, doing, sound
@@ -173,3 +174,24 @@ def test_cancelling_a_paused_run_dreams(ledger, dreaming):
     ledger.run(loop, id="a", steps=4)
     assert ledger.cancel("a").reason == "cancelled"
     assert ledger.bank().list(kind="lesson") and ledger.verify("a").ok
+
+
+def test_a_fault_in_one_runs_part_of_a_shared_commit_spares_the_others(ledger, monkeypatch):
+    prepared, both = Journal.prepared, asyncio.Barrier(2)
+
+    def failing(journal):
+        if journal.view.id == "b" and journal.view.steps:
+            raise OSError("no room")
+        return prepared(journal)
+
+    async def act(ctx):
+        await both.wait()
+
+    async def main():
+        return await asyncio.gather(*(ledger.arun(doing(act), id=name) for name in "ab"), return_exceptions=True)
+
+    monkeypatch.setattr(Journal, "prepared", failing)
+    spared, failed = asyncio.run(main())
+    assert isinstance(failed, LedgerError)
+    assert spared.status == "finished"
+    assert ledger.verify("a").problem is None
