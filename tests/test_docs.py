@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from loopledger.events import models
+
 from .chat_server import chat_server
 
 ROOT = Path(__file__).parents[1]
@@ -79,3 +81,10 @@ def test_the_readme_lists_every_page():
 def test_no_block_of_python_escapes_being_run():
     languages = {language for page in PAGES for language in re.findall(r"^```(\w+)", page.read_text(), re.M)}
     assert not languages & {"py", "python3", "pycon"}
+
+
+def test_the_format_names_every_stored_field():
+    page = (ROOT / "docs" / "format.md").read_text()
+    kinds = [each for each in vars(models).values() if isinstance(each, type) and issubclass(each, models.Event)]
+    only_in_memory = {"also", "untimed"}  # what a reader adds to an event of format 1
+    assert {name for kind in kinds for name in kind.model_fields if f"`{name}`" not in page} == only_in_memory

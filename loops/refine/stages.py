@@ -15,6 +15,10 @@ STAGES = {"LAYOUT": 0.80, "STYLE": 0.90, "POLISH": 0.95}
 class Stage:
     """A stage of the work, for `refine_loop(stages=)`.
 
+    Once any stage has validators, a draft's confidence is that of the stage where it stopped. Its score says how far
+    it came: threshold × (stages cleared + confidence) / stages, with half the confidence if it is blocked. A draft
+    that clears every stage scores its confidence. No stage ends above the threshold.
+
     Attributes:
         end: The confidence at which a draft moves on to the next stage.
         validate: Validators that judge this stage in place of the loop's.
