@@ -26,9 +26,10 @@ def _length(tree: Tree) -> int:
     return len(tree) if tree.__class__ is list else 0
 
 
-def _items_in(call: tuple[int, Tree]) -> int:
-    _, arguments = call
-    return sum(map(_length, (*arguments["args"], *arguments.get("kwargs", {}).values())))
+def _length_and_seq(call: tuple[int, Tree]) -> tuple[int, int]:
+    """Of the calls that a chat goes on from, the one with the most items has the most in common with it."""
+    seq, arguments = call
+    return sum(map(_length, (*arguments["args"], *arguments.get("kwargs", {}).values()))), seq
 
 
 def _continuing(earlier: Tree, arguments: Tree) -> Tree | None:
@@ -53,7 +54,7 @@ def _continuing(earlier: Tree, arguments: Tree) -> Tree | None:
 
 
 def _smallest(recent: _Recent, arguments: Tree) -> tuple[int | None, Tree]:
-    for seq, earlier in sorted(recent[::-1], key=_items_in, reverse=True):  # the longest chat first, then the latest
+    for seq, earlier in sorted(recent, key=_length_and_seq, reverse=True):
         if delta := _continuing(earlier, arguments):
             return seq, delta
     base, stored, least = None, arguments, size(arguments)
