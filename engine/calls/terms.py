@@ -85,12 +85,16 @@ def check_bounded(name: str, reserve: Reserve, rules: list[Rule]) -> None:
             unit, how = "tokens", "effect(reserve=Spend(usd=, tokens=)), or --reserve-tokens or reserve_tokens"
         else:
             continue
+        advice = f"Declare that, or 0 if it is free: {how}."
         if name.startswith("chat:"):
-            how += ". An agent takes price= and max_tokens=, and with files or hosted tools, reserve="
+            advice = (
+                "An agent takes price= and max_tokens=, and with files or hosted tools, reserve=. "
+                "For a call of chat, use effect(call, reserve=...)."
+            )
         limit = "a budget" if rule.kind == "budget" else "an account"
         raise BadInput(
             f"the run has {limit} in {unit}, but the most that {name} can cost in {unit} is not known, so it was not "
-            f"called. Declare that, or 0 if it is free: {how}."
+            f"called. {advice}"
         )
 
 

@@ -83,10 +83,16 @@ def read_config(path: Path, budget: float | None = None) -> dict[str, Any]:
         settings = _settings(config)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
-    check_budget(settings, settings.reserve_usd, settings.budget_usd if budget is None else budget)
+    budget = settings.budget_usd if budget is None else budget
+    check_budget(settings, settings.reserve_usd, budget)
+    advice = "It is the most that one run of the command can cost, in dollars, or 0 if that is free."
+    if budget is not None and settings.reserve_usd is None:
+        raise BadInput(f"{path}: a budget needs reserve_usd at the top of the file. {advice}")
     commands = {name: config.pop(name) for name in ("command", "null_command") if name in config}
     for name, part in config["components"].items():
         if "rewrite" in part and isinstance(part, dict):  # so that whoever resumes a stranger's run is shown it
+            if budget is not None and "reserve_usd" not in part:
+                raise BadInput(f"{path}: a budget needs reserve_usd in the component {name!r}. {advice}")
             commands[f"rewrite {name}"] = cast(Any, part).pop("rewrite")
     return config | {"commands": commands}
 

@@ -4,7 +4,9 @@ import os
 
 from ...engine import Ledger, Run
 from ..offers import Offer, answer_offers, command_line, next_offers, words_for
+from ..wording import one_line
 from .options import DEFAULT_DB
+from .shipped import SHIPPED
 
 
 def shell_line(*words: str, db: str | None = None) -> str:
@@ -21,4 +23,6 @@ def next_step(ledger: Ledger, run: Run, db: str, loop: str | None = None) -> lis
     """How to go on with a run that has halted."""
     traceback = [Offer("For the traceback", words_for("log", [run.id], "--kind", "failed"))] * bool(run.error)
     offers = [*answer_offers(run), *traceback, *next_offers(ledger, run, loop)]
+    if run.error and run.source in SHIPPED:  # `resume` would use the settings that are on record
+        offers.append(Offer(f"To correct a setting, repeat your run command with --id {one_line(run.id)}"))
     return [f"{label}: {shell_line(*words, db=db)}" if words else label for label, words in offers]

@@ -65,7 +65,13 @@ def test_the_screen_says_what_changed_and_what_was_won(run):
     [
         (CONFIG, "q,a\n", "tasks.csv holds no tasks"),
         (CONFIG.replace('= "off"', '= "of"'), "q\n1\n", 'start sets fix-case to "of", which is not among its options'),
+        ("budget_usd = 5\n" + CONFIG, "q\n1\n", "a budget needs reserve_usd at the top"),
         ("budget_usd = 0.01\nreserve_usd = 0.02\n" + CONFIG, "q\n1\n", "too small for one evaluation"),
+        (
+            "budget_usd = 5\nreserve_usd = 0\n" + CONFIG.replace('["off", "on"]', '{rewrite = "cat"}'),
+            "q\n1\n",
+            "needs reserve_usd in the component 'fix-case'",
+        ),
         ("budget = 5\n" + CONFIG, "q\n1\n", "budget: there is no such setting"),
         (CONFIG.replace("tasks.csv", "gone.csv"), "", "cannot read the tasks in"),
         (CONFIG.replace('["off", "on"]', "{low = 2, high = 1}"), "q\n1\n", "'fix-case': a Range needs two numbers"),
@@ -83,7 +89,7 @@ def test_a_mistyped_command_stops_the_run_at_no_cost_until_it_is_mended(run):
     config = "reserve_usd = 0.02\n" + CONFIG
     status, _, err = run(config.replace("echo usd", "ecoh usd"), "--id", "typo")
     assert status != 0
-    assert "ecoh: not found" in err
+    assert "ecoh: not found" in err and "repeat your run command with --id typo" in err
     result = json.loads(run(config, "--id", "typo", "--json")[1])
     assert (result["reason"], result["spent"]["usd"]) == ("snr_achieved", 0.18)
 
