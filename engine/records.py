@@ -42,9 +42,11 @@ from .history.bank import count_embedded
 from .history.erasure import Choice, drafts, plan
 from .history.imports import add_export, verified_export
 from .history.listing import RunQuery, Unreadable, candidates, read_each
+from .history.snapshots import usable_snapshot
 from .history.state_edits import Unquoted
 from .history.stream import Chunk
 from .history.tombstones import Tombstone, tombstone_of, tombstones
+from .history.verify import Audit, Verification, verify
 from .history.whole_values import made_whole
 from .ledger import Ledger, reader_of
 from .loop import Loop, checked_rules
@@ -52,7 +54,7 @@ from .machine import machine_of
 from .questions import Question
 from .run import Run, live_view_of, unsettled, view_of
 
-__all__ = ["AlreadyFinished", "Choice", "Fork", "Records", "RunErased", "Unfinished", "rule_text"]
+__all__ = ["AlreadyFinished", "Audit", "Choice", "Fork", "Records", "RunErased", "Unfinished", "rule_text"]
 __all__ += ["lifecycle", "models"]  # the table of what each kind of event does, and the typed events
 __all__ += ["live_view_of", "machine_of", "view_of"]  # the fold behind a `Run`, and its machine
 __all__ += ["Tree", "decode", "difference", "dollars", "identical", "jsonable", "step_into", "tag_of"]  # stored values
@@ -66,6 +68,8 @@ __all__ += [
     "near",
     "shown_url",
 ]  # what a user types, before any ledger is open
+
+_NEAR = 100  # events, which are quicker to fold than a snapshot is to find
 
 
 class LastEvent(NamedTuple):
@@ -186,7 +190,19 @@ class Records:
         """The fold of a run's events up to `at`, by default all."""
         return LoopState() if at == 0 else self._reader.load(id, at)
 
-    def stored_events(self, id: str, upto: int, after: int = 0) -> Iterator[models.Event]:
+    def skip_to(self, id: str, view: LoopState, at: int) -> LoopState:
+        """The fold up to `at`: from a snapshot if there is one on the way, and otherwise `view` moved on."""
+        if at - view.seq > _NEAR and (nearer := usable_snapshot(self._reader, id, at)) and nearer.view.seq > view.seq:
+            view = nearer.view
+        for event in self._reader.events(id, view.seq, at):
+            fold(view, event)
+        return view
+
+    def verify(self, id: str, audit: Audit) -> Verification:
+        """`Ledger.verify`, with a new `audit` that can afterwards be given the run's later events."""
+        return verify(self._reader, id, None, audit)
+
+    def stored_events(self, id: str, upto: int = LAST, after: int = 0) -> Iterator[models.Event]:
         """With their changes as they are stored, for a tool that folds them itself or needs no values."""
         return self._reader.events(id, after, upto)
 

@@ -1,5 +1,6 @@
 """Checks a run against nothing but its log: the chain, the order of moves, each stop decision, and the caches."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...events.errors import Damaged
@@ -42,8 +43,8 @@ class Verification:
 class Audit:
     """A fold that also checks that each event was a legal move and a right decision."""
 
-    def __init__(self) -> None:
-        self.view = LoopState()
+    def __init__(self, on_passed: Callable[[Event, LoopState], object] | None = None) -> None:
+        self.view, self._on_passed = LoopState(), on_passed
         self._machine: RunMachine | None = None
 
     def apply(self, event: Event) -> None:
@@ -56,6 +57,8 @@ class Audit:
                 self._machine = RunMachine(self.view)
         except (IllegalMove, ValueError, LookupError) as error:
             raise Damaged(event.run_id, event.seq, str(error)) from None
+        if self._on_passed:
+            self._on_passed(event, self.view)
 
 
 def _check_decision(view: LoopState, event: Event) -> None:
@@ -83,8 +86,9 @@ def _check_decision(view: LoopState, event: Event) -> None:
             raise IllegalMove("a call was started that the budget could not cover")
 
 
-def verify(reader: Reader, run_id: str, head: str | None) -> Verification:
-    audit, caches = Audit(), CacheCheck(reader.log, run_id)
+def verify(reader: Reader, run_id: str, head: str | None, audit: Audit | None = None) -> Verification:
+    """An `audit` that is given must be new."""
+    audit, caches = audit or Audit(), CacheCheck(reader.log, run_id)
     view, wanted = audit.view, head and head.strip().lower()
     passed = 0, view.head
     try:

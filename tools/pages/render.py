@@ -4,8 +4,8 @@ from collections.abc import Collection
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ...engine import Ledger, Run, Verification
-from ...engine.records import Records, Tree, check_id, lifecycle
+from ...engine import Ledger, Run
+from ...engine.records import Records, Tree, lifecycle
 from .. import wording
 from ..offers import answer_offers, next_offers
 from ..outline import Cutter
@@ -14,6 +14,7 @@ from .diagram import Diagram
 from .entries import Entries
 from .history import history_table
 from .limits import limits_used
+from .reading import Reading
 from .standing import failed_call, recent_answers, streaming
 from .summary import RunSummary
 from .templating import Site, fill, url
@@ -33,25 +34,21 @@ class _Fields(NamedTuple):
 
 def report(ledger: Ledger, id: str) -> str:
     """The run `id` of a `ledger` as one HTML page that needs no network. A damaged run gets a page that says so."""
-    return run_page(ledger, id)[0]
+    return run_page(ledger, Reading(Records(ledger), id))
 
 
-def run_page(ledger: Ledger, id: str, live: str | None = None, kept: Collection[int] = ()) -> tuple[str, Verification]:
+def run_page(ledger: Ledger, reading: Reading, live: str | None = None, kept: Collection[int] = ()) -> str:
     """A page that is served has a `live` mark of what it shows. Its timeline has the iterations `kept`."""
-    check_id(id)
-    records = Records(ledger)
-    site = Site(records.location, served=live is not None)
-    held = records.held(id)  # asked before the events are read, since a runner may leave meanwhile
-    verification = ledger.verify(id)
+    records, verification = Records(ledger), reading.verification
+    id, view, site = verification.id, reading.summary.view, Site(records.location, served=live is not None)
     # Only what was verified is shown: nothing past a fault, and nothing that a runner has added since.
     page: dict[str, Any] = {"id": id, "verification": verification, "live": live, "site": site}
     if not verification.events:
-        return fill("unreadable.html", **page), verification
-    view = records.view(id, verification.events)
+        return fill("unreadable.html", **page)
     status: str = view.status
     if (verification.seq or 0) > view.seq:
         status = "damaged"
-    elif status == "running" and not (held or records.held(id)):
+    elif status == "running" and not (reading.was_held or records.held(id)):
         status = "interrupted"
     run = records.run_at(view)
     if verification.ok and status not in ("finished", "failed") and (latest := ledger.get(id)).seq == view.seq:
@@ -59,20 +56,19 @@ def run_page(ledger: Ledger, id: str, live: str | None = None, kept: Collection[
     outputs, forks = records.unfinished_output(id), records.forks(id)
     unsettled = records.unsettled(view) if verification.ok else {}
     entries = Entries(outputs, "running" if status == "running" else "unfinished")
-    summary = RunSummary(view.seq, id, Timeline(view, site, entries, forks, unsettled, kept))
-    for event in records.stored_events(id, view.seq):
-        summary.apply(event)
-    view, timeline = summary.view, summary.timeline
+    summary, timeline = reading.summary.so_far(unsettled), Timeline(records, view, site, entries, forks, unsettled)
+    timeline.draw(id, summary.contents, kept)
     search = _search_card(run) if view.state.keys() >= {"evaluations", "seeds", "purse"} else None
     best_state = view.best_state
     if view.stall.best and best_state is None and verification.ok:
         best_state = records.view(id, view.stall.best.seq).state
     children = list(islice(records.descendants(run), _RELATIVES + 1)) if verification.ok else []
+    questions = list(zip(run.questions, answer_offers(run), strict=False)) if verification.ok else []
 
     def link(number: int, _kind: str = "") -> str:
         return url("iteration", id=id, n=max(1, number)) if site.served else timeline.anchor(number)
 
-    html = fill(
+    return fill(
         "run.html",
         **page,
         view=view,
@@ -80,12 +76,14 @@ def run_page(ledger: Ledger, id: str, live: str | None = None, kept: Collection[
         halted=status in lifecycle.HALTED,
         summary=summary,
         timeline=timeline,
+        contents=summary.contents,
+        checked=None if reading.is_new else reading.began,
         link=link,
-        questions=list(zip(run.questions, answer_offers(run), strict=False)) if verification.ok else [],
-        more_questions=len(run.questions) - len(answer_offers(run)) if verification.ok else 0,
+        questions=questions,
+        more_questions=len(run.questions) - len(questions) if verification.ok else 0,
         answers=list(islice(recent_answers(records, [run, *(child for _, child in children)]), _LISTED)),
         offers=next_offers(ledger, run) if verification.ok else [],
-        failed_call=failed_call(timeline.gatherer.current) if status == "failed" else None,
+        failed_call=failed_call(summary.contents.gatherer.current) if status == "failed" else None,
         streaming=streaming(view, outputs) if status == "running" else [],
         other_waits=list(islice(wording.other_waits(view), _LISTED)),
         unread=run.unread,
@@ -104,7 +102,6 @@ def run_page(ledger: Ledger, id: str, live: str | None = None, kept: Collection[
         history=None if search else history_table(view.state),
         evidence=_evidence(ledger, summary) if verification.ok else {},
     )
-    return html, verification
 
 
 def _search_card(run: Run) -> Any:

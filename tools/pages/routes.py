@@ -14,12 +14,13 @@ from .call_search import calls_page
 from .comparison import diff_page
 from .details import NotFound, event_page, iteration_page, state_page
 from .listing import Filters, Listing
+from .reading import Readings
 from .render import run_page
 from .templating import fill
 
 PARAMETERS = {
     "": ("search", "status", "end", "tag", "page"),
-    "run": ("id",),
+    "run": ("id", "verify"),
     "iteration": ("id", "n", "part"),
     "event": ("id", "seq"),
     "state": ("id", "seq"),
@@ -69,7 +70,9 @@ class Query:
         return tags
 
 
-def answer(ledger: Ledger, listing: Listing, query: Query, shown: str | None, kept: list[int]) -> Reply:
+def answer(
+    ledger: Ledger, listing: Listing, readings: Readings, query: Query, shown: str | None, kept: list[int]
+) -> Reply:
     """`shown` is the mark of the page that the reader already has, and `kept` the iterations that are open in it."""
     if not query.page:
         status = query.text("status", get_args(lifecycle.Status))
@@ -81,17 +84,20 @@ def answer(ledger: Ledger, listing: Listing, query: Query, shown: str | None, ke
         mark = "" if query.page == "calls" and ids == [""] else "-".join(_mark(ledger, id) for id in ids)
         if mark and mark == shown:
             return Reply(HTTPStatus.NO_CONTENT)
-        return Reply(HTTPStatus.OK, _page(ledger, query, ids, mark, kept))
+        if query.page != "run":
+            return Reply(HTTPStatus.OK, _page(ledger, query, ids, mark))
+        anew = bool(query.text("verify")) and shown is None
+        html = readings.use(Records(ledger), ids[0], anew, lambda reading: run_page(ledger, reading, mark, kept))
+        return Reply(HTTPStatus.OK, html)
     except NotFound as error:
         return problem(HTTPStatus.NOT_FOUND, str(error))
     except RunErased as error:
+        readings.forget(ids[0])
         return problem(HTTPStatus.GONE, str(error))
 
 
-def _page(ledger: Ledger, query: Query, ids: list[str], mark: str, kept: list[int]) -> str:
+def _page(ledger: Ledger, query: Query, ids: list[str], mark: str) -> str:
     match query.page:
-        case "run":
-            return run_page(ledger, ids[0], mark, kept)[0]
         case "iteration":
             return iteration_page(ledger, ids[0], query.number("n"), query.number("part"), mark)
         case "event":

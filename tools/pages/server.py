@@ -12,6 +12,7 @@ from typing import Any, cast
 
 from ...engine import BadInput, Ledger, LedgerError
 from .listing import Listing
+from .reading import Readings
 from .routes import PARAMETERS, BadQuery, Query, Reply, answer, problem
 from .templating import fill
 
@@ -37,7 +38,7 @@ class Server(socketserver.ThreadingTCPServer):
     def __init__(self, open_ledger: Callable[[], Ledger], port: int) -> None:
         """Port 0 takes any free one."""
         open_ledger().close()
-        self.open_ledger, self.listing = open_ledger, Listing()
+        self.open_ledger, self.listing, self.readings = open_ledger, Listing(), Readings()
         self.token = secrets.token_urlsafe(24)  # any user of the machine can reach the port
         try:
             super().__init__(("127.0.0.1", port), _Handler)
@@ -94,7 +95,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             query = Query(page, text)
             with server.open_ledger() as ledger:
-                return answer(ledger, server.listing, query, self.headers.get("X-Shown"), kept)
+                return answer(ledger, server.listing, server.readings, query, self.headers.get("X-Shown"), kept)
         except BadQuery as error:
             return problem(HTTPStatus.BAD_REQUEST, str(error))
         except LedgerError as error:

@@ -1,12 +1,14 @@
 """One pass over a run's verified events that keeps all that its page shows, and no more however long the run is."""
 
 from collections import Counter, deque
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ...engine.records import models
 from ...projections import LoopState, Memory, Spend
-from .timeline import Timeline
+from .contents import Contents
 
 _BUCKETS = 400
 _NAMES = 30  # of functions, and of strategies
@@ -42,6 +44,13 @@ class Curve:
         self._last = [sample]
         self.count += 1
 
+    def ending_in(self, sample: Sample) -> "Curve":
+        """A copy, with one sample more."""
+        longer = copy(self)
+        longer._buckets = [*self._buckets]
+        longer.add(sample)
+        return longer
+
     @property
     def thinned(self) -> bool:
         return self._width > 2
@@ -63,9 +72,9 @@ class Usage:
 
 
 class RunSummary:
-    def __init__(self, events: int, id: str, timeline: Timeline) -> None:
+    def __init__(self, id: str) -> None:
         self.view, self.spent = LoopState(), _FREE
-        self.timeline, self._id = timeline, id
+        self.contents, self._id = Contents(), id
         self.scores, self.best, self.nanos, self.tokens = Curve(), Curve(), Curve(), Curve()
         self.moves = Counter[tuple[str, str]]()
         self.visits = Counter[str]()
@@ -76,16 +85,15 @@ class RunSummary:
         self.experiences: list[Memory] = []  # the most important
         self.memories = Counter[str]()
         self.tried, self.succeeded = Counter[str](), Counter[str]()
-        self._events = events
+        self._active = self._iteration = 0  # of the last event
         self._leaving: tuple[str, str] | None = None
         self._in_flight: dict[str, Usage] = {}  # by the call's key
 
-    def apply(self, event: models.Event) -> None:
-        view = self.view
-        active = view.active
-        view.apply(event)
-        self.timeline.apply(event, view)
-        cost = self.timeline.gatherer.cost
+    def apply(self, event: models.Event, view: LoopState) -> None:
+        """`view` is the run just after the event."""
+        active, self._active, self._iteration, self.view = self._active, event.active, event.iteration, view
+        self.contents.apply(event, view)
+        cost = self.contents.gatherer.cost
         self.spent = total = self.spent + cost if cost else self.spent
         self.time_in[event.phase] += event.active - active
         # A run's last step names a next phase too, so a move counts only once something has happened there.
@@ -104,10 +112,22 @@ class RunSummary:
         if isinstance(event, models.Step | models.Finished):
             for memory in event.memories or ():
                 self._remember(memory)
-        unsettled = event.seq == self._events and (view.closed_at is None or total != view.spending.settled)
-        if unsettled or (isinstance(event, models.Step) and event.closes):
+        if isinstance(event, models.Step) and event.closes:
             self.nanos.add(Sample(total.nanos, event.iteration, event.seq))
             self.tokens.add(Sample(total.tokens, event.iteration, event.seq))
+
+    def so_far(self, unsettled: Mapping[int, Spend]) -> "RunSummary":
+        """A copy to show, with the spend of the iteration in progress and, by event, of unfinished children."""
+        shown, view = copy(self), self.view
+        shown.spent, shown.usage = sum(unsettled.values(), self.spent), dict(self.usage)
+        for call in view.open_step.calls.values():
+            if cost := unsettled.get(call.seq):
+                name = call.name if call.name in self.usage else _OTHERS
+                shown.usage[name] = replace(shown.usage[name], cost=shown.usage[name].cost + cost)
+        if view.closed_at is None or shown.spent != view.spending.settled:
+            shown.nanos = self.nanos.ending_in(Sample(shown.spent.nanos, self._iteration, view.seq))
+            shown.tokens = self.tokens.ending_in(Sample(shown.spent.tokens, self._iteration, view.seq))
+        return shown
 
     def _step(self, step: models.Step) -> None:
         self.visits[step.phase] += 1

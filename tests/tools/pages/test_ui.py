@@ -14,11 +14,12 @@ from urllib.parse import urlsplit
 import pytest
 
 from loopledger.engine import CallFailed, Ledger, Loop, stop
+from loopledger.engine.records import Records
 from loopledger.tools import report
 from loopledger.tools.cli import main
 
 from .browsing import serving
-from .sample_runs import Plain, rewrite
+from .sample_runs import Plain, rewrite, writing
 
 
 def ask(url, path="/", method="GET", **headers):
@@ -141,6 +142,24 @@ def test_a_page_is_not_drawn_again_until_its_run_moves(server, ledger, polish):
     assert ask(server.url, "/run?id=r", **shown) == (204, "")
     ledger.resume(polish, "r", steps=1)
     assert ask(server.url, "/run?id=r", **shown)[0] == 200
+
+
+def test_a_long_run_is_read_whole_once_and_then_only_where_it_is_new(server, ledger, tamper, monkeypatch):
+    def body(html):
+        return re.sub(r'<p id="checked">.*?</p>|<br>read whole at.{13}', "", html).replace(" ", "")
+
+    monkeypatch.setattr("loopledger.tools.pages.reading._LONG", 10)
+    ledger.run(writing, {"fails_in": [2, 9], "best_in": 7}, id="r", steps=9)
+    assert "read whole" not in ask(server.url, "/run?id=r")[1]
+    ledger.resume(writing, "r")
+    with monkeypatch.context() as patch:
+        patch.delattr(Records, "verify")
+        later = ask(server.url, "/run?id=r")[1]
+    assert "last read whole" in later and body(later) == body(ask(server.url, "/run?id=r&verify=1")[1])
+    tamper("UPDATE events SET payload = replace(payload, 'Draft 3', 'Draft 4')")
+    for path in ("/run?id=r", "/run?id=r&verify=1"):
+        status, html = ask(server.url, path)
+        assert status == 200 and "✗ Damaged" in html
 
 
 def test_the_ui_command_serves_until_interrupted_and_leaves_the_ledger_as_it_was(tmp_path, polish):

@@ -4,7 +4,9 @@ import os
 import sys
 
 from ....engine import BadInput
+from ....engine.records import Records
 from ...export.destination import destination
+from ...pages.reading import Reading
 from ...pages.render import run_page
 from ...wording import one_line
 from ..options import DEFAULT_DB, Db, Json, Output, RunId, reading
@@ -21,7 +23,8 @@ def command(
     if not output or (output == "-" and (as_json or sys.stdout.isatty())):
         raise BadInput("name the file to write, with -o FILE.")
     with reading(db) as ledger:
-        html, verification = run_page(ledger, run_id)
+        read = Reading(Records(ledger), run_id)
+        html, verification = run_page(ledger, read), read.verification
         with destination(ledger, sys.stdout.buffer if output == "-" else os.path.expanduser(output)) as stream:
             stream.write(html.encode())
     if as_json:
