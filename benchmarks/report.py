@@ -85,6 +85,10 @@ def measure(events: int, folder: Path, tab: Page) -> None:
         compare("An iteration, until Chromium has loaded it", tab.goto, time.perf_counter, url, run.iterations)
         tab.goto("about:blank")
         compare("An iteration, the server's CPU", lambda url: fetch(url).read(), time.process_time, url, run.iterations)
+        for visit in ("first", "second"):
+            began = time.process_time()
+            fetch(f"{server.url}run?id=long").read()
+            print(f"  The run's page, its {visit} visit: {time.process_time() - began:.2f} s of CPU")
         server.shutdown()
     with Ledger(path, readonly=True) as ledger:
         began = time.process_time()

@@ -100,6 +100,7 @@ class Records:
         self._ledger, self._reader = ledger, reader_of(ledger)
         self._log = self._reader.log
         self.location = self._log.location  # never holds a password
+        self.address = self._log.address  # the same, with a file's whole path
 
     def ids(self, *, deleted: bool = False) -> list[str]:
         """Sorted. With `deleted`, also those of runs whose events are gone but have left a trace."""

@@ -9,7 +9,8 @@ from ...engine import Damaged, Ledger, LedgerError
 from ...engine.records import Attempt, CallQuery, Outcome, Records
 from ..conversation import request_of, turn_of
 from ..outline import Cutter, outline
-from .templating import Site, fill
+from .site import Site
+from .templating import fill
 
 _PAGE = 50
 _AROUND = 90  # characters
@@ -38,7 +39,7 @@ def calls_page(ledger: Ledger, filters: Mapping[str, str], tags: Mapping[str, st
     return fill(
         "calls.html",
         live=live,
-        site=Site(records.location),
+        site=Site(records.address),
         id=filters["id"],
         filters={**filters, "tag": [f"{key}={value}" for key, value in tags.items()]},
         outcomes=get_args(Outcome),

@@ -86,7 +86,7 @@ def scores_together(curves: Sequence[list[Sample]], parting: int | None) -> Char
     last = max(parting or 0, *(sample.iteration for sample in samples))
     x, y = scale([1 if last > 1 else 0, last], whole=True), scale((each.value for each in samples), flipped=True)
     lines = [_path((x(each.iteration), y(each.value)) for each in curve) if curve else "" for curve in curves]
-    chart = Chart(x, y, lines[0], other_line=lines[1], parting=Tick(x(parting), "they part") if parting else None)
+    chart = Chart(x, y, lines[0], other_line=lines[1], parting=Tick(x(parting), "they differ") if parting else None)
     for kind, curve in zip("ab", curves, strict=True):
         for value, iteration, *_ in curve:
             chart.dots.append(Dot(x(iteration), y(value), kind, f"Iteration {iteration:,}: {figure(value)}", iteration))

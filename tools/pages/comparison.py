@@ -6,8 +6,9 @@ from ..audit.diff import diff
 from ..changes import changes
 from ..outline import WHOLE, Cutter
 from .charts import scores_together
+from .site import Site, url
 from .summary import Curve, Sample
-from .templating import Site, fill, url
+from .templating import fill
 
 _ROOM = 4800
 
@@ -24,7 +25,7 @@ def diff_page(ledger: Ledger, a: str, b: str, is_whole: bool, live: str) -> str:
     return fill(
         "diff.html",
         live=live,
-        site=Site(records.location),
+        site=Site(records.address),
         runs=runs,
         link=link,
         found=found,

@@ -10,7 +10,8 @@ from ..outline import outline
 from ..wording import count
 from .entries import Entries, Unended
 from .iterations import Gatherer, Moment
-from .templating import Site, fill
+from .site import Site
+from .templating import fill
 
 _PART = 1000  # events of an iteration on one page
 _TEXT = 4_000_000  # characters, shared among those
@@ -47,6 +48,7 @@ def iteration_page(ledger: Ledger, id: str, number: int, part: int, live: str) -
         view=view,
         iteration=iteration,
         total=total,
+        counted=_counted(records, id, total) if view.definition.closing else total,
         span=span,
         part=part,
         parts=-(-len(span) // _PART),
@@ -65,6 +67,14 @@ def _unsettled(records: Records, id: str) -> dict[int, Spend]:
         return records.unsettled(records.view(id))
     except Damaged:  # the page says so, if it reaches the damage
         return {}
+
+
+def _counted(records: Records, id: str, total: int) -> int:
+    """Without the number that only its closing phase has."""
+    with suppress(Damaged):
+        if (final := records.view(id)).ending and final.closed_at is not None:
+            return final.iterations
+    return total
 
 
 def event_page(ledger: Ledger, id: str, seq: int, live: str) -> str:
@@ -106,4 +116,4 @@ def _checked(records: Records, id: str, seq: int) -> int:
 
 
 def _frame(records: Records, id: str, live: str) -> dict[str, Any]:
-    return {"id": id, "live": live, "site": Site(records.location)}
+    return {"id": id, "live": live, "site": Site(records.address)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from ...engine.records import Fields, Tree, models
@@ -108,6 +109,13 @@ class Iteration:
     @property
     def steps(self) -> list[Step]:
         return [item for item in self.items if isinstance(item, Step)]
+
+    @property
+    def title(self) -> str:
+        """A closing phase is recorded under the next number, though no such iteration has begun."""
+        before = takewhile(lambda item: isinstance(item, Step) or item.event.kind != "closing", self.items)
+        is_closing = "closing" in self.kinds and not any(isinstance(item, Step) for item in before)
+        return "Closing phase" if is_closing else f"Iteration {self.number:,}"
 
     def calls(self) -> Iterator[Call]:
         return (call for step in self.steps for call in step.calls.values())

@@ -10,7 +10,8 @@ from ...engine import BadInput, Damaged, Ledger, Run, Spend
 from ...engine.records import CallQuery, Records, lifecycle, view_of
 from ..audit.call_totals import grouping
 from ..wording import loop_text
-from .templating import Site, fill
+from .site import Site
+from .templating import fill
 
 _PAGE = 100
 _GROUPS = 31  # rows in each table of spend
@@ -75,7 +76,8 @@ class Listing:
         html = fill(
             "runs.html",
             live="",
-            site=Site(records.location),
+            site=Site(records.address),
+            location=records.location,
             total=len(ids),
             matching=len(matching),
             unread=unread,

@@ -15,9 +15,10 @@ from .entries import Entries
 from .history import history_table
 from .limits import limits_used
 from .reading import Reading
+from .site import Site, url
 from .standing import failed_call, recent_answers, streaming
 from .summary import RunSummary
-from .templating import Site, fill, url
+from .templating import fill
 from .timeline import Timeline
 
 _CITED = 3  # experiences quoted under a lesson
@@ -40,7 +41,7 @@ def report(ledger: Ledger, id: str) -> str:
 def run_page(ledger: Ledger, reading: Reading, live: str | None = None, kept: Collection[int] = ()) -> str:
     """A page that is served has a `live` mark of what it shows. Its timeline has the iterations `kept`."""
     records, verification = Records(ledger), reading.verification
-    id, view, site = verification.id, reading.summary.view, Site(records.location, served=live is not None)
+    id, view, site = verification.id, reading.summary.view, Site(records.address, served=live is not None)
     # Only what was verified is shown: nothing past a fault, and nothing that a runner has added since.
     page: dict[str, Any] = {"id": id, "verification": verification, "live": live, "site": site}
     if not verification.events:

@@ -19,6 +19,7 @@ from .templating import fill
 # Another site can point a name of its own at this machine, but a browser then sends that name as the Host.
 # Any port passes, so that a forwarded one works.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
+_LEAST_WAIT = 1.0  # seconds between the updates of a page
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -67,7 +68,7 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {"Content-Type": f"{media}; charset=utf-8", "Content-Length": len(body), **_HEADERS}.items():
             self.send_header(name, str(value))
         # A long run takes a while to draw, and is asked for less often.
-        self.send_header("X-Wait", f"{max(1.0, 4 * (time.thread_time() - began)) * is_complete:.1f}")
+        self.send_header("X-Wait", f"{max(_LEAST_WAIT, 4 * (time.thread_time() - began)) * is_complete:.1f}")
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(body)

@@ -1,44 +1,16 @@
 """Fills the templates. Every value passes through `safe` and is then escaped, so recorded text stays text."""
 
-import os
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import urlencode
+from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
-from ...engine.records import shown_url
 from .. import wording
-from ..offers import command_line, words_for
 from ..outline import Cutter
+from .site import url
 
 if TYPE_CHECKING:
     from jinja2 import Environment
-
-
-class Site(NamedTuple):
-    """Where a page is. One that is served links to others, and a single file gives commands in their place."""
-
-    location: str  # the ledger's
-    served: bool = True
-
-    def line(self, words: tuple[str, ...]) -> str:
-        """The command names the ledger so that it works in any folder."""
-        db = None if self.location == ":memory:" else shown_url(self.location) or os.path.abspath(self.location)
-        return command_line(*words, db=db)
-
-    def command(self, name: str, id: str, *flags: object) -> str:
-        return self.line(words_for(name, [id], *map(str, flags)))
-
-    def log_command(self, id: str, seqs: list[int]) -> str:
-        """Prints those events whole."""
-        return self.command("log", id, "--full", *(word for seq in seqs for word in ("--event", seq)))
-
-
-def url(page: str, /, **query: object) -> str:
-    """Empty values are left out."""
-    given = urlencode({name: value for name, value in query.items() if value}, doseq=True, errors="replace")
-    return f"{page or './'}?{given}".removesuffix("?")
 
 
 def fill(template: str, **values: Any) -> str:

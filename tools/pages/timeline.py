@@ -13,7 +13,8 @@ from ...projections import LoopState, Spend
 from .contents import MANY_THINGS, PLACES, Contents, Span
 from .entries import Entries
 from .iterations import Gatherer
-from .templating import Site, macro
+from .site import Site
+from .templating import macro
 
 _TAIL = 2000  # how many of the last events may reach the page, besides those that stand out
 _SHARED = 2_000_000  # bytes, of which each iteration may take its share

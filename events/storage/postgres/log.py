@@ -32,7 +32,7 @@ class PostgresLog:
     def __init__(self, url: Url, *, readonly: bool, create: bool) -> None:
         for password in url.passwords:
             declare(password, "ledger password")
-        self.location = url.shown
+        self.location = self.address = url.shown
         self._database = database = Database(url, readonly=readonly, create=create)
         self._identity = ""
         self.events = PostgresEvents(database)

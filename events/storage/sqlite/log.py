@@ -47,6 +47,10 @@ class SqliteLog:
     def faults(self) -> list[str]:
         return [said for (said,) in self._database.query("PRAGMA integrity_check(5)") if said != "ok"]
 
+    @property
+    def address(self) -> str:
+        return self._database.path
+
     def backup(self, path: str) -> None:
         def copy(source: sqlite3.Connection) -> None:
             try:

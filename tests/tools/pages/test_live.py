@@ -27,8 +27,9 @@ def firefox(tmp_path_factory):
 
 
 @pytest.fixture(params=["chromium-sqlite", "chromium-postgres", "firefox-sqlite"])
-def watching(request, tmp_path):
+def watching(request, tmp_path, monkeypatch):
     """A tab, a ledger and its server."""
+    monkeypatch.setattr("loopledger.tools.pages.server._LEAST_WAIT", 0.2)
     browser, database = request.param.split("-")
     where = request.getfixturevalue("postgres_url") if database == "postgres" else tmp_path / "runs.db"
     tab = request.getfixturevalue("tab" if browser == "chromium" else "firefox")
@@ -116,18 +117,23 @@ def test_streamed_text_shows_as_it_comes(watching):
 @ON_SQLITE
 def test_it_is_not_live_while_the_server_fails_hangs_or_is_gone_or_the_box_is_unticked(watching):
     tab, _, server = watching
-    works, released = server.open_ledger, threading.Event()
+    works, hung, released = server.open_ledger, threading.Event(), threading.Event()
 
     def fails():
         raise LedgerError("the disk is gone")
 
     def hangs():
+        hung.set()
         released.wait(60)
         return works()
 
     tab.goto(server.url)
-    for server.open_ledger, said in ((fails, "Server error, as of"), (works, "Live"), (hangs, "Behind, as of")):
+    for server.open_ledger, said in ((fails, "Server error, as of"), (works, "Live")):
         until(tab, f"{STATE}.startsWith({said!r})")
+    server.open_ledger = hangs
+    assert hung.wait(40)
+    tab.evaluate("(now => { Date.now = () => now() + 5000 })(Date.now)")  # as if it had hung for five seconds
+    until(tab, f"{STATE}.startsWith('Behind, as of')")
     released.set()
     until(tab, f"{STATE} === 'Live'")
     server.shutdown()

@@ -10,7 +10,6 @@ from types import SimpleNamespace
 import pytest
 
 from loopledger.engine import CallFailed, Ledger, Loop, stop
-from loopledger.tools import report
 from loopledger.tools.cli import main
 
 from .browsing import WORST_CONTRAST, follow, overflows, serving, texts
@@ -120,11 +119,11 @@ def test_forks_link_both_ways_where_they_part_and_can_be_compared(site, page):
     follow(page, ".meta a:text-is('iteration 5')")
     assert texts(page, ".trail a, h1") == ["essay", "Iteration 5 of 12"]
     follow(page, ".fork a:text-is('bold')")
-    assert texts(page, ".trail a, h1") == ["bold", "Iteration 5 of 12"]
+    assert texts(page, ".trail a, h1") == ["bold", "Iteration 5 of 12"] and page.is_visible(".forked a:text('essay')")
     page.goto(site.url + "run?id=essay")
     follow(page, "#forks a:text-is('Compare')")
     assert texts(page, "#parting :is(h2, dt, del, ins)") == [
-        *("They part in iteration 5, in write", "state.boldness", "0.1", "0.3")
+        *("They first differ in iteration 5, in write", "state.boldness", "0.1", "0.3")
     ]
     assert [page.locator(f"#curves circle.{side}").count() for side in "ab"] == [12, 12]
     assert "best.score" in texts(page, "#ends th") and "boldness" in texts(page, "#state dt")
@@ -182,6 +181,28 @@ def test_every_page_fits_a_phone_hides_no_column_and_is_legible(site, page):
         assert all(cell.is_visible() for cell in page.locator(shown).all()) and texts(page, shown)
 
 
+def test_on_a_phone_a_status_covers_neither_an_id_nor_a_tag(ledger, server, page):
+    ledger.run(front, id="nightly-evaluation-of-the-support-agent", tags={"customer": "acme"})
+    ledger.run(front, id="short", tags={"customer": "acme-international"})
+    page.set_viewport_size({"width": 390, "height": 700})
+    page.goto(server.url)
+    assert page.locator(".runs tbody tr").evaluate_all("""rows => rows.map(row => {
+      const pill = row.querySelector('.pill').getBoundingClientRect();
+      const boxes = [...row.querySelectorAll('th a')].flatMap(link => [...link.getClientRects()]);
+      return boxes.some(box => box.right > pill.left && box.top < pill.bottom - 1);
+    })""") == [False, False]
+
+
+def test_a_copied_command_keeps_its_spaces_and_its_ledger_when_the_program_has_moved(opened, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Ledger("my  runs.db") as ledger:
+        ledger.run(front, id="two  spaces")
+        monkeypatch.chdir(tmp_path.parent)
+        page = opened("two  spaces", ledger)
+    page.click("#record .command")
+    assert main(shlex.split(page.evaluate("String(getSelection())"))[1:]) == 0
+
+
 def test_the_files_commands_work_in_any_folder_and_record_nothing(site, opened, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PGPASSWORD", site.password)
@@ -212,7 +233,7 @@ def test_once_answered_the_top_of_the_page_says_so(ledger, opened):
         assert re.search("tell the customer.*Send another. by support", page.inner_text(".answer"))
 
 
-def test_a_searchs_verdict_has_its_winner_its_gain_and_its_warnings(ledger, opened):
+def test_a_searchs_verdict_has_its_winner_its_gain_and_its_warnings(ledger, opened, server, tmp_path):
     run = search(ledger, "search")
     gain = next(past.decision.gain for past in run.state.history[::-1] if past.decision.kept)
     page = opened("search")
@@ -220,4 +241,10 @@ def test_a_searchs_verdict_has_its_winner_its_gain_and_its_warnings(ledger, open
     assert texts(page, "#gain b") == [f"{gain.mean:+.4f}", f"{gain.low:+.4f} to {gain.high:+.4f}"]
     assert "ended in an error. The first: the tool crashed" in page.inner_text("#verdict")
     assert "winner" in texts(page, "#pareto td")[0] and '"reach": 20' in texts(page, "#pareto td")[1]
-    assert "left out: latency" in report(ledger, "search") and not overflows(page)
+    assert "left out: latency" in page.inner_text("#pareto") and not overflows(page)
+    assert texts(page, "#rows > .row > summary b")[-2:] == [f"Iteration {run.iterations}", "Closing phase"]
+    page.goto(f"{server.url}iteration?id=search&n={run.iterations}")
+    assert texts(page, "h1") == [f"Iteration {run.iterations} of {run.iterations}"]
+    follow(page, "[rel=next]")
+    assert texts(page, "h1, .step > summary b") == ["Closing phase", "confirm"]
+    assert main(["log", "search", "--phase", "confirm", "--db", str(tmp_path / "runs.db")]) == 0

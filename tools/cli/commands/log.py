@@ -128,18 +128,22 @@ def _furthest(records: Records, run_id: str) -> LoopState:
 
 def _check_names(records: Records, now: LoopState, kinds: list[str], phases: list[str], fields: list[str]) -> None:
     """A misspelt filter would otherwise look like a run in which nothing happened."""
-    known = {"kind": list(lifecycle.KINDS), "phase": list(now.definition.phases), "field": list(now.state)}
+    known = {"kind": list(lifecycle.KINDS), "phase": _phases(now), "field": list(now.state)}
     if not {*phases} <= {*known["phase"]} or not {*fields} <= {*known["field"]}:
         view = LoopState()
         for event in records.advance(now.id, view):  # the code may have had them earlier in the run
             if lifecycle.KINDS[event.kind].redefines:
-                known["phase"] += [name for name in view.definition.phases if name not in known["phase"]]
+                known["phase"] += [name for name in _phases(view) if name not in known["phase"]]
                 known["field"] += [name for name in view.state if name not in known["field"]]
     for noun, names in (("kind", kinds), ("phase", phases), ("field", fields)):
         for name in names:
             if name not in known[noun]:
                 hint = near(name, known[noun]) or f" The {noun}s are: {', '.join(known[noun])}."
                 raise BadInput(f"run {now.id!r} has no {noun} {name!r}.{hint}")
+
+
+def _phases(view: LoopState) -> list[str]:
+    return [*view.definition.phases, *([view.definition.closing.name] if view.definition.closing else [])]
 
 
 def _values(events: Iterator[models.Event], view: LoopState, path: list[str]) -> Iterator[tuple[models.Event, Any]]:
