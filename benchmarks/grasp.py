@@ -145,6 +145,7 @@ def guessing() -> None:
     """A warm bank at `paths=1`, with and without its forecast of guesses. Singles alone need many more guesses."""
     sets = {
         "diabolical by singles": (puzzles("exchange-diabolical")[-125:], [*SINGLES, "guess"]),
+        "hard by singles": (puzzles("exchange-hard")[-125:], [*SINGLES, "guess"]),
         "top 95": (puzzles("norvig-top95"), STRATEGIES),
     }
     with Ledger(":memory:") as taught, tempfile.TemporaryDirectory() as folder:
