@@ -59,7 +59,7 @@ class PostgresServer:
 
     def __init__(self, binaries, folder):
         self.binaries, self.folder = binaries, folder
-        self.password = secrets.token_hex(8)
+        self.password = "Z" + secrets.token_hex(8)  # a chunk waits if it ends as a secret begins, and none ends so
         self.user = "postgres" if os.geteuid() == 0 else None  # the server refuses to run as root
         (folder / "password").write_text(self.password)
         if self.user:

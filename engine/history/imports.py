@@ -23,8 +23,11 @@ class Section(NamedTuple):
 
     export: ExportFile
     view: LoopState
-    snapshot: Snapshot
-    earlier: list[Snapshot]
+    snapshots: SnapshotMaker
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.snapshots.latest(self.view)
 
 
 def add_export(reader: Reader, sections: list[Section]) -> int:
@@ -37,7 +40,8 @@ def add_export(reader: Reader, sections: list[Section]) -> int:
             reader.log.events.append(_each_once(new), new[0][0].snapshot, imported=True)
         for section, _ in new[1:]:
             reader.log.snapshots.put(section.view.id, section.snapshot.body)
-        reader.log.earlier_snapshots.add([snapshot for section, _ in new for snapshot in section.earlier])
+        for section, _ in new:
+            section.snapshots.keep_earlier(reader.log)
         for export, view, *_ in sections:
             last = reader.log.events.last(view.id)
             for message in export.messages() if last and last.seq == view.seq else ():
@@ -112,7 +116,7 @@ def _verified(export: ExportFile, head: str | None, children: dict[str, str | No
     if wanted is not None:
         raise export.refusal(f"no event has the hash {head}, so the export was rewritten or cut short")
     deque(export.messages(), 0)
-    return Section(export, audit.view, maker.latest(audit.view), maker.earlier)
+    return Section(export, audit.view, maker)
 
 
 def _check_belongs(view: LoopState, event: Event) -> None:

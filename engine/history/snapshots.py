@@ -1,5 +1,6 @@
 """A run's stored snapshot: whether it can stand in for the events before it, and making it anew."""
 
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,6 +14,8 @@ from ...projections import LoopState, snapshots
 from ...projections.loop_state import fold
 from ..journal import check_not_cut
 from ..store import Loaded
+
+_AT_ONCE = 100  # earlier snapshots in one commit
 
 
 def usable_snapshot(reader: EventReader, run_id: str, at: int | None) -> Loaded | None:
@@ -41,14 +44,19 @@ class SnapshotMaker:
     """Shown each event before it is folded, it ends with the snapshots that the run's runners left."""
 
     def __init__(self) -> None:
-        self.earlier: list[Snapshot] = []
+        self._earlier: list[Snapshot] = []  # compressed, since a long run has thousands
         self._latest: Snapshot | None = None
 
     def before(self, view: LoopState, event: Event) -> None:
         if event.snapshot and snapshots.digest(packed := snapshots.pack(view)) == event.snapshot:
             self._latest = made = Snapshot(event.run_id, view.seq, packed)
-            if made.seq - (self.earlier[-1].seq if self.earlier else 0) >= made.spacing:
-                self.earlier.append(made)
+            if made.seq - (self._earlier[-1].seq if self._earlier else 0) >= made.spacing:
+                self._earlier.append(made._replace(body=zlib.compress(packed)))
+
+    def keep_earlier(self, log: Log) -> None:
+        for start in range(0, len(self._earlier), _AT_ONCE):
+            batch = self._earlier[start : start + _AT_ONCE]
+            log.earlier_snapshots.add([each._replace(body=zlib.decompress(each.body)) for each in batch])
 
     def latest(self, view: LoopState) -> Snapshot:
         """Where no event vouches for one, as in an older version's run, it only shows how far the run got."""
@@ -73,7 +81,7 @@ def rebuild(reader: EventReader) -> None:
             with suppress(ValueError, TypeError, LookupError):
                 log.snapshots.put(run_id, snapshots.count_only(snapshots.events_seen(log.snapshots.get(run_id) or b"")))
             continue
-        log.earlier_snapshots.add(maker.earlier)
+        maker.keep_earlier(log)
         if not log.holds.held(run_id) and (
             run_id not in known or (last := log.events.last(run_id)) is None or last.seq == view.seq
         ):

@@ -94,7 +94,7 @@ def test_no_copy_is_left_while_others_have_the_ledger_open(ledger, where):
 
 def test_the_earlier_snapshots_of_a_long_run_go_too(where):
     with Ledger(where) as ledger:
-        ledger.run(doing(lambda ctx: f"{GONE} {ctx.iteration}", iterations=260), id="long")
+        ledger.run(doing(lambda ctx: f"{GONE} {ctx.iteration}", iterations=900), id="long")
         assert "earlier_snapshots" in holding(where, GONE)
         ledger.erase("long")
     assert [name for name, rows in tables(where).items() if "'long'" in repr(rows)] == ["events"]

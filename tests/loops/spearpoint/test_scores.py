@@ -109,4 +109,4 @@ def test_an_axis_that_was_not_measured_is_unknown_on_the_front_and_on_the_page(s
         assert ledger.verify("search").ok
     assert point.objectives == {"cost": 0.01, "latency": None, "efficacy": 0.5, "assurance": None, "reliability": 0.5}
     assert main(["report", "search", "--db", str(tmp_path / "runs.db"), "-o", str(tmp_path / "page.html")]) == 0
-    assert (tmp_path / "page.html").read_text().count("all unknown") == 2
+    assert "Never measured, and so left out: latency, assurance." in (tmp_path / "page.html").read_text()

@@ -97,7 +97,7 @@ def test_streamed_text_shows_as_it_comes(watching):
     loop, turns = Loop("teller", state=Plain, stop=[stop.max_iterations(1)]), threading.Semaphore(0)
 
     def tell():
-        for words in ("Once upon", " a time"):
+        for words in ("Once,", " upon a time."):
             emit(words)
             turns.acquire(timeout=60)
 
@@ -109,7 +109,7 @@ def test_streamed_text_shows_as_it_comes(watching):
     with ThreadPoolExecutor() as pool:
         pool.submit(ledger.resume, loop, "r")
         tab.goto(server.url + "run?id=r")
-        for text in ("Once upon", "Once upon a time"):
+        for text in ("Once,", "Once, upon a time."):
             until(tab, f"{one('#verdict pre')}?.textContent === {text!r}")
             turns.release()
 
