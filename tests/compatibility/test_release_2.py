@@ -78,7 +78,7 @@ def test_each_run_reads_verifies_and_replays(to_read):
         for id, facts in recorded["runs"].items():
             assert ledger.verify(id, facts["head"]).problem is None, id
             assert ledger.replay(programs.LOOPS[facts["loop"]], id).problem is None, id
-        assert ledger.get("long", at=291).state["results"] == [288]
+        assert ledger.get("long", at=591).state["results"] == [588]
         assert [each.text for each in Records(ledger).unfinished_output("finished")] == ["counting"] * 2
         assert all(id in report(ledger, id) for id in ("replaced", "raced"))
         with pytest.raises(BadInput, match=r"erased on .* by operator \(on request\)"):

@@ -186,7 +186,7 @@ def give_up(state, ctx):
     return {"results": [ctx.reason]}
 
 
-counting = Loop("counting", state=Job, stop=[stop.max_iterations(300)])
+counting = Loop("counting", state=Job, stop=[stop.max_iterations(600)])
 
 
 @counting.phase

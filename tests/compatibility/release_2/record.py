@@ -58,7 +58,7 @@ def record(where, name):
         ledger.cancel(ledger.start(order, id="cancelled").id)
         ledger.run(racing, id="racing")
         go_on(ledger, ledger.start(racing, id="raced").id)
-        ledger.run(counting, id="long", steps=280)
+        ledger.run(counting, id="long", steps=580)
         ledger.resume(counting, "long")
         ledger.run(napping, id="sleeping")
         ledger.run(delegating, id="delegating")
