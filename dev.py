@@ -35,9 +35,8 @@ def install(everything: bool) -> None:
     print(f"Setting up {VENV} …", file=sys.stderr)
     if not (BIN / "pip").exists():
         venv.create(VENV, with_pip=True, symlinks=True)
-    call(
-        BIN / "python", "-m", "pip", "install", "--quiet", "--no-compile", "-r" if everything else "-c", PINS, "-e", "."
-    )
+    # Errors only: setuptools warns of every editable install of this layout.
+    call(BIN / "python", "-m", "pip", "install", "-qq", "--no-compile", "-r" if everything else "-c", PINS, "-e", ".")
     stamp.write_text(wanted)
 
 
