@@ -14,6 +14,7 @@ from typing_extensions import TypeVar
 
 from ..events.errors import BadInput, ValueRefused, near
 from ..events.models import Embedded, Observation, Rule
+from ..events.times import time_of
 from ..events.values.codec import json_only
 from ..events.values.masking import Secrets
 from ..events.values.tree import Tree, decode, encode, encode_at
@@ -170,7 +171,7 @@ class Context(Generic[S]):
 
     def now(self) -> datetime:
         """The time in UTC. It is recorded, so a resume or a replay gets the same time."""
-        return waits.EPOCH + timedelta(microseconds=self._read("now", waits.now))
+        return time_of(self._read("now", waits.now))
 
     def goto(self, phase: str) -> None:
         """Go to `phase` once this one has returned. It must be listed in this phase's `next=`."""

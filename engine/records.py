@@ -13,11 +13,13 @@ from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from ..events import lifecycle, models
+from ..events.call_keys import outer_key
 from ..events.errors import BadInput, Damaged, LedgerError, RunErased, near
 from ..events.export_file import Header, line_of, message_line, open_export
 from ..events.reader import LAST, Segment, check_id
 from ..events.storage.chunks import Stored
 from ..events.storage.url import is_url, without_password
+from ..events.times import time_of
 from ..events.values.delta import difference
 from ..events.values.paths import step_into
 from ..events.values.tree import Tree, decode, identical, tag_of
@@ -60,6 +62,7 @@ __all__ += ["live_view_of", "machine_of", "view_of"]  # the fold behind a `Run`,
 __all__ += ["Tree", "decode", "difference", "dollars", "identical", "jsonable", "step_into", "tag_of"]  # stored values
 __all__ += ["Fields", "trees_of"]  # a state as the fold holds it, which costs nothing to keep
 __all__ += ["Attempt", "CallQuery", "Outcome", "holds", "made_whole"]  # calls, and events with whole values
+__all__ += ["outer_key", "time_of"]  # how events spell the call that another is within, and a time
 __all__ += ["count_embedded"]  # the memories of a bank that have a vector
 __all__ += [
     "Unquoted",

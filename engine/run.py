@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Generic
 
@@ -15,6 +15,7 @@ from typing_extensions import TypeVar
 from ..events.errors import ValueRefused
 from ..events.lifecycle import Status
 from ..events.models import Event, Failure, Parent, Rule
+from ..events.times import time_of
 from ..events.values.state import Trees
 from ..events.values.tree import decode
 from ..projections import History, LoopState, Measurement, Pareto, Spend
@@ -256,7 +257,7 @@ class Run(Generic[S]):
     @property
     def started(self) -> datetime:
         """When it began, in UTC."""
-        return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=self._view.began)
+        return time_of(self._view.began)
 
     @property
     def seconds(self) -> float:
@@ -320,7 +321,7 @@ def unsettled(store: RunStore, view: LoopState) -> dict[int, Spend]:
 
 
 def _time(micros: int | None) -> datetime | None:
-    return None if micros is None else datetime.fromtimestamp(0, UTC) + timedelta(microseconds=micros)
+    return None if micros is None else time_of(micros)
 
 
 def frozen(run: Run[S]) -> Run[S]:

@@ -4,11 +4,10 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime, timedelta
 from typing import Any, cast
 
 from ..engine import BadInput, Tombstone
-from ..engine.records import Tree, decode, dollars, jsonable, models, tag_of
+from ..engine.records import Tree, decode, dollars, jsonable, models, tag_of, time_of
 from ..projections import LoopState, Spend
 
 # Controls other than tab and newline, the marks that reorder or break a line, and halves of surrogate pairs.
@@ -233,6 +232,6 @@ def duration(microseconds: float) -> str:
 
 def clock(microseconds: int) -> str:
     try:
-        return f"{datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds):%Y-%m-%d %H:%M:%S} UTC"
+        return f"{time_of(microseconds):%Y-%m-%d %H:%M:%S} UTC"
     except OverflowError:
         return "an impossible time"

@@ -4,7 +4,7 @@ import json
 import math
 import time
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -14,6 +14,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from ...events.call_keys import attempt_at, count_in, digest_in, failures_before, outer_key
 from ...events.errors import BadInput, ValueRefused
 from ...events.models import Asked, InStep, Listened, Slept
+from ...events.times import EPOCH
 from ...events.values.codec import json_only
 from ...events.values.tree import Tree, decode, encode
 from .identity import digest_of, inside
@@ -26,7 +27,6 @@ class _NoDefault:
 
 
 NO_DEFAULT: Any = _NoDefault()
-EPOCH = datetime.fromtimestamp(0, UTC)
 _LONGEST = 100 * 365 * 86_400  # seconds
 
 

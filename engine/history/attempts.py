@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any, Literal, cast, get_args
 
 from ...events.errors import BadInput, Damaged, LedgerError, RunErased
 from ...events.models import CallEvent, CallFinished, CallStarted, Closing, Finished, Forked, Resumed, Started, Step
+from ...events.times import time_of
 from ...events.values.tree import Tree, decode, tag_of
 from ...projections.arguments import Arguments
-from ..calls.waits import EPOCH
 from ..execution.start import checked_tags
 from .filters import Time, micros, texts_of
 from .listing import RunQuery, candidates
@@ -42,7 +41,7 @@ class Attempt:
             "run_id": event.run_id,
             "seq": event.seq,
             "name": event.name,
-            "at": EPOCH + timedelta(microseconds=self.at),
+            "at": time_of(self.at),
             "seconds": end.took / 1e6 if end else None,
             "outcome": self.outcome,
             "usd": event.nanos / 1e9,

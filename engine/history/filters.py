@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Any, cast
 
 from ...events.errors import BadInput
-from ..calls.waits import EPOCH
+from ...events.times import EPOCH
 
 Time = datetime | date | str
 

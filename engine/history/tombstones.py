@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from ...events.errors import Damaged
 from ...events.models import Erased
 from ...events.reader import EventReader
+from ...events.times import time_of
 from ...projections import Spend
-from ..calls.waits import EPOCH
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Tombstone:
 def tombstone_of(event: Erased) -> Tombstone:
     return Tombstone(
         id=event.run_id,
-        at=EPOCH + timedelta(microseconds=event.at),
+        at=time_of(event.at),
         by=event.by,
         why=event.why,
         head=event.head,

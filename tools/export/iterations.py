@@ -1,11 +1,10 @@
 """A run's iterations as CSV, one row each, that a spreadsheet opens without running anything."""
 
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ...engine import Ledger, Run
-from ...engine.records import Records, decode, jsonable, models
+from ...engine.records import Records, decode, jsonable, models, time_of
 from ...projections import LoopState, Spend
 from .destination import File, destination
 from .spreadsheet import write_csv
@@ -105,7 +104,7 @@ def _row(iteration: _Iteration, run: Run, view: LoopState) -> dict[str, Any]:
         "total_tokens": run.spent.tokens,
         "paid_usd": iteration.paid.usd,
         "inherited_usd": iteration.inherited.usd,
-        "ended_at": (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=view.at)).isoformat(),
+        "ended_at": time_of(view.at).isoformat(),
     } | {f"objective.{name}": value for name, value in objectives.items()}
 
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from ...engine import Damaged, Ledger
-from ...engine.records import Records, models
+from ...engine.records import Records, models, outer_key
 from ...projections import Spend
 from ..outline import outline
 from ..wording import count
@@ -88,7 +88,7 @@ def event_page(ledger: Ledger, id: str, seq: int, live: str) -> str:
     if not isinstance(event, models.CallEvent):
         return fill("event.html", **page, call=None, moment=Moment(event, before, view.fields))
     calls = view.open_step.calls
-    outer = calls.get(event.within.partition("#")[0])
+    outer = calls.get(outer_key(event.within))
     view = records.view(id, calls[event.key].first - 1)
     gatherer = Gatherer(view, 2**62, {})
     with suppress(Damaged):  # which lies past the event

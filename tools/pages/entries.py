@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import Literal, NamedTuple, TypeVar
 
-from ...engine.records import Unfinished, models, rule_text, trees_of
+from ...engine.records import Unfinished, models, outer_key, rule_text, trees_of
 from ..changes import Change, changes
 from ..conversation import Request, Turn, request_of, turn_of
 from ..outline import WHOLE, Cutter
@@ -123,7 +123,7 @@ class Entries:
         """By when they began, each with its depth: a call inside a call comes beneath the outer."""
         inside: dict[str, list[Call | Moment]] = {"": [*step.moments]}
         for call in step.calls.values():
-            outer = call.first.within.partition("#")[0]
+            outer = outer_key(call.first.within)
             inside.setdefault(outer if outer in step.calls else "", []).append(call)
 
         def beneath(key: str, depth: int) -> Iterator[tuple[int, Call | Moment]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
-from ...engine.records import Fields, Tree, models
+from ...engine.records import Fields, Tree, models, outer_key
 from ...projections import LoopState, Spend
 
 _FREE = Spend()
@@ -174,7 +174,7 @@ class Gatherer:
             self.paid_twice += last.cost if last and last.went_wrong and not call.child else _FREE
             began = event.active - (end.took if end and not end.served else 0)  # a free call has no start on record
             call.attempts.append(last := Attempt(min(began, step.inner_starts.pop(event.key, began))))
-            if outer := event.within.partition("#")[0]:
+            if outer := outer_key(event.within):
                 step.inner_starts[outer] = min(last.began, step.inner_starts.get(outer, last.began))
         last.cost += self.cost
         if end:

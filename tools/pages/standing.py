@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...engine import Run
-from ...engine.records import Records, Unfinished, models, view_of
+from ...engine.records import Records, Unfinished, models, outer_key, view_of
 from ...projections import LoopState
 from .iterations import Call, Iteration
 
@@ -42,7 +42,7 @@ def failed_call(last: Iteration) -> Call | None:
     call = next(
         (call for call in failed if failure and call.first.key in failure.escaped), failed[-1] if failed else None
     )
-    while call and (inner := [each for each in failed if each.first.within.startswith(f"{call.first.key}#")]):
+    while call and (inner := [each for each in failed if outer_key(each.first.within) == call.first.key]):
         call = inner[-1]
     return call
 
